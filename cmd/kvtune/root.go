@@ -1,0 +1,28 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+)
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "kvtune",
+		Short: "Tune UCX for KV cache transfers between prefill and decode workers over plain TCP",
+		Example: `  kvtune serve                                     # on the prefill node; prints the next line
+  KVTUNE_TOKEN=... kvtune tune HOST --out kv.json  # on the decode node
+  kvtune inject service.dstack.yml --from kv.json --write`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.PersistentFlags().Bool("json", false, "print one JSON document in place of text")
+	root.PersistentFlags().BoolP("verbose", "v", false, "log each step to stderr")
+	root.AddCommand(
+		newEnvCommand(),
+		newInjectCommand(),
+		newDiagnoseCommand(),
+		newExplainCommand(),
+		newPlanCommand(),
+		newModelsCommand(),
+	)
+	return root
+}

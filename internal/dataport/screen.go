@@ -1,0 +1,74 @@
+package dataport
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+	"time"
+)
+
+// acceptRetry is the pause after a failed accept, which is nearly always a passing lack of descriptors.
+const acceptRetry = 50 * time.Millisecond
+
+// Screen accepts TCP connections until socket is closed, and runs handle for each on a goroutine of its own.
+// A connection is unproven until handle calls admit, which reports whether it is still open. Unproven
+// connections are closed, oldest first, when there are too many, so that idle ones cannot keep a real peer out.
+// Screen returns once every handle has.
+func Screen(ctx context.Context, socket net.Listener, handle func(conn *net.TCPConn, admit func() bool)) error {
+	var (
+		handlers sync.WaitGroup
+		waiting  waitingRoom
+	)
+	defer handlers.Wait()
+	defer waiting.keep(0)
+	for {
+		accepted, err := socket.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return context.Cause(ctx)
+		}
+		conn, ok := accepted.(*net.TCPConn)
+		if !ok {
+			time.Sleep(acceptRetry)
+			continue
+		}
+		waiting.keep(maxUnproven - 1)
+		waiting.add(conn)
+		handlers.Go(func() {
+			defer waiting.remove(conn)
+			handle(conn, func() bool { return waiting.remove(conn) })
+		})
+	}
+}
+
+type waitingRoom struct {
+	mu    sync.Mutex
+	conns []*net.TCPConn
+}
+
+func (w *waitingRoom) add(conn *net.TCPConn) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.conns = append(w.conns, conn)
+}
+
+func (w *waitingRoom) remove(conn *net.TCPConn) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	index := slices.Index(w.conns, conn)
+	if index >= 0 {
+		w.conns = slices.Delete(w.conns, index, index+1)
+	}
+	return index >= 0
+}
+
+// keep closes all but the newest count connections.
+func (w *waitingRoom) keep(count int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for len(w.conns) > count {
+		_ = w.conns[0].Close()
+		w.conns = slices.Delete(w.conns, 0, 1)
+	}
+}

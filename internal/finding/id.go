@@ -1,0 +1,38 @@
+package finding
+
+// An ID names a kind of finding. Scripts rely on these, so none is ever renamed.
+type ID string
+
+// The findings. `kvtune explain` describes each.
+const (
+	SmallSegments       ID = "small-segments"
+	SegmentTXOverRX     ID = "segment-tx-over-rx"
+	SegmentMismatch     ID = "segment-mismatch"
+	SocketBuffersPinned ID = "socket-buffers-pinned"
+	TLSLacksCUDA        ID = "tls-lacks-cuda"
+	UCXLacksCUDA        ID = "ucx-lacks-cuda"
+	TLSExcludesFastPath ID = "tls-excludes-fast-path"
+	RDMAUnavailable     ID = "rdma-unavailable"
+	WrongDevice         ID = "wrong-device"
+	SameNodeTCP         ID = "same-node-tcp"
+	UnknownVariable     ID = "unknown-variable"
+	InvalidValue        ID = "invalid-value"
+	InertVariable       ID = "inert-variable"
+	SingleFlowCeiling   ID = "single-flow-ceiling"
+	LinkTooSlow         ID = "link-too-slow"
+	MTUBlackHole        ID = "mtu-black-hole"
+	MTUMismatch         ID = "mtu-mismatch"
+	PacketLoss          ID = "packet-loss"
+	PortsBlocked        ID = "ports-blocked"
+	CPUStarved          ID = "cpu-starved"
+	FragmentedTransfers ID = "fragmented-transfers"
+	SideChannelHost     ID = "side-channel-host"
+	EngineMismatch      ID = "engine-mismatch"
+	HostKVBuffer        ID = "host-kv-buffer"
+	BackendNotUCX       ID = "backend-not-ucx"
+	DecodeBound         ID = "decode-bound"
+	PrefillBound        ID = "prefill-bound"
+	RouterPolicy        ID = "router-policy"
+	WindowTooSmall      ID = "window-too-small"
+	RDMAPresent         ID = "rdma-present"
+)

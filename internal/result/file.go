@@ -1,0 +1,76 @@
+package result
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/textfile"
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+// MaxFileSize caps a saved document, or a job log that holds one.
+const MaxFileSize = 64 * unit.MiB
+
+// Encode writes any of kvtune's documents as indented JSON.
+func Encode[Document any](document Document) ([]byte, error) {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	err := encoder.Encode(document)
+	return out.Bytes(), err
+}
+
+// Save writes a document to a file atomically.
+func Save[Document any](path string, document Document) error {
+	data, err := Encode(document)
+	if err != nil {
+		return err
+	}
+	return textfile.Write(path, data)
+}
+
+// Decode reads any of kvtune's documents, once its header shows that this version can.
+func Decode[Document any](text string) (*Document, error) {
+	if strings.TrimSpace(text) == "" {
+		return nil, errors.New("the file is empty")
+	}
+	var header Header
+	err := json.Unmarshal([]byte(text), &header)
+	syntax, isSyntax := errors.AsType[*json.SyntaxError](err)
+	switch {
+	case isSyntax && syntax.Offset >= int64(len(text)):
+		return nil, finding.WithHint(errors.New("the file is cut short"), "copy it again, or save it anew")
+	case err != nil || header.Schema < 1:
+		return nil, errors.New("this is not a file that kvtune saved")
+	case header.Schema > Schema:
+		return nil, finding.WithHint(fmt.Errorf("the file has schema %d, and this kvtune reads up to %d", header.Schema, Schema),
+			"use a newer kvtune")
+	}
+	var document Document
+	if err := json.Unmarshal([]byte(text), &document); err != nil {
+		return nil, fmt.Errorf("the file is damaged: %w", err)
+	}
+	return &document, nil
+}
+
+// Load reads a saved result.
+func Load(path string) (*Result, error) {
+	text, err := textfile.Read(path, MaxFileSize)
+	if err != nil {
+		return nil, err
+	}
+	r, err := Decode[Result](text)
+	if err == nil && r.Link == nil && len(r.Candidates) == 0 {
+		err = finding.WithHint(fmt.Errorf("this is the output of kvtune %s, and holds no measurement", r.Command),
+			"save one with: kvtune tune HOST --out FILE")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return r, nil
+}

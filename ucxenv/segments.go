@@ -1,0 +1,79 @@
+package ucxenv
+
+import (
+	"fmt"
+
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+// UCX's own segment sizes.
+const (
+	DefaultTXSegment = 8 * unit.KiB
+	DefaultRXSegment = 64 * unit.KiB
+)
+
+// Segments are the largest TCP message that one end sends (TX) and can take in (RX).
+type Segments struct{ TX, RX Bytes }
+
+// SegmentsOf is the set that sends messages of the given size, and takes in that size and UCX's default.
+func SegmentsOf(size Bytes) Set {
+	return Set{TXSegSize: FormatSize(size), RXSegSize: FormatSize(max(size, DefaultRXSegment))}
+}
+
+// Segments gives the sizes in force under s, with UCX's defaults where s is silent.
+func (s Set) Segments() (Segments, error) {
+	tx, err := s.segment(TXSegSize, DefaultTXSegment)
+	if err != nil {
+		return Segments{}, err
+	}
+	rx, err := s.segment(RXSegSize, DefaultRXSegment)
+	return Segments{TX: tx, RX: rx}, err
+}
+
+func (s Set) segment(name string, fallback Bytes) (Bytes, error) {
+	// UCX also reads a TCP option under its name without "TCP_".
+	for _, name := range []string{name, "UCX_" + name[len("UCX_TCP_"):]} {
+		if value, ok := s[name]; ok {
+			size, err := ParseSize(value)
+			if err != nil {
+				return 0, fmt.Errorf("%s: %w", name, err)
+			}
+			return size, nil
+		}
+	}
+	return fallback, nil
+}
+
+// A SegmentError reports a TX segment that does not fit an RX segment.
+type SegmentError struct {
+	Sender, Receiver Role
+	TX, RX           Bytes
+}
+
+func (e *SegmentError) Error() string {
+	outcome := "which crashes " + string(e.Receiver)
+	if e.Sender == e.Receiver {
+		outcome = "so UCX does not start there"
+	}
+	return fmt.Sprintf("%s's TX segment (%s) is above %s's RX segment (%s), %s",
+		e.Sender, FormatSize(e.TX), e.Receiver, FormatSize(e.RX), outcome)
+}
+
+// Check returns a *SegmentError unless each end's RX segment is at least both ends' TX segment.
+// A size that UCX cannot read gives another error.
+func (p Pair) Check() error {
+	var segments unit.PerRole[Segments]
+	for _, role := range unit.Roles() {
+		var err error
+		if *segments.Of(role), err = p.Of(role).Segments(); err != nil {
+			return fmt.Errorf("%s: %w", role, err)
+		}
+	}
+	// An end that cannot start crashes nobody, so that is reported first.
+	for _, ends := range [][2]Role{{Prefill, Prefill}, {Decode, Decode}, {Prefill, Decode}, {Decode, Prefill}} {
+		if tx, rx := segments.Of(ends[0]).TX, segments.Of(ends[1]).RX; tx > rx {
+			return &SegmentError{Sender: ends[0], Receiver: ends[1], TX: tx, RX: rx}
+		}
+	}
+	return nil
+}
