@@ -1,0 +1,217 @@
+// Package yamldoc is kvtune's one YAML reader. It bounds what a file may cost, refuses what parsers disagree on,
+// and edits a file by splicing its text, since no library writes YAML back as it was.
+package yamldoc
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/textfile"
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+// The limits on one file. Kubernetes stores no object above 1.5 MiB, and its deepest schemas nest about 30 levels.
+const (
+	MaxSize  = 4 * unit.MiB
+	MaxDepth = 100
+	// maxAliased caps the nodes that aliases add, and maxAliasedText their text.
+	maxAliased     = 200_000
+	maxAliasedText = 4 * MaxSize
+)
+
+// ErrTemplate is wrapped by the error for a Helm or Jinja template.
+var ErrTemplate = errors.New("this is a template, not plain YAML")
+
+// A File is a parsed YAML stream.
+type File struct {
+	Name      string
+	Documents []*Node // the root of each document that is not empty
+	text      string
+}
+
+// Read parses the file at path, which may have a byte order mark, be UTF-16 or have any line ends.
+func Read(path string) (*File, error) {
+	text, err := textfile.Read(path, MaxSize)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, text)
+}
+
+// Parse reads UTF-8 text. Errors start with name and, where there is one, the line.
+func Parse(name, text string) (*File, error) {
+	switch {
+	case unit.Bytes(len(text)) > MaxSize:
+		return nil, fmt.Errorf("%s is larger than the limit of %s", name, MaxSize)
+	case strings.ContainsRune(text, 0):
+		return nil, fmt.Errorf("%s is a binary file, not YAML", name)
+	case !utf8.ValidString(text):
+		return nil, finding.WithHint(fmt.Errorf("%s:%d: the text is not UTF-8", name, firstBadLine(text)), "save the file as UTF-8")
+	}
+	file := &File{Name: name, text: text}
+	b := builder{file: file, anchors: map[*yaml.Node]*Node{}}
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return file, nil
+		} else if err != nil {
+			return nil, file.syntaxError(err)
+		}
+		for _, content := range document.Content {
+			root, err := b.build(content, nil, 1)
+			if err != nil {
+				return nil, err
+			}
+			if !root.IsNull() {
+				root.countUses()
+				file.Documents = append(file.Documents, root)
+			}
+		}
+	}
+}
+
+// Only is the root of a file that must hold exactly one document.
+func (f *File) Only() (*Node, error) {
+	switch len(f.Documents) {
+	case 0:
+		return nil, fmt.Errorf("%s is empty", f.Name)
+	case 1:
+		return f.Documents[0], nil
+	}
+	return nil, f.Documents[1].Errorf("a second YAML document starts here, and only one is allowed")
+}
+
+func firstBadLine(text string) int {
+	number := 0
+	for line := range strings.Lines(text) {
+		if number++; !utf8.ValidString(line) {
+			break
+		}
+	}
+	return number
+}
+
+// An action that starts a line or a value. Inside quotes or after "$" it is ordinary text.
+var templateAction = regexp.MustCompile(`(?m)(^[ \t]*|[:-][ \t]+)\{[{%]`)
+
+func (f *File) syntaxError(err error) error {
+	load, ok := errors.AsType[*yaml.LoadError](err)
+	switch action := templateAction.FindStringIndex(f.text); {
+	case ok && strings.Contains(load.Message, "depth"):
+		return f.tooDeep(load.Mark.Line)
+	case action != nil:
+		return f.template(1 + strings.Count(f.text[:action[1]], "\n"))
+	case !ok:
+		return fmt.Errorf("%s is not valid YAML: %w", f.Name, err)
+	case load.Mark.Line == 0:
+		return fmt.Errorf("%s is not valid YAML: %s", f.Name, load.Message)
+	}
+	return fmt.Errorf("%s:%d: not valid YAML: %s", f.Name, load.Mark.Line, load.Message)
+}
+
+func (f *File) template(line int) error {
+	return finding.WithHint(fmt.Errorf("%s:%d: %w", f.Name, line, ErrTemplate),
+		"give the values file that fills it, or the rendered output")
+}
+
+func (f *File) tooDeep(line int) error {
+	return fmt.Errorf("%s:%d: nested deeper than the limit of %d levels", f.Name, line, MaxDepth)
+}
+
+// A builder turns the library's nodes into ours, and keeps the file's totals.
+type builder struct {
+	file    *File
+	anchors map[*yaml.Node]*Node // only finished nodes, so that a cycle finds nothing
+	aliased extent
+}
+
+// An extent is the cost of a node with its aliases expanded.
+type extent struct {
+	nodes, depth int
+	text         unit.Bytes
+}
+
+func (e *extent) add(inner extent) {
+	e.nodes += inner.nodes
+	e.text += inner.text
+	e.depth = max(e.depth, inner.depth+1)
+}
+
+func (b *builder) build(source *yaml.Node, parent *Node, depth int) (*Node, error) {
+	n := &Node{
+		file: b.file, parent: parent, line: source.Line, column: source.Column, style: source.Style,
+		kind: source.Kind, tag: source.ShortTag(), text: source.Value, anchor: source.Anchor,
+		extent: extent{nodes: 1, depth: 1, text: unit.Bytes(len(source.Value))},
+	}
+	if source.Kind == yaml.AliasNode {
+		if n.alias = b.anchors[source.Alias]; n.alias == nil {
+			return nil, n.Errorf("the alias *%s refers to a value that holds it", source.Value)
+		}
+		n.extent = n.alias.extent
+		if b.aliased.add(n.extent); b.aliased.nodes > maxAliased || b.aliased.text > maxAliasedText {
+			return nil, n.Errorf("aliases expand to more than the limit of %d values or %s", maxAliased, maxAliasedText)
+		}
+	}
+	if depth+n.extent.depth-1 > MaxDepth {
+		return nil, b.file.tooDeep(n.line)
+	}
+	for _, content := range source.Content {
+		child, err := b.build(content, n, depth+1)
+		if err != nil {
+			return nil, err
+		}
+		n.children = append(n.children, child)
+		n.extent.add(child.extent)
+	}
+	if source.Anchor != "" {
+		b.anchors[source] = n
+	}
+	if n.IsMap() {
+		return n, n.resolveEntries()
+	}
+	return n, nil
+}
+
+// resolveEntries lists a map's own entries, then those that it merges in and does not override.
+func (n *Node) resolveEntries() error {
+	lines := map[string]int{}
+	for i := 0; i < len(n.children); i += 2 {
+		key, value := n.children[i].target(), n.children[i+1].target()
+		switch first, seen := lines[key.text]; {
+		case key.IsMap() && key.isFlow():
+			return n.file.template(key.line) // {{ x }} parses as a map whose key is a map
+		case !key.IsScalar():
+			return key.Errorf("a key must be plain text")
+		case key.tag == "!!merge" && value.IsList():
+			n.merged = append(n.merged, value.Items()...)
+		case key.tag == "!!merge":
+			n.merged = append(n.merged, value)
+		case seen:
+			return finding.WithHint(n.children[i].Errorf("the key %q is already on line %d", key.text, first),
+				"keep one of the two; parsers disagree on which counts")
+		default:
+			lines[key.text] = n.children[i].line
+			n.entries = append(n.entries, Entry{Key: n.children[i], Value: value})
+		}
+	}
+	for _, source := range n.merged {
+		if !source.IsMap() {
+			return source.Errorf("only a map can be merged with <<")
+		}
+		for _, entry := range source.entries {
+			if _, seen := lines[entry.Name()]; !seen {
+				lines[entry.Name()] = entry.Key.line
+				n.entries = append(n.entries, entry)
+			}
+		}
+	}
+	return nil
+}
