@@ -1,6 +1,113 @@
+// Package profiles knows models, engines, GPUs and workloads, and the KV transfer that they imply.
+//
+// A [Workload] is a [Model] served by an [Engine]. Its [Workload.Transfer] gives the descriptors that NIXL hands
+// to UCX for one request, on a fresh server and on one whose free blocks are scattered.
 package profiles
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+// Duration is a time that JSON holds as milliseconds.
+type Duration = unit.Duration
 
 // A Workload is a model, an engine and the requests that they serve.
 type Workload struct {
-	InputTokens int `json:"input_tokens"`
+	Model         Model   `json:"model"`
+	KVDType       KVDType `json:"kv_dtype"`
+	Engine        Engine  `json:"engine"`
+	EngineVersion string  `json:"engine_version,omitempty"` // empty for the newest
+	PrefillTP     int     `json:"prefill_tp"`
+	DecodeTP      int     `json:"decode_tp"`
+	// BlockSize is the tokens in a vLLM block or an SGLang page. Zero is the engine's default.
+	BlockSize int `json:"block_size,omitzero"`
+	// ChunkedPrefillSize is the tokens that SGLang computes, and then sends, at a time. Zero is its default on an 80 GB GPU.
+	ChunkedPrefillSize int `json:"chunked_prefill_size,omitzero"`
+
+	InputTokens        int      `json:"input_tokens"`
+	OutputTokens       int      `json:"output_tokens"`
+	SharedPrefixTokens int      `json:"shared_prefix_tokens"`        // the start of the input that requests have in common
+	Concurrency        int      `json:"concurrency"`                 // clients, most of which are decoding at any moment
+	MaxTTFT            Duration `json:"max_ttft_ms,omitzero"`        // zero for no cap
+	MinContextLength   int      `json:"min_context_length,omitzero"` // the longest request that a worker must be able to hold
 }
+
+// The limits of a workload and of a bare shape.
+const (
+	maxTokens         = 1 << 24
+	maxTP             = 64
+	maxBlockSize      = 1 << 16
+	maxConcurrency    = 1 << 16
+	maxTTFT           = Duration(time.Hour)
+	maxDescriptors    = 1 << 20
+	maxDescriptorSize = 4 * unit.GiB
+	maxTransferSize   = 16 * unit.TiB
+)
+
+// defaultInflight keeps the link busy while one transfer is being posted or completed.
+const defaultInflight = 2
+
+// DefaultWorkload is Llama-3.2-3B on vLLM, with 10,000 tokens in, 512 out and 16 clients.
+func DefaultWorkload() Workload {
+	return Workload{
+		Model: Models()[0], KVDType: KV16, Engine: VLLM, PrefillTP: 1, DecodeTP: 1,
+		InputTokens: 10_000, OutputTokens: 512, Concurrency: 16,
+	}
+}
+
+func (w Workload) check() error {
+	err := cmp.Or(w.Model.check(), w.Engine.check(), firstOutOfRange(
+		bound{"input tokens", w.InputTokens, 1, maxTokens},
+		bound{"output tokens", w.OutputTokens, 1, maxTokens},
+		bound{"shared prefix tokens, which are part of the input,", w.SharedPrefixTokens, 0, w.InputTokens - 1},
+		bound{"concurrency", w.Concurrency, 1, maxConcurrency},
+		bound{"the block size", w.BlockSize, 0, maxBlockSize},
+		bound{"the chunked prefill size", w.ChunkedPrefillSize, 0, maxTokens},
+		bound{"the context length", w.MinContextLength, 0, maxTokens},
+	))
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(w.Model.CheckTP(w.PrefillTP), w.Model.CheckTP(w.DecodeTP)); err != nil {
+		return err
+	}
+	prefillHeads, decodeHeads := w.Model.headsPerRank(w.PrefillTP), w.Model.headsPerRank(w.DecodeTP)
+	switch {
+	case max(w.PrefillTP, w.DecodeTP)%min(w.PrefillTP, w.DecodeTP) != 0,
+		max(prefillHeads, decodeHeads)%min(prefillHeads, decodeHeads) != 0:
+		return fmt.Errorf("one side's tensor parallelism must be a multiple of the other's, unlike %d and %d", w.PrefillTP, w.DecodeTP)
+	case w.MaxTTFT < 0 || w.MaxTTFT > maxTTFT:
+		return fmt.Errorf("the TTFT cap must be above zero and at most %s, not %s", maxTTFT.Std(), w.MaxTTFT.Std())
+	case w.KVDType != KV16 && w.KVDType != KV8 && w.KVDType != KVDeepSeek:
+		return fmt.Errorf("unknown KV precision %q; the precisions are %s, %s and %s", string(w.KVDType), KV16, KV8, KVDeepSeek)
+	case w.KVDType == KVDeepSeek && w.Model.LatentDim != packedLatentDim:
+		return fmt.Errorf("%s needs DeepSeek's latent attention, which %s does not have", KVDeepSeek, w.Model.Name)
+	}
+	return nil
+}
+
+// Shape is a transfer with no model behind it: one list of equal descriptors, posted as the engine would post it.
+func Shape(engine Engine, descriptors int, size Bytes) (Transfer, error) {
+	if err := cmp.Or(engine.check(), firstOutOfRange(bound{"descriptors", descriptors, 1, maxDescriptors})); err != nil {
+		return Transfer{}, err
+	}
+	if size < 1 || size > maxDescriptorSize {
+		return Transfer{}, fmt.Errorf("the descriptor size must be from 1 B to %s, not %s", maxDescriptorSize, size)
+	}
+	list := List{{Count: descriptors, Size: size}}
+	if list.Bytes() > maxTransferSize {
+		return Transfer{}, errTooLarge
+	}
+	return Transfer{
+		Op: engine.Op(), Bytes: list.Bytes(), ExposedBytes: list.Bytes(),
+		Descriptors: descriptors, AgedDescriptors: descriptors,
+		Ranks: 1, Posts: 1, Fresh: list, Aged: List{list[0]},
+		Inflight: defaultInflight, Threads: engine.Threads(),
+	}, nil
+}
+
+var errTooLarge = fmt.Errorf("one transfer would be larger than the limit of %s", maxTransferSize)
