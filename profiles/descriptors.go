@@ -97,9 +97,9 @@ func (w Workload) tokensPerBlock() int {
 		return size
 	}
 	// vLLM gives all layers pages of one size, so it grows the block until a page can hold a linear layer's state.
-	state := w.Model.State.bytes().CeilDiv(Bytes(w.DecodeTP))
+	state := Bytes(w.Model.State.bytes().CeilDiv(Bytes(w.DecodeTP)))
 	token := w.Model.tokenBytes(w.Model.headsPerRank(w.DecodeTP), w.KVDType)
-	return max(size, vllmBlockSize*int(Bytes(state).CeilDiv(vllmBlockSize*token)))
+	return max(size, vllmBlockSize*int(state.CeilDiv(vllmBlockSize*token)))
 }
 
 // A post is one list, at both ends of a server's life.

@@ -1,15 +1,150 @@
 package profiles
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/textfile"
+	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// LoadModel finds a model by name.
+const (
+	configName = "config.json"
+	// maxConfigSize leaves room for the per-module lists of quantised checkpoints.
+	maxConfigSize = 16 * unit.MiB
+	maxRefSize    = unit.KiB
+)
+
+// LoadModel finds a model. It tries, in turn: a config.json or a folder that holds one, a Hugging Face id in the local
+// cache, and a built-in name. Ids and names match in any letter case, and with suffixes such as -Instruct or -FP8.
+// It never uses the network.
 func LoadModel(name string) (Model, error) {
-	if model, ok := builtinModel(name); ok {
-		return model, nil
+	if strings.TrimSpace(name) == "" {
+		return Model{}, errors.New("the model's name is empty")
 	}
-	return Model{}, finding.WithHint(fmt.Errorf("unknown model %q", name), "did you mean %s?", nearestModel(name))
+	info, statErr := os.Stat(name)
+	if statErr == nil && !info.IsDir() {
+		return readModel(name, nameOfFile(name))
+	}
+	if statErr == nil {
+		if path, ok := configIn(name); ok {
+			return readModel(path, nameOfFile(path))
+		}
+	}
+	builtin, isBuiltin := builtinModel(name)
+	// A built-in name without an owner means the same on every machine, whatever the cache holds.
+	if !isBuiltin || strings.Contains(name, "/") {
+		if path, ok := cachedConfig(name); ok {
+			return readModel(path, nameOfFile(path))
+		}
+	}
+	switch {
+	case isBuiltin && !looksLikePath(name):
+		return builtin, nil
+	case statErr == nil:
+		return Model{}, fmt.Errorf("the folder %s has no %s", name, configName)
+	case looksLikePath(name) || errors.Is(statErr, fs.ErrPermission):
+		return Model{}, statErr
+	}
+	return Model{}, finding.WithHint(fmt.Errorf("the model %q is not built in, and not in the Hugging Face cache", name),
+		"the nearest built-in name is %s; for another model, give its config.json with --model", nearestModel(name))
+}
+
+func looksLikePath(name string) bool {
+	return filepath.IsAbs(name) || strings.HasPrefix(name, ".") || strings.EqualFold(filepath.Ext(name), ".json")
+}
+
+func readModel(path, name string) (Model, error) {
+	text, err := textfile.Read(path, maxConfigSize)
+	if err != nil {
+		return Model{}, err
+	}
+	model, err := parseConfig(text)
+	if err != nil {
+		return Model{}, fmt.Errorf("%s: %w", path, err)
+	}
+	model.Name = name
+	return model, nil
+}
+
+// A repository's folder in the cache is models--OWNER--NAME.
+const repoPrefix, repoSeparator = "models--", "--"
+
+// nameOfFile names a model after its repository in the cache, its folder, or its file.
+func nameOfFile(path string) string {
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute
+	}
+	for part := range strings.SplitSeq(path, string(filepath.Separator)) {
+		if id, ok := strings.CutPrefix(part, repoPrefix); ok {
+			return strings.ReplaceAll(id, repoSeparator, "/")
+		}
+	}
+	if filepath.Base(path) == configName {
+		return filepath.Base(filepath.Dir(path))
+	}
+	return strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
+}
+
+// configIn finds the config of a model's folder, or of a repository's folder in the cache: that of the main
+// branch, or else the one fetched last.
+func configIn(folder string) (string, bool) {
+	direct := filepath.Join(folder, configName)
+	if _, err := os.Stat(direct); !errors.Is(err, fs.ErrNotExist) {
+		return direct, true
+	}
+	main, _ := textfile.Read(filepath.Join(folder, "refs", "main"), maxRefSize) // absent where a revision was pinned
+	snapshots, _ := os.ReadDir(filepath.Join(folder, "snapshots"))
+	found, newest := "", time.Time{}
+	for _, snapshot := range snapshots {
+		path := filepath.Join(folder, "snapshots", snapshot.Name(), configName)
+		info, err := os.Stat(path)
+		switch {
+		case err != nil:
+		case snapshot.Name() == strings.TrimSpace(main):
+			return path, true
+		case found == "" || info.ModTime().After(newest):
+			found, newest = path, info.ModTime()
+		}
+	}
+	return found, found != ""
+}
+
+// cachedConfig looks an id up in the Hugging Face cache. An id without its owner must match only one repository.
+func cachedConfig(id string) (string, bool) {
+	cache := hubCache()
+	repos, _ := os.ReadDir(cache) // no cache is an empty one
+	wanted := strings.ToLower(strings.ReplaceAll(strings.TrimSpace(id), "/", repoSeparator))
+	var found []string
+	for _, repo := range repos {
+		name, isModel := strings.CutPrefix(strings.ToLower(repo.Name()), repoPrefix)
+		if isModel && (name == wanted || strings.HasSuffix(name, repoSeparator+wanted)) {
+			if path, ok := configIn(filepath.Join(cache, repo.Name())); ok {
+				found = append(found, path)
+			}
+		}
+	}
+	if len(found) != 1 {
+		return "", false
+	}
+	return found[0], true
+}
+
+// hubCache follows the variables that the huggingface_hub library reads, in its order.
+func hubCache() string {
+	home, _ := os.UserHomeDir() // without one, only the variables can name a cache
+	caches := cmp.Or(os.Getenv("XDG_CACHE_HOME"), filepath.Join(home, ".cache"))
+	hfHome := cmp.Or(os.Getenv("HF_HOME"), filepath.Join(caches, "huggingface"))
+	cache := cmp.Or(os.Getenv("HF_HUB_CACHE"), os.Getenv("HUGGINGFACE_HUB_CACHE"), filepath.Join(hfHome, "hub"))
+	if rest, ok := strings.CutPrefix(cache, "~/"); ok {
+		return filepath.Join(home, rest)
+	}
+	return cache
 }

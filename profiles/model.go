@@ -98,6 +98,17 @@ func (m Model) CheckTP(tp int) error {
 	return nil
 }
 
+// CheckKVDType reports why the model's cache cannot have that precision, or nil.
+func (m Model) CheckKVDType(dtype KVDType) error {
+	switch {
+	case dtype != KV16 && dtype != KV8 && dtype != KVDeepSeek:
+		return fmt.Errorf("unknown KV precision %q; the precisions are %s, %s and %s", string(dtype), KV16, KV8, KVDeepSeek)
+	case dtype == KVDeepSeek && m.LatentDim != packedLatentDim:
+		return fmt.Errorf("%s needs DeepSeek's latent attention, which %s does not have", KVDeepSeek, m.Name)
+	}
+	return nil
+}
+
 func (m Model) latent() bool { return m.LatentDim > 0 }
 
 func (m Model) headsPerRank(tp int) int { return max(1, m.KVHeads/tp) }

@@ -82,12 +82,8 @@ func (w Workload) check() error {
 		return fmt.Errorf("one side's tensor parallelism must be a multiple of the other's, unlike %d and %d", w.PrefillTP, w.DecodeTP)
 	case w.MaxTTFT < 0 || w.MaxTTFT > maxTTFT:
 		return fmt.Errorf("the TTFT cap must be above zero and at most %s, not %s", maxTTFT.Std(), w.MaxTTFT.Std())
-	case w.KVDType != KV16 && w.KVDType != KV8 && w.KVDType != KVDeepSeek:
-		return fmt.Errorf("unknown KV precision %q; the precisions are %s, %s and %s", string(w.KVDType), KV16, KV8, KVDeepSeek)
-	case w.KVDType == KVDeepSeek && w.Model.LatentDim != packedLatentDim:
-		return fmt.Errorf("%s needs DeepSeek's latent attention, which %s does not have", KVDeepSeek, w.Model.Name)
 	}
-	return nil
+	return w.Model.CheckKVDType(w.KVDType)
 }
 
 // Shape is a transfer with no model behind it: one list of equal descriptors, posted as the engine would post it.

@@ -67,7 +67,7 @@ func (f *workloadFlags) register(flags *pflag.FlagSet) {
 	set.StringVar(&f.preset, "preset", "", "read the workload from a dstack preset `file`; other flags override it")
 	set.Var(choiceFlag(&v.Engine, profiles.VLLM, profiles.VLLMPush, profiles.SGLang), "engine", "the engine (default vllm)")
 	set.StringVar(&v.EngineVersion, "engine-version", "", "the engine's `release`, which decides its KV layout (default: the newest)")
-	set.Var(kvDTypeFlag(&v.KVDType), "kv-dtype", "precision of the KV cache: auto, bf16, fp16, fp8 or fp8_ds_mla")
+	set.Var(kvDTypeFlag(&v.KVDType), "kv-dtype", kvDTypeUsage)
 	set.Var(countFlag(&v.PrefillTP, 1), "prefill-tp", "tensor parallelism of a prefill worker (default 1; in plan, the least that fits)")
 	set.Var(countFlag(&v.DecodeTP, 1), "decode-tp", "tensor parallelism of a decode worker (default 1; in plan, the least that fits)")
 	set.Var(countFlag(&v.BlockSize, 1), "block-size", "tokens in a vLLM block or an SGLang page (default 16 and 1)")
@@ -156,9 +156,14 @@ func (f *workloadFlags) shapeJob(engine profiles.Engine) (job, error) {
 
 func (f *workloadFlags) workloadJob(w profiles.Workload, engine profiles.Engine) (job, error) {
 	var err error
+	if f.set.Changed("preset") {
+		if err := f.applyPreset(&w); err != nil {
+			return job{}, err
+		}
+	}
 	if f.set.Changed("model") {
 		if w.Model, err = profiles.LoadModel(f.model); err != nil {
-			return job{}, usageError{err}
+			return job{}, modelError(f.model, err)
 		}
 	}
 	w.Engine = engine
@@ -173,6 +178,34 @@ func (f *workloadFlags) workloadJob(w profiles.Workload, engine profiles.Engine)
 		return job{}, usageError{err}
 	}
 	return job{Workload: &w, Transfer: transfer, Engine: engine, MaxTTFT: w.MaxTTFT, Concurrency: w.Concurrency}, nil
+}
+
+// modelError tells a wrong name, which is a mistake in the command line, from a file that cannot be used.
+func modelError(name string, err error) error {
+	if finding.Hint(err) != "" || strings.TrimSpace(name) == "" {
+		return usageError{err}
+	}
+	return err
+}
+
+func (f *workloadFlags) applyPreset(w *profiles.Workload) error {
+	preset, err := profiles.LoadPreset(f.preset)
+	if err != nil {
+		return err
+	}
+	if !f.set.Changed("model") {
+		if w.Model, err = profiles.LoadModel(preset.Model); err != nil {
+			return fmt.Errorf("%s: %w", f.preset, err)
+		}
+	}
+	if preset.Dataset != "" && (!f.set.Changed("input-tokens") || !f.set.Changed("output-tokens")) {
+		return finding.WithHint(fmt.Errorf("%s: the preset uses the dataset %s, and so gives no token counts", f.preset, preset.Dataset),
+			"add the dataset's typical --input-tokens and --output-tokens")
+	}
+	w.InputTokens, w.OutputTokens, w.SharedPrefixTokens = preset.InputTokens, preset.OutputTokens, preset.SharedPrefixTokens
+	w.MaxTTFT, w.MinContextLength = preset.MaxTTFT, preset.MinContextLength
+	w.Concurrency = cmp.Or(preset.Concurrency, w.Concurrency)
+	return nil
 }
 
 // overlay copies the values of the flags that were given.
@@ -221,6 +254,8 @@ func ttftFlag(target *unit.Duration) pflag.Value {
 		return unit.Duration(duration), nil
 	}}
 }
+
+const kvDTypeUsage = "precision of the KV cache: auto, bf16, fp16, fp8 or fp8_ds_mla"
 
 // kvDTypeFlag takes the spellings of both engines' --kv-cache-dtype.
 func kvDTypeFlag(target *profiles.KVDType) pflag.Value {

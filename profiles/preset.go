@@ -1,0 +1,95 @@
+package profiles
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/yamldoc"
+)
+
+// A Preset is what a dstack preset says of a workload. Numbers that it leaves out are zero.
+type Preset struct {
+	Model string // a Hugging Face id, for LoadModel
+	// Dataset is empty for dstack's random prompts. A preset that names another gives no token counts.
+	Dataset string
+
+	InputTokens, OutputTokens, SharedPrefixTokens int
+	Concurrency, MinContextLength                 int
+	MaxTTFT                                       Duration
+}
+
+// presetTokens is dstack's default for both the input and the output.
+const presetTokens = 1024
+
+// LoadPreset reads a dstack file of type preset.
+func LoadPreset(path string) (Preset, error) {
+	file, err := yamldoc.Read(path)
+	if err != nil {
+		return Preset{}, err
+	}
+	root, err := file.Only()
+	if err != nil {
+		return Preset{}, err
+	}
+	if kind := root.Get("type"); !strings.EqualFold(kind.Text(), "preset") {
+		return Preset{}, finding.WithHint(cmp.Or(kind, root).Errorf("this is not a dstack preset, which has type: preset"),
+			"give the workload with --model, --input-tokens and the like")
+	}
+
+	var preset Preset
+	if preset.Model, err = presetModel(root); err != nil {
+		return Preset{}, err
+	}
+	if dataset := root.Get("dataset"); dataset.IsNull() || dataset.Text() == "random" {
+		preset.InputTokens, preset.OutputTokens = presetTokens, presetTokens
+	} else {
+		preset.Dataset = cmp.Or(dataset.Text(), "of its own")
+	}
+	var milliseconds int
+	for _, field := range []struct {
+		key       string
+		target    *int
+		low, high int
+	}{
+		{"input_tokens", &preset.InputTokens, 1, maxTokens},
+		{"output_tokens", &preset.OutputTokens, 1, maxTokens},
+		{"shared_prefix_tokens", &preset.SharedPrefixTokens, 0, maxTokens},
+		{"concurrency", &preset.Concurrency, 1, maxConcurrency},
+		{"min_context_length", &preset.MinContextLength, 1, maxTokens},
+		{"max_ttft", &milliseconds, 1, int(maxTTFT.Milliseconds())},
+	} {
+		node := root.Get(field.key)
+		if node.IsNull() {
+			continue
+		}
+		// YAML 1.1, which dstack reads, allows 10_000.
+		number, err := strconv.ParseFloat(strings.ReplaceAll(node.Text(), "_", ""), 64)
+		if inRange := number >= float64(field.low) && number <= float64(field.high); err != nil || !inRange || number != float64(int(number)) {
+			return Preset{}, node.Errorf("%s must be a whole number from %d to %d, not %q", field.key, field.low, field.high, node.Text())
+		}
+		*field.target = int(number)
+	}
+	preset.MaxTTFT = Duration(time.Duration(milliseconds) * time.Millisecond)
+	return preset, nil
+}
+
+func presetModel(root *yamldoc.Node) (string, error) {
+	name := ""
+	for _, keys := range [][]string{{"repo"}, {"base"}, {"model"}, {"model", "repo"}, {"model", "base"}} {
+		node := root.Get(keys...)
+		if node.Text() == "" {
+			continue
+		}
+		if name != "" {
+			return "", node.Errorf("a preset names its model once, with repo, base or model")
+		}
+		name = node.Text()
+	}
+	if name == "" {
+		return "", root.Errorf("the preset names no model: it needs repo, base or model")
+	}
+	return name, nil
+}
