@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/trial"
 )
 
 // The exit codes are part of the interface.
@@ -42,6 +43,7 @@ func verdictOf(findings []finding.Finding) error {
 }
 
 func main() {
+	trial.RunIfChild()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	// After the first signal, a second one kills at once.
 	context.AfterFunc(ctx, stop)

@@ -17,6 +17,8 @@ func newRootCommand() *cobra.Command {
 	root.PersistentFlags().Bool("json", false, "print one JSON document in place of text")
 	root.PersistentFlags().BoolP("verbose", "v", false, "log each step to stderr")
 	root.AddCommand(
+		newServeCommand(),
+		newProbeCommand(),
 		newEnvCommand(),
 		newInjectCommand(),
 		newDiagnoseCommand(),

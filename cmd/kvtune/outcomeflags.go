@@ -1,0 +1,60 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/kvtune/kvtune/internal/report"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+// outcomeFlags say what becomes of a measurement.
+type outcomeFlags struct {
+	out     string
+	minRate unit.Rate
+}
+
+func (f *outcomeFlags) register(flags *pflag.FlagSet) {
+	flags.StringVarP(&f.out, "out", "o", "", "save the result to this `file`")
+	flags.Var(rateFlag(&f.minRate), "min-gbps", "exit with 3 if the rate is below this")
+}
+
+// check finds a wrong path before a minute of measuring, not after.
+func (f *outcomeFlags) check() error { return checkOutputPath(f.out) }
+
+func checkOutputPath(path string) error {
+	if path == "" {
+		return nil
+	}
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return fmt.Errorf("cannot write %s: it is a folder", path)
+	}
+	if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
+		return fmt.Errorf("cannot write %s: there is no folder %s", path, filepath.Dir(path))
+	}
+	return nil
+}
+
+// deliver prints and saves a result, each even if the other fails, and holds rate against the gate.
+func (f *outcomeFlags) deliver(cmd *cobra.Command, r *result.Result, rate unit.Rate, asText func(*report.Printer, *result.Result)) error {
+	stamp(cmd, r)
+	var saveErr error
+	if f.out != "" {
+		saveErr = result.Save(f.out, r)
+	}
+	if err := errors.Join(saveErr, emit(cmd, r, asText)); err != nil {
+		return err
+	}
+	if rate < f.minRate {
+		logrus.Errorf("%s is below --min-gbps %s", rate, f.minRate.Number())
+		return errVerdict
+	}
+	return verdictOf(r.Findings)
+}

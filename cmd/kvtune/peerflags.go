@@ -1,0 +1,70 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/kvtune/kvtune/internal/agent"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/report"
+	"github.com/kvtune/kvtune/internal/trial"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/probe"
+)
+
+// peerFlags say how to reach an agent.
+type peerFlags struct {
+	controlFlags
+	role unit.Role
+}
+
+func (f *peerFlags) register(flags *pflag.FlagSet) {
+	f.controlFlags.register(flags)
+	f.role = unit.Decode
+	flags.Var(roleFlag(&f.role), "role", "what this host is; the agent's is the other")
+}
+
+// connect starts a run with the agent on host, or with one in this process if host is "".
+func (f *peerFlags) connect(cmd *cobra.Command, host string, local trial.Local) (*agent.Client, error) {
+	if host == "" {
+		return agent.DialSelf(cmd.Context(), f.role, agent.Config{Version: version(), Ports: f.ports, Local: local})
+	}
+	address, err := agent.WithPort(host)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	token, err := f.token()
+	if err != nil {
+		return nil, err
+	}
+	if token == "" {
+		return nil, usageError{finding.WithHint(errors.New("no token was given"),
+			"set %s or --token-file; kvtune serve prints the line to paste", tokenVariable)}
+	}
+	config, err := f.config(token, local)
+	if err != nil {
+		return nil, err
+	}
+	return agent.Dial(cmd.Context(), address, f.role, config)
+}
+
+// probeLink runs a whole probe against the agent on host.
+func (f *peerFlags) probeLink(cmd *cobra.Command, host string) (*probe.Link, error) {
+	client, err := f.connect(cmd, host, trial.Local{})
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	progress := report.NewProgress(cmd.ErrOrStderr())
+	defer progress.Done()
+	return client.Probe(probe.Options{Progress: progress.Step})
+}
+
+func optionalHost(args []string) string {
+	if len(args) == 0 {
+		return ""
+	}
+	return args[0]
+}

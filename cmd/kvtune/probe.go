@@ -1,0 +1,44 @@
+package main
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kvtune/kvtune/internal/diagnose"
+	"github.com/kvtune/kvtune/internal/report"
+	"github.com/kvtune/kvtune/internal/result"
+)
+
+func newProbeCommand() *cobra.Command {
+	var (
+		peer    peerFlags
+		outcome outcomeFlags
+	)
+	cmd := &cobra.Command{
+		Use:   "probe HOST[:PORT]",
+		Short: "Measure the link to an agent, and name its faults",
+		Example: `  kvtune probe 10.0.0.5
+  kvtune probe 10.0.0.5 --min-gbps 20 --out link.json`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := outcome.check(); err != nil {
+				return err
+			}
+			link, err := peer.probeLink(cmd, args[0])
+			if err != nil {
+				return err
+			}
+			r := &result.Result{Loopback: link.Loopback, Link: link, Findings: diagnose.JudgeLink(link), Unchecked: link.Unchecked}
+			return outcome.deliver(cmd, r, link.MultiFlow, func(*report.Printer, *result.Result) {})
+		},
+	}
+	peer.register(cmd.Flags())
+	outcome.register(cmd.Flags())
+	return cmd
+}
+
+// stamp says who made a result, and when.
+func stamp(cmd *cobra.Command, r *result.Result) {
+	r.Header, r.Version, r.Time = result.HeaderOf(cmd.Name()), version(), time.Now().UTC().Truncate(time.Second)
+}

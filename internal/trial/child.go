@@ -1,0 +1,145 @@
+package trial
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"strconv"
+	"syscall"
+
+	"github.com/kvtune/kvtune/internal/dataport"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/wire"
+	"github.com/kvtune/kvtune/transport"
+	"github.com/kvtune/kvtune/transport/builtin"
+	"github.com/kvtune/kvtune/transport/ucx"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+const childArgument = "__trial"
+
+// A task is all that a child knows. It holds the run's credential, and nothing of the token.
+type task struct {
+	UCX         *ucx.Options     `json:"ucx,omitempty"` // nil for the builtin transport
+	Role        unit.Role        `json:"role"`
+	Env         ucxenv.Set       `json:"env"`
+	Network     dataport.Network `json:"network"`
+	Plan        *transport.Plan  `json:"plan,omitempty"` // nil to only see whether a worker starts
+	ListOptions bool             `json:"list_options,omitempty"`
+}
+
+// A note passes between a child and its parent, and between the two parents: Data is relayed
+// from one child to the other, and the last note from each is its Outcome.
+type note struct {
+	Data    []byte   `json:"data,omitempty"`
+	Outcome *outcome `json:"outcome,omitempty"`
+}
+
+type outcome struct {
+	Measurements []transport.Measurement `json:"measurements,omitempty"`
+	Info         ucx.Info                `json:"info,omitzero"`
+	Options      []string                `json:"options,omitempty"`
+	Failure      string                  `json:"failure,omitempty"`
+	Crashed      bool                    `json:"crashed,omitempty"`
+	Stopped      bool                    `json:"stopped,omitempty"` // because the other end failed
+}
+
+// RunIfChild does a child's task and exits, if this process was started as one. Call it first in main.
+func RunIfChild() {
+	if len(os.Args) != 2 || os.Args[1] != childArgument {
+		return
+	}
+	// A crash is an expected result, and must not fill the disk with cores.
+	_ = syscall.Setrlimit(syscall.RLIMIT_CORE, &syscall.Rlimit{})
+	const toParent = 3
+	parent := wire.NewConn(context.Background(), pipes{os.Stdin, os.NewFile(toParent, "parent")})
+	ctx := parent.Context()
+	// The task may be stuck in C, so the end of the parent ends the process and not just the task.
+	context.AfterFunc(ctx, func() { os.Exit(1) })
+	t, err := wire.Receive[task](ctx, parent)
+	var o outcome
+	if err == nil {
+		o, err = t.run(ctx, relayed{parent})
+	}
+	if err != nil {
+		o.Failure = err.Error()
+	}
+	_ = wire.Send(parent, note{Outcome: &o})
+	// The parent ends this process. Until then, the other end may still use its sockets.
+	select {}
+}
+
+func (t task) run(ctx context.Context, peer wire.Channel) (o outcome, err error) {
+	if t.ListOptions {
+		o.Options, o.Info, err = ucx.OptionNames(t.UCX.Library)
+		return o, err
+	}
+	var backend transport.Backend
+	if t.UCX != nil {
+		backend, o.Info, err = ucx.Open(*t.UCX)
+	} else {
+		backend, err = builtin.Open(runNetwork{t.Network}, t.Role, t.Env)
+	}
+	if err != nil {
+		return o, err
+	}
+	// The libraries are loaded and the GPU is open, and no port is yet.
+	giveUpRoot()
+	defer skipTimeWait()
+	if t.Plan == nil {
+		_, err = backend.Serve(ctx, 1)
+		return o, err
+	}
+	o.Measurements, err = transport.Replay(ctx, peer, backend, t.Role, *t.Plan)
+	return o, err
+}
+
+// giveUpRoot is best effort: a container may lack the right to change user, or have no other.
+func giveUpRoot() {
+	const nobody = 65534
+	if os.Geteuid() == 0 {
+		_ = syscall.Setgroups(nil)
+		_ = syscall.Setgid(nobody)
+		_ = syscall.Setuid(nobody)
+	}
+}
+
+// skipTimeWait makes every socket close with a reset. UCX cannot bind a port that is in TIME_WAIT,
+// so a minute of trials would otherwise use up a narrow port range.
+func skipTimeWait() {
+	entries, _ := os.ReadDir("/dev/fd")
+	for _, entry := range entries {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil {
+			_ = syscall.SetsockoptLinger(fd, syscall.SOL_SOCKET, syscall.SO_LINGER, &syscall.Linger{Onoff: 1})
+		}
+	}
+}
+
+// relayed is the channel to the other child, through both parents.
+type relayed struct{ parent wire.Channel }
+
+func (r relayed) Send(message []byte) error { return wire.Send(r.parent, note{Data: message}) }
+
+func (r relayed) Receive(ctx context.Context) ([]byte, error) {
+	n, err := wire.Receive[note](ctx, r.parent)
+	if err == nil && n.Data == nil {
+		err = errors.New("the peer sent an empty message")
+	}
+	return n.Data, err
+}
+
+// runNetwork gives the builtin transport connections that carry the run's credential.
+type runNetwork struct{ dataport.Network }
+
+func (n runNetwork) Listen(ctx context.Context) (uint16, func() (*net.TCPConn, error), error) {
+	listener, err := n.Network.Listen(ctx, nil)
+	if err != nil {
+		return 0, nil, err
+	}
+	return listener.Port(), func() (*net.TCPConn, error) { return listener.Accept(ctx) }, nil
+}
+
+func (n runNetwork) Dial(ctx context.Context, port uint16) (*net.TCPConn, error) {
+	return n.Network.Dial(ctx, port, nil)
+}

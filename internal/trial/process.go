@@ -1,0 +1,131 @@
+package trial
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/kvtune/kvtune/internal/wire"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// A process is a running child, and the channel to it.
+type process struct {
+	*wire.Conn
+	cmd    *exec.Cmd
+	output *headBuffer
+}
+
+// inherited is the part of this process's environment that a child gets: enough to find libraries, and no secret.
+func inherited() []string {
+	env := []string{}
+	for _, entry := range os.Environ() {
+		for _, prefix := range []string{"PATH=", "LD_LIBRARY_PATH=", "UCX_MODULE_DIR=", "CUDA", "NVIDIA_"} {
+			if strings.HasPrefix(entry, prefix) {
+				env = append(env, entry)
+			}
+		}
+	}
+	return env
+}
+
+// start runs this program again as a child, and gives it its task. The child exits once its channel closes.
+func start(ctx context.Context, env ucxenv.Set, t task) (*process, error) {
+	cmd := &exec.Cmd{
+		Path: selfPath(), Args: []string{"kvtune", childArgument}, Env: inherited(),
+		Dir: "/", // UCX reads a ucx.conf in the working directory
+		// In a group of its own, Ctrl-C reaches only the parent, which ends it.
+		SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
+		WaitDelay:   time.Second,
+	}
+	for _, name := range env.Names() {
+		cmd.Env = append(cmd.Env, name+"="+env[name])
+	}
+	fromChild, toParent, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = toParent.Close() }()
+	p := &process{cmd: cmd, output: &headBuffer{}}
+	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = p.output, p.output, []*os.File{toParent}
+	toChild, err := cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		_ = fromChild.Close()
+		return nil, fmt.Errorf("starting a trial process: %w", err)
+	}
+	p.Conn = wire.NewConn(ctx, pipes{fromChild, toChild})
+	_ = wire.Send(p, t) // a child that is gone already shows at the first Receive
+	return p, nil
+}
+
+// end kills the child, if it still runs, and waits for it.
+func (p *process) end() {
+	_ = p.cmd.Process.Kill()
+	p.Close()
+	_ = p.cmd.Wait() // how it ended is in ProcessState
+	if output := p.output.String(); output != "" {
+		logrus.Debugf("the trial process printed: %s", output)
+	}
+}
+
+// ucxComplaint matches the lines in which UCX or Go's runtime say what went wrong.
+var ucxComplaint = regexp.MustCompile(`(?m)(?:UCX +(?:ERROR|FATAL) +|\] )((?:Caught signal|Assertion|Fatal).*)$|UCX +(?:ERROR|FATAL) +(.*)$|^((?:panic|fatal error): .*)$`)
+
+// explain adds to a failure the first complaint that the child printed, once it has ended.
+func (p *process) explain(failure string) string {
+	if match := ucxComplaint.FindStringSubmatch(p.output.String()); match != nil {
+		return fmt.Sprintf("%s (%.200s)", failure, match[1]+match[2]+match[3])
+	}
+	return failure
+}
+
+// lost describes a child that stopped answering, and ends it.
+func (p *process) lost(cause error) string {
+	p.end()
+	if errors.Is(cause, wire.ErrClosed) {
+		return p.explain("the trial process crashed: " + p.cmd.ProcessState.String())
+	}
+	return p.explain(cause.Error())
+}
+
+// pipes joins two pipe ends into one stream.
+type pipes struct {
+	io.ReadCloser
+	out io.WriteCloser
+}
+
+func (p pipes) Write(data []byte) (int, error) { return p.out.Write(data) }
+func (p pipes) Close() error                   { return errors.Join(p.ReadCloser.Close(), p.out.Close()) }
+
+// A headBuffer keeps the start of a child's output, where the cause of a failure is.
+type headBuffer struct {
+	mu   sync.Mutex
+	data []byte
+}
+
+func (b *headBuffer) Write(data []byte) (int, error) {
+	const limit = 16 << 10
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.data = append(b.data, data[:min(len(data), limit-len(b.data))]...)
+	return len(data), nil
+}
+
+func (b *headBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return string(b.data)
+}

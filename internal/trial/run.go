@@ -1,0 +1,173 @@
+package trial
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kvtune/kvtune/internal/dataport"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/wire"
+	"github.com/kvtune/kvtune/transport"
+	"github.com/kvtune/kvtune/transport/ucx"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// crashGrace is how long a child may go on after the other end has failed. When one end crashes, the
+// other's "connection reset" often arrives first, and the crash is the cause to report.
+const crashGrace = 300 * time.Millisecond
+
+// An End is one host's part in a run.
+type End struct {
+	Local
+	Role    unit.Role
+	Device  string // that the control connection uses; trials use it unless their env names others
+	Network dataport.Network
+}
+
+// A Failure is a trial that crashed, hung or was refused. The run can go on after one.
+type Failure struct {
+	Role   unit.Role
+	Reason string
+}
+
+func (f *Failure) Error() string { return fmt.Sprintf("on %s, %s", f.Role, f.Reason) }
+
+// Held is what a trial's env gets besides the options under test.
+func Held(gpu bool, device string, ports unit.PortRange) ucxenv.Set {
+	held := ucxenv.Set{ucxenv.TLS: "tcp", ucxenv.NetDevices: device}
+	if gpu {
+		held[ucxenv.TLS] = "tcp,cuda_copy"
+	}
+	if !ports.IsZero() {
+		held[ucxenv.PortRange] = ports.String()
+	}
+	return held
+}
+
+// Run does this end of a trial while the peer does the other. An error that is no *Failure means
+// that the peer is lost. No process is left when it returns.
+func (e End) Run(ctx context.Context, peer wire.Channel, r Request) ([]transport.Measurement, error) {
+	childCtx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	child, mine := e.launch(childCtx, r)
+
+	var theirs outcome
+	peerDone := make(chan error, 1)
+	go func() {
+		var err error
+		theirs, err = relay(ctx, peer, forwardTo(child))
+		if err != nil {
+			stop(err)
+		} else if theirs.Failure != "" {
+			time.AfterFunc(crashGrace, func() { stop(errStopped) })
+		}
+		peerDone <- err
+	}()
+
+	running := false
+	if child != nil {
+		mine, running = attend(childCtx, child, peer, r.Deadline.Std())
+	}
+	sendErr := wire.Send(peer, note{Outcome: &mine})
+	peerErr := <-peerDone
+	if running {
+		child.end()
+	}
+	if err := cmp.Or(peerErr, sendErr); err != nil {
+		return nil, err
+	}
+	return e.join(mine, theirs, len(r.Plan.Steps))
+}
+
+var errStopped = errors.New("the trial was stopped")
+
+// launch starts the child, or gives the reason why not as an outcome.
+func (e End) launch(ctx context.Context, r Request) (*process, outcome) {
+	env := Held(r.GPU, e.Device, e.Network.Ports).With(r.Env.Of(e.Role))
+	err := r.Validate(e.Role, e.MaxMemory)
+	for device := range strings.SplitSeq(env[ucxenv.NetDevices], ",") {
+		// This also keeps out "all", so that a trial listens only where it is meant to.
+		if _, lookupErr := net.InterfaceByName(device); err == nil && lookupErr != nil {
+			err = fmt.Errorf("there is no network device %q", device)
+		}
+	}
+	var child *process
+	if err == nil {
+		t := task{Role: e.Role, Env: env, Network: e.Network, Plan: &r.Plan}
+		if r.Transport == UCX {
+			t.UCX = e.ucxOptions(r.GPU)
+		}
+		child, err = start(ctx, env, t)
+	}
+	if err != nil {
+		return nil, outcome{Failure: err.Error()}
+	}
+	return child, outcome{}
+}
+
+func (e End) ucxOptions(gpu bool) *ucx.Options {
+	return &ucx.Options{Library: e.Library, GPU: gpu, GPUIndex: e.GPUIndex, Role: e.Role}
+}
+
+// attend passes a child's messages on until it has an outcome. A child that succeeded is left running.
+func attend(ctx context.Context, child *process, peer wire.Channel, deadline time.Duration) (o outcome, running bool) {
+	ctx, cancel := context.WithTimeoutCause(ctx, deadline, fmt.Errorf("the trial hung: no end after %s", deadline.Round(time.Second)))
+	defer cancel()
+	o, err := relay(ctx, child, func(n note) {
+		if peer != nil {
+			_ = wire.Send(peer, n) // a lost peer shows at the next Receive
+		}
+	})
+	switch {
+	case err != nil:
+		return outcome{Failure: child.lost(err), Crashed: errors.Is(err, wire.ErrClosed), Stopped: errors.Is(err, errStopped)}, false
+	case o.Failure != "":
+		child.end()
+		o.Failure = child.explain(o.Failure)
+		return o, false
+	}
+	return o, true
+}
+
+// relay forwards data from one side until its outcome comes.
+func relay(ctx context.Context, from wire.Channel, forward func(note)) (outcome, error) {
+	for {
+		n, err := wire.Receive[note](ctx, from)
+		if err != nil {
+			return outcome{}, err
+		}
+		if n.Outcome != nil {
+			return *n.Outcome, nil
+		}
+		forward(n)
+	}
+}
+
+func forwardTo(child *process) func(note) {
+	return func(n note) {
+		if child != nil {
+			_ = wire.Send(child, n) // a lost child shows at the next Receive
+		}
+	}
+}
+
+// join gives the measurements, or the failure that most likely caused any other.
+func (e End) join(mine, theirs outcome, steps int) ([]transport.Measurement, error) {
+	switch {
+	case theirs.Failure != "" && (mine.Failure == "" || mine.Stopped || (theirs.Crashed && !mine.Crashed)):
+		return nil, &Failure{Role: e.Role.Other(), Reason: theirs.Failure}
+	case mine.Failure != "":
+		return nil, &Failure{Role: e.Role, Reason: mine.Failure}
+	case len(mine.Measurements) != steps || slices.ContainsFunc(mine.Measurements, isEmpty):
+		return nil, &Failure{Role: e.Role.Other(), Reason: "the trial reported no measurement for a step"}
+	}
+	return mine.Measurements, nil
+}
+
+func isEmpty(m transport.Measurement) bool { return m.Rate() <= 0 || m.Slice.Bytes() <= 0 }

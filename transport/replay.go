@@ -1,0 +1,128 @@
+package transport
+
+import (
+	"context"
+	"time"
+
+	"github.com/kvtune/kvtune/internal/wire"
+)
+
+// What the two ends tell each other, in this order.
+type (
+	// The target offers its address once its window is ready.
+	offer struct {
+		Address []byte `json:"address"`
+	}
+	// The initiator asks for the target's busy time around each step. Its last message has the outcome.
+	request struct {
+		Measurements []Measurement `json:"measurements,omitempty"`
+		Reached      Bytes         `json:"reached,omitempty"`
+	}
+	answer struct {
+		Busy Duration `json:"busy_ms"`
+	}
+)
+
+// Replay runs one end of a plan, while the peer runs the other. Both get the measurements, one for each step.
+// Afterwards decode checks every byte of its window that was written, and fails if one is wrong.
+func Replay(ctx context.Context, peer Channel, backend Backend, role Role, plan Plan) ([]Measurement, error) {
+	if err := plan.Validate(); err != nil {
+		return nil, err
+	}
+	if err := prepare(backend, role); err != nil {
+		return nil, err
+	}
+	run := serve
+	if role == plan.Initiator() {
+		run = initiate
+	}
+	outcome, err := run(ctx, peer, backend, plan)
+	if err == nil && role == Decode {
+		err = verify(backend, outcome.Reached)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return outcome.Measurements, nil
+}
+
+func serve(ctx context.Context, peer Channel, backend Backend, plan Plan) (request, error) {
+	address, err := backend.Serve(ctx, plan.Ranks)
+	if err != nil {
+		return request{}, err
+	}
+	if err := wire.Send(peer, offer{Address: address}); err != nil {
+		return request{}, err
+	}
+	for {
+		r, err := wire.Receive[request](ctx, peer)
+		if err == nil {
+			err = wire.Send(peer, answer{Busy: Duration(backend.Busy())})
+		}
+		if err != nil || r.Measurements != nil {
+			return r, err
+		}
+	}
+}
+
+func initiate(ctx context.Context, peer Channel, backend Backend, plan Plan) (request, error) {
+	o, err := wire.Receive[offer](ctx, peer)
+	if err != nil {
+		return request{}, err
+	}
+	if err := backend.Connect(ctx, o.Address, plan.Ranks, plan.Workers()); err != nil {
+		return request{}, err
+	}
+	in := initiator{peer: peer, backend: backend, plan: plan}
+	var outcome request
+	for _, step := range plan.Steps {
+		m, err := in.measure(ctx, step)
+		if err != nil {
+			return request{}, err
+		}
+		outcome.Measurements = append(outcome.Measurements, m)
+	}
+	outcome.Reached = in.cursor.reached
+	_, err = in.ask(ctx, outcome)
+	return outcome, err
+}
+
+type initiator struct {
+	peer    Channel
+	backend Backend
+	plan    Plan
+	cursor  cursor
+}
+
+func (in *initiator) measure(ctx context.Context, step Step) (Measurement, error) {
+	chunks, err := warmUp(ctx, in.backend, &in.cursor, in.plan.Ranks, step)
+	if err != nil {
+		return Measurement{}, err
+	}
+	before, err := in.senderBusy(ctx)
+	if err != nil {
+		return Measurement{}, err
+	}
+	m, err := pump(ctx, in.backend, &in.cursor, in.plan.Ranks, step, chunks, step.Inflight, step.Duration.Std())
+	if err != nil {
+		return Measurement{}, err
+	}
+	after, err := in.senderBusy(ctx)
+	m.SenderBusy = min(Duration(after-before), m.Elapsed)
+	return m, err
+}
+
+func (in *initiator) senderBusy(ctx context.Context) (time.Duration, error) {
+	if in.plan.Initiator() == Prefill {
+		return in.backend.Busy(), nil
+	}
+	a, err := in.ask(ctx, request{})
+	return a.Busy.Std(), err
+}
+
+func (in *initiator) ask(ctx context.Context, r request) (answer, error) {
+	if err := wire.Send(in.peer, r); err != nil {
+		return answer{}, err
+	}
+	return wire.Receive[answer](ctx, in.peer)
+}

@@ -1,0 +1,157 @@
+// Package transport replays a KV transfer between two processes, posting it as NIXL does.
+// A Backend moves the bytes: package ucx through the real library, package builtin in pure Go.
+package transport
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/wire"
+	"github.com/kvtune/kvtune/profiles"
+)
+
+type (
+	// Bytes is a size.
+	Bytes = unit.Bytes
+	// Rate is a data rate in Gbit/s.
+	Rate = unit.Rate
+	// Duration is a time that JSON holds as milliseconds.
+	Duration = unit.Duration
+	// Role is one end of the transfer.
+	Role = unit.Role
+	// A Channel carries whole messages, in order, to and from a peer that the caller has authenticated.
+	Channel = wire.Channel
+)
+
+// The two roles. Data flows from prefill to decode.
+const (
+	Prefill = unit.Prefill
+	Decode  = unit.Decode
+)
+
+// WindowSize is the memory that each end moves data through. A larger transfer wraps around in it, so that
+// memory does not grow with the workload. It is well above any one core's cache, as a KV cache is.
+const WindowSize = 128 * unit.MiB
+
+// A Span is one descriptor: the same range of the window at both ends.
+type Span struct{ Offset, Size Bytes }
+
+// A Batch is descriptors that go out on one endpoint, followed by a flush.
+type Batch struct {
+	Rank, Worker int // worker 0 is NIXL's shared one, and the others are its pool
+	Spans        []Span
+	Done         func(error) // called once, from any goroutine, but never from within Post
+}
+
+// A Backend is one end of a transfer. It either serves or connects.
+type Backend interface {
+	// Store and Load copy to and from the window, outside the timed part.
+	Store(offset Bytes, data []byte) error
+	Load(offset Bytes, data []byte) error
+	// Serve starts one passive worker for each rank, and returns what the peer needs to connect.
+	Serve(ctx context.Context, ranks int) (address []byte, err error)
+	// Connect gives each rank that many workers, each with an endpoint to the peer's worker of that rank.
+	Connect(ctx context.Context, address []byte, ranks, workers int) error
+	// Post starts a batch and does not wait. Prefill writes it, and decode reads it.
+	Post(Batch)
+	// Notify tells the peer that a transfer of the rank is complete, and does not wait.
+	Notify(rank int)
+	// Busy is the time so far that the busiest thread has spent moving data, as opposed to waiting.
+	Busy() time.Duration
+	Close()
+}
+
+// A Plan is what both ends replay.
+type Plan struct {
+	Op    profiles.Op `json:"op"`
+	Ranks int         `json:"ranks"`
+	Steps []Step      `json:"steps"`
+}
+
+// A Step is one measurement.
+type Step struct {
+	List     profiles.List    `json:"list"` // what each rank posts
+	Threads  profiles.Threads `json:"threads"`
+	Inflight int              `json:"inflight"`
+	Duration Duration         `json:"duration_ms"`
+}
+
+// A Measurement is the outcome of one Step.
+type Measurement struct {
+	// Slice is the part of the list that was replayed: all of it, if it is quick enough to repeat within the step.
+	Slice   profiles.List `json:"slice"`
+	Bytes   Bytes         `json:"bytes"` // delivered, all ranks
+	Elapsed Duration      `json:"elapsed_ms"`
+	P50     Duration      `json:"p50_ms"` // from posting one slice to its completion
+	P99     Duration      `json:"p99_ms"`
+	// SenderBusy is how much of Elapsed prefill's busiest thread spent moving data.
+	SenderBusy Duration `json:"sender_busy_ms"`
+}
+
+// Rate is the bytes delivered over the wall time.
+func (m Measurement) Rate() Rate { return unit.RateOf(m.Bytes, m.Elapsed.Std()) }
+
+// Initiator is the end that posts.
+func (p Plan) Initiator() Role {
+	if p.Op == profiles.Write {
+		return Prefill
+	}
+	return Decode
+}
+
+// Workers is how many workers each rank of the initiator uses.
+func (p Plan) Workers() int {
+	workers := 1
+	for _, step := range p.Steps {
+		workers = max(workers, 1+step.poolWorkers())
+	}
+	return workers
+}
+
+// The limits of a Plan. They bound the threads, sockets and memory that a peer can ask for.
+const (
+	maxRanks       = 16
+	maxThreads     = 16
+	maxInflight    = 64
+	maxSteps       = 16
+	maxGroups      = 64
+	maxDescriptors = 1 << 30
+	maxListSize    = unit.TiB
+	maxStepTime    = 30 * time.Second
+)
+
+// Validate refuses a plan that is malformed or past a limit.
+func (p Plan) Validate() error {
+	if p.Op != profiles.Read && p.Op != profiles.Write {
+		return fmt.Errorf("the operation %q is neither read nor write", p.Op)
+	}
+	checks := []error{within("ranks", p.Ranks, 1, maxRanks), within("steps", len(p.Steps), 1, maxSteps)}
+	for _, step := range p.Steps {
+		checks = append(checks,
+			within("transfers in flight", step.Inflight, 1, maxInflight),
+			within("num_threads", step.Threads.NumThreads, 0, maxThreads),
+			within("split_batch_size", step.Threads.SplitBatchSize, min(1, step.Threads.NumThreads), maxDescriptors),
+			within("the time of one measurement", step.Duration.Std(), time.Millisecond, maxStepTime),
+			within("descriptor sizes", len(step.List), 1, maxGroups))
+		for _, group := range step.List {
+			checks = append(checks,
+				within("descriptors", group.Count, 1, maxDescriptors),
+				within("the descriptor size", group.Size, 1, maxListSize/Bytes(max(1, group.Count))))
+		}
+	}
+	for _, err := range checks {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func within[T ~int | ~int64](what string, value, low, high T) error {
+	if value < low || value > high {
+		return fmt.Errorf("%s must be from %v to %v, not %v", what, low, high, value)
+	}
+	return nil
+}

@@ -1,0 +1,190 @@
+//go:build linux && !noucx
+
+package ucx
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+
+	"github.com/kvtune/kvtune/transport"
+)
+
+type storage interface {
+	Store(offset transport.Bytes, data []byte) error
+	Load(offset transport.Bytes, data []byte) error
+	Free()
+}
+
+type backend struct {
+	storage
+	base   uintptr // of the window
+	gpu    *gpu    // nil for host memory
+	writes bool
+
+	lib             *library
+	context, memory uintptr
+	remoteBase      uintptr
+	workers         [][]*worker // by rank
+	drivers         []*driver
+	running         sync.WaitGroup
+}
+
+// A worker is a UCX worker and, on the initiator, its endpoint to the peer.
+type worker struct {
+	handle, endpoint, remoteKey uintptr
+	driver                      *driver
+	requests                    []request // under way, oldest first; only the driver touches them
+}
+
+// metadata is what NIXL's agents exchange.
+type metadata struct {
+	Workers [][]byte `json:"workers"`
+	Key     []byte   `json:"key"`
+	Base    uintptr  `json:"base"`
+}
+
+const notificationID = 0
+
+// ignore serves as both callbacks. An endpoint's error also fails its requests, and a notification needs no action.
+var ignore = sync.OnceValue(func() uintptr { return purego.NewCallback(func() uintptr { return uintptr(statusOK) }) })
+
+func (b *backend) Serve(_ context.Context, ranks int) ([]byte, error) {
+	defer b.gpu.enter()()
+	if err := b.createWorkers(ranks, 1); err != nil {
+		return nil, err
+	}
+	var (
+		data   *byte
+		length uintptr
+	)
+	if err := b.lib.check("ucp_rkey_pack", b.lib.packKey(b.context, b.memory, &data, &length)); err != nil {
+		return nil, err
+	}
+	published := metadata{Key: slices.Clone(unsafe.Slice(data, length)), Base: b.base}
+	b.lib.releaseKey(data)
+	for _, w := range slices.Concat(b.workers...) {
+		handler := handlerParams{mask: handlerFieldsIDAndCallback, id: notificationID, callback: ignore()}
+		if err := b.lib.check("ucp_worker_set_am_recv_handler", b.lib.setHandler(w.handle, &handler)); err != nil {
+			return nil, err
+		}
+		if err := b.lib.check("ucp_worker_get_address", b.lib.workerAddress(w.handle, &data, &length)); err != nil {
+			return nil, err
+		}
+		published.Workers = append(published.Workers, slices.Clone(unsafe.Slice(data, length)))
+		b.lib.releaseAddr(w.handle, data)
+	}
+	b.startDrivers((*driver).serve)
+	return json.Marshal(published)
+}
+
+func (b *backend) Connect(_ context.Context, address []byte, ranks, workers int) error {
+	var peer metadata
+	err := json.Unmarshal(address, &peer)
+	isEmpty := func(data []byte) bool { return len(data) == 0 }
+	if err != nil || len(peer.Workers) != ranks || isEmpty(peer.Key) || slices.ContainsFunc(peer.Workers, isEmpty) {
+		return errors.New("the peer's UCX address is malformed")
+	}
+	b.remoteBase = peer.Base
+	defer b.gpu.enter()()
+	if err := b.createWorkers(ranks, workers); err != nil {
+		return err
+	}
+	for rank, ofRank := range b.workers {
+		for _, w := range ofRank {
+			params := endpointParams{
+				mask: endpointFieldsAddressAndErrors, address: &peer.Workers[rank][0],
+				errorMode: errorModePeer, errorHandler: ignore(),
+			}
+			if err := b.lib.check("ucp_ep_create", b.lib.createEP(w.handle, &params, &w.endpoint)); err != nil {
+				return err
+			}
+			if err := b.lib.check("ucp_ep_rkey_unpack", b.lib.unpackKey(w.endpoint, &peer.Key[0], &w.remoteKey)); err != nil {
+				return err
+			}
+		}
+	}
+	b.startDrivers((*driver).initiate)
+	return nil
+}
+
+func (b *backend) createWorkers(ranks, perRank int) error {
+	b.workers = make([][]*worker, ranks)
+	for rank := range ranks {
+		for range perRank {
+			w, params := &worker{}, workerParams{mask: workerFieldThreadMode, threadMode: threadModeMulti}
+			if err := b.lib.check("ucp_worker_create", b.lib.createWorker(b.context, &params, &w.handle)); err != nil {
+				return err
+			}
+			b.workers[rank] = append(b.workers[rank], w)
+		}
+	}
+	return nil
+}
+
+// startDrivers gives each worker a thread, as NIXL does, as far as half the cores go. Beyond that they
+// share: these threads spin, and with more of them than cores a trial would measure the scheduler.
+func (b *backend) startDrivers(loop func(*driver)) {
+	all := slices.Concat(b.workers...)
+	for range min(len(all), max(1, runtime.GOMAXPROCS(0)/2)) {
+		b.drivers = append(b.drivers, newDriver(b))
+	}
+	for i, w := range all {
+		w.driver = b.drivers[i%len(b.drivers)]
+		w.driver.workers = append(w.driver.workers, w)
+	}
+	for _, d := range b.drivers {
+		b.running.Go(func() {
+			defer b.gpu.enter()()
+			loop(d)
+		})
+	}
+}
+
+func (b *backend) Post(batch transport.Batch) {
+	w := b.workers[batch.Rank][batch.Worker]
+	w.driver.submit(job{worker: w, batch: batch})
+}
+
+func (b *backend) Notify(rank int) {
+	w := b.workers[rank][0]
+	w.driver.submit(job{worker: w, notify: true})
+}
+
+func (b *backend) Busy() time.Duration {
+	var busiest time.Duration
+	for _, d := range b.drivers {
+		busiest = max(busiest, time.Duration(d.busy.Load()))
+	}
+	return busiest
+}
+
+func (b *backend) Close() {
+	for _, d := range b.drivers {
+		d.stop()
+	}
+	b.running.Wait()
+	defer b.gpu.enter()()
+	for _, w := range slices.Concat(b.workers...) {
+		if w.remoteKey != 0 {
+			b.lib.destroyKey(w.remoteKey)
+		}
+		b.lib.destroyWorker(w.handle)
+	}
+	if b.memory != 0 {
+		b.lib.unmapMemory(b.context, b.memory)
+	}
+	if b.context != 0 {
+		b.lib.cleanup(b.context)
+	}
+	if b.storage != nil {
+		b.Free()
+	}
+}
