@@ -1,11 +1,11 @@
-// Package probe collects facts about a host and the path to its peer.
+// Package probe collects facts about two hosts and the path between them: devices, path MTU, round-trip
+// time, the goodput of one flow and of many, and what limits it. It needs no root and changes no setting.
 package probe
 
 import (
-	"context"
-	"errors"
 	"net/netip"
 
+	"github.com/kvtune/kvtune/internal/dataport"
 	"github.com/kvtune/kvtune/internal/wire"
 )
 
@@ -27,10 +27,9 @@ type Options struct {
 	Progress func(string) // told each step, if not nil
 }
 
-// Measure drives a probe. A fault of the network is a fact in the Link, not an error.
-func Measure(_ context.Context, _ Session, _ Options) (*Link, error) {
-	return nil, errors.ErrUnsupported
+func (s Session) network() dataport.Network {
+	return dataport.Network{Local: s.Local.Unmap(), Peer: s.Peer.Unmap(), Ports: s.Ports, Credential: s.Credential}
 }
 
-// Respond serves one Measure, and returns when that does.
-func Respond(_ context.Context, _ Session) error { return errors.ErrUnsupported }
+// onOneHost reports whether the traffic of a run stays on the loopback device.
+func onOneHost(n dataport.Network) bool { return n.Peer.IsLoopback() || n.Peer == n.Local }

@@ -1,0 +1,130 @@
+package probe
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+// loadWindow is ten of the ticks in which the kernel counts CPU time.
+const loadWindow = 100 * time.Millisecond
+
+func processCPUTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only on bad arguments
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+func (s *survey) readCPULoad(ctx context.Context, proc procfs.FS) {
+	read := func() (busy, idle float64, err error) {
+		stat, err := proc.Stat()
+		t := stat.CPUTotal
+		return t.User + t.Nice + t.System + t.IRQ + t.SoftIRQ + t.Steal, t.Idle + t.Iowait, err
+	}
+	busyBefore, idleBefore, errBefore := read()
+	select {
+	case <-ctx.Done():
+	case <-time.After(loadWindow):
+	}
+	busy, idle, err := read()
+	busy, idle = busy-busyBefore, idle-idleBefore
+	if errBefore != nil || err != nil || busy+idle <= 0 {
+		s.miss("CPU load", errors.New("/proc/stat does not count it"))
+		return
+	}
+	s.host.CPU.Busy = new(hundredths(min(max(busy/(busy+idle), 0), 1)))
+}
+
+// A cgroup is the directory of the group whose CPU quota binds this process, or "" if none does.
+type cgroup string
+
+func (s *survey) readCgroup(proc procfs.FS) {
+	mount, group, err := s.findCgroup(proc)
+	if err != nil {
+		s.miss("CPU quota and throttling", err)
+		return
+	}
+	// Any ancestor may set the quota. In a container the group's own directory is often the mount itself.
+	for ; ; group = path.Dir(group) {
+		dir := cgroup(path.Join(mount, group))
+		if quota := dir.quota(); quota > 0 && (s.cgroup == "" || quota < s.host.CPU.Quota) {
+			s.cgroup, s.host.CPU.Quota = dir, quota
+		}
+		if group == "/" {
+			return
+		}
+	}
+}
+
+func (s *survey) findCgroup(proc procfs.FS) (mount, group string, err error) {
+	self, err := proc.Self()
+	if err != nil {
+		return "", "", err
+	}
+	groups, err := self.Cgroups()
+	if err != nil {
+		return "", "", err
+	}
+	mount, group = s.path("sys/fs/cgroup"), "/"
+	for _, g := range groups {
+		if slices.Contains(g.Controllers, "cpu") { // version 1
+			mount, group = s.path("sys/fs/cgroup/cpu"), g.Path
+			break
+		}
+		if g.HierarchyID == 0 {
+			group = g.Path
+		}
+	}
+	if _, err := os.Stat(path.Join(mount, "cgroup.procs")); err != nil {
+		return "", "", errors.New("no cgroup is mounted at /sys/fs/cgroup")
+	}
+	return mount, path.Join("/", group), nil
+}
+
+// quota is in cores, and not above 0 where there is none.
+func (c cgroup) quota() float64 {
+	line, err := readLine(string(c), "cpu.max")
+	allowed, period, _ := strings.Cut(line, " ")
+	if err != nil {
+		allowed, _ = readLine(string(c), "cpu.cfs_quota_us")
+		period, _ = readLine(string(c), "cpu.cfs_period_us")
+	}
+	microseconds, _ := strconv.ParseInt(allowed, 10, 64) // "max" and a missing file read as 0
+	perPeriod, _ := strconv.ParseInt(period, 10, 64)
+	if perPeriod <= 0 {
+		return 0
+	}
+	return float64(microseconds) / float64(perPeriod)
+}
+
+// periods counts a cgroup's scheduling periods, and those in which its quota ran out.
+type periods struct{ all, throttled int64 }
+
+func (c cgroup) periods() (p periods) {
+	if c == "" {
+		return p
+	}
+	stat, _ := readLine(string(c), "cpu.stat") // it stands beside the quota that was read
+	for line := range strings.Lines(stat) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		switch count, _ := strconv.ParseInt(value, 10, 64); name {
+		case "nr_periods":
+			p.all = count
+		case "nr_throttled":
+			p.throttled = count
+		}
+	}
+	return p
+}
+
+func (p periods) throttledSince(before periods) float64 {
+	return hundredths(float64(p.throttled-before.throttled) / float64(max(p.all-before.all, 1)))
+}

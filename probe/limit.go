@@ -1,0 +1,73 @@
+package probe
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	// scalingMargin is how much more several flows must move before one of them counts as held back on its own.
+	scalingMargin = 1.25
+	// burstMargin is a difference between two samples of one link that is more than their error.
+	burstMargin = 1.05
+	// The link is not yet full while the rate grows with at least this power of the number of flows. It is
+	// well below 1, as flows that hash to one queue or one member of a bond share it.
+	scalingPower = 0.4
+	// mostly is the share of the time from which something counts as what the flows were waiting for.
+	mostly = 0.5
+	// A core counts as fully used from this much, as part of its time goes to interrupts that no process is charged for.
+	fullCore = 0.8
+)
+
+func bestRate(samples []FlowSample) (best Rate) {
+	for _, s := range samples {
+		best = max(best, s.Rate)
+	}
+	return best
+}
+
+// stillScaling reports whether the last step up in flows paid.
+func stillScaling(samples []FlowSample) bool {
+	if len(samples) < 2 {
+		return false
+	}
+	fewer, more := samples[len(samples)-2], samples[len(samples)-1]
+	return float64(more.Rate/fewer.Rate) >= math.Pow(float64(more.Flows)/float64(fewer.Flows), scalingPower)
+}
+
+func cpuBound(s FlowSample, link *Link, sender Role) bool {
+	exhausted := func(e Effort, cpu CPU) bool {
+		return e.Throttled >= mostly || (e.Cores > 0 && e.Cores >= fullCore*float64(min(s.Flows, cpu.Cores)))
+	}
+	return link.Loopback || s.Sender.Behind+s.Receiver.Behind >= mostly ||
+		exhausted(s.Sender, link.Host(sender).CPU) || exhausted(s.Receiver, link.Host(sender.Other()).CPU)
+}
+
+// queued reports whether the flows kept a queue standing, which shows that something on the path was full.
+func queued(s FlowSample, idle Duration) bool {
+	const jitter = Duration(200 * time.Microsecond)
+	return s.RTT > idle*3/2+jitter
+}
+
+// nameLimits says of each sample, by rising number of flows, what held it back.
+func nameLimits(samples []FlowSample, link *Link, sender Role) {
+	best, scaling := bestRate(samples), stillScaling(samples)
+	for i := range samples {
+		s := &samples[i]
+		roomLeft := scaling || best >= s.Rate*scalingMargin
+		switch {
+		case s.Retransmits.Sent == 0:
+			// Without TCP_INFO the causes cannot be told apart.
+		case cpuBound(*s, link, sender):
+			s.Limit = LimitCPU
+		case s.Sender.BufferFull+s.Receiver.BufferFull >= mostly && !queued(*s, link.RTT):
+			s.Limit = LimitWindow
+		case link.From(sender).Loss.Significant() && (roomLeft || !queued(*s, link.RTT)):
+			s.Limit = LimitLoss
+		case roomLeft:
+			s.Limit = LimitFlow
+		case len(samples) > 1:
+			s.Limit = LimitLink
+		}
+	}
+}
