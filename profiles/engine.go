@@ -55,7 +55,8 @@ const releaseNotVerified = "release not verified"
 
 // Setting spells threads for the engine.
 func (e Engine) Setting(threads Threads) Setting {
-	// NIXL's backend parameters are strings, and both engines hand them on as they are.
+	// SGLang refuses values that are not strings. vLLM has a key of its own for the threads, and takes
+	// NIXL's other parameters under ucx_backend_params, which is newer and so is used only where needed.
 	switch {
 	case e == SGLang:
 		return Setting{

@@ -22,13 +22,13 @@ const (
 	maxRefSize    = unit.KiB
 )
 
+// ErrUnknownModel is wrapped by the error for a name that is neither a file, nor cached, nor built in.
+var ErrUnknownModel = errors.New("unknown model")
+
 // LoadModel finds a model. It tries, in turn: a config.json or a folder that holds one, a Hugging Face id in the local
 // cache, and a built-in name. Ids and names match in any letter case, and with suffixes such as -Instruct or -FP8.
 // It never uses the network.
 func LoadModel(name string) (Model, error) {
-	if strings.TrimSpace(name) == "" {
-		return Model{}, errors.New("the model's name is empty")
-	}
 	info, statErr := os.Stat(name)
 	if statErr == nil && !info.IsDir() {
 		return readModel(name, nameOfFile(name))
@@ -53,7 +53,7 @@ func LoadModel(name string) (Model, error) {
 	case looksLikePath(name) || errors.Is(statErr, fs.ErrPermission):
 		return Model{}, statErr
 	}
-	return Model{}, finding.WithHint(fmt.Errorf("the model %q is not built in, and not in the Hugging Face cache", name),
+	return Model{}, finding.WithHint(fmt.Errorf("%w %q: it is not built in, and not in the Hugging Face cache", ErrUnknownModel, name),
 		"the nearest built-in name is %s; for another model, give its config.json with --model", nearestModel(name))
 }
 

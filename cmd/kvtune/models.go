@@ -28,7 +28,7 @@ func newModelsCommand() *cobra.Command {
 			for _, name := range names {
 				model, err := profiles.LoadModel(name)
 				if err != nil {
-					return modelError(name, err)
+					return modelError(err)
 				}
 				if err := model.CheckKVDType(dtype); err != nil {
 					return usageError{err}

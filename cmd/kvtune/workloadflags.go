@@ -101,10 +101,8 @@ func (f *workloadFlags) firstGiven(names []string) string {
 }
 
 // resolve lays the flags over the preset, or else over the default workload.
-func (f *workloadFlags) resolve() (job, error) { return f.resolveOver(profiles.DefaultWorkload()) }
-
-// resolveOver is resolve with another workload in place of the default.
-func (f *workloadFlags) resolveOver(base profiles.Workload) (job, error) {
+func (f *workloadFlags) resolve() (job, error) {
+	base := profiles.DefaultWorkload()
 	engine, err := f.engine(base.Engine)
 	if err != nil {
 		return job{}, err
@@ -147,7 +145,7 @@ func (f *workloadFlags) shapeJob(engine profiles.Engine) (job, error) {
 	}
 	// A shape shares the cap and the concurrency with a workload, and so their limits.
 	w := profiles.DefaultWorkload()
-	f.overlay(&w)
+	w.MaxTTFT, w.Concurrency = f.values.MaxTTFT, f.values.Concurrency
 	if _, err := w.Transfer(); err != nil {
 		return job{}, usageError{err}
 	}
@@ -163,7 +161,7 @@ func (f *workloadFlags) workloadJob(w profiles.Workload, engine profiles.Engine)
 	}
 	if f.set.Changed("model") {
 		if w.Model, err = profiles.LoadModel(f.model); err != nil {
-			return job{}, modelError(f.model, err)
+			return job{}, modelError(err)
 		}
 	}
 	w.Engine = engine
@@ -181,8 +179,8 @@ func (f *workloadFlags) workloadJob(w profiles.Workload, engine profiles.Engine)
 }
 
 // modelError tells a wrong name, which is a mistake in the command line, from a file that cannot be used.
-func modelError(name string, err error) error {
-	if finding.Hint(err) != "" || strings.TrimSpace(name) == "" {
+func modelError(err error) error {
+	if errors.Is(err, profiles.ErrUnknownModel) {
 		return usageError{err}
 	}
 	return err

@@ -1,0 +1,101 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/profiles"
+)
+
+// A Network is the link between any prefill node and any decode node.
+type Network struct {
+	Rate   unit.Rate  `json:"gbps"` // of KV, with a tuned env
+	Basis  unit.Basis `json:"basis"`
+	Source string     `json:"source"` // where Rate comes from, in words
+	// FlowRate caps each of a transfer's connections. It is known only from a probe.
+	FlowRate     unit.Rate  `json:"flow_gbps,omitzero"`
+	DefaultRate  unit.Rate  `json:"default_gbps"` // of KV, with UCX's defaults
+	DefaultBasis unit.Basis `json:"default_basis"`
+	// DefaultAssumed says that DefaultRate was not measured on this link.
+	DefaultAssumed bool `json:"default_assumed,omitzero"`
+	Loopback       bool `json:"loopback,omitzero"` // no network was measured
+
+	measured profiles.Transfer // what was replayed, if anything
+	threaded unit.Rate         // with the NIXL setting that tune found
+}
+
+// AssumedDefaultRate is about what public reports give for GPU memory with UCX's default segments: 2.3 to 4.5 Gbit/s,
+// on links of any higher speed.
+const AssumedDefaultRate unit.Rate = 3.5
+
+// GivenNetwork is a link that a tuned env is assumed to fill.
+func GivenNetwork(rate unit.Rate) Network {
+	network := Network{Rate: rate, Basis: unit.Modelled, Source: "as given; a tuned env is assumed to fill it"}
+	network.AssumeDefault(AssumedDefaultRate)
+	return network
+}
+
+// AssumeDefault sets the rate of UCX's defaults, which cannot be above the link's.
+func (n *Network) AssumeDefault(rate unit.Rate) {
+	n.DefaultRate, n.DefaultBasis, n.DefaultAssumed = min(rate, n.Rate, cmp.Or(n.FlowRate, n.Rate)), unit.Modelled, true
+}
+
+// NetworkOf takes the rates from what probe, bench or tune saved. Of a fresh and an aged server, the slower counts.
+func NetworkOf(r *result.Result) (Network, error) {
+	network := Network{Basis: cmp.Or(r.Basis, unit.Modelled), Loopback: r.Loopback || r.Link != nil && r.Link.Loopback}
+	pick := r.Candidate(result.Pick)
+	switch {
+	case pick != nil && pick.Slowest() > 0:
+		network.Rate, network.Source, network.measured = pick.Slowest(), "from kvtune tune, with its env", r.Transfer
+	case r.Rate > 0:
+		network.Rate, network.measured = min(r.Rate, cmp.Or(r.AgedRate, r.Rate)), r.Transfer
+		network.Source = fmt.Sprintf("from kvtune %s, with the env that it ran", r.Command)
+	case r.Link != nil && max(r.Link.MultiFlow, r.Link.SingleFlow) > 0:
+		network.Rate, network.FlowRate = max(r.Link.MultiFlow, r.Link.SingleFlow), max(r.Link.SingleFlow, 0)
+		network.Basis, network.Source = unit.Modelled, "plain TCP, from kvtune probe; a tuned env is assumed to reach it"
+	default:
+		return Network{}, finding.WithHint(errors.New("the result holds no rate"), "measure again, or give the link with --link-gbps")
+	}
+	if r.NIXL != nil && !r.NIXL.InEnv {
+		network.threaded = min(r.NIXL.Rate, cmp.Or(r.NIXL.AgedRate, r.NIXL.Rate))
+	}
+	network.AssumeDefault(AssumedDefaultRate)
+	if defaults := r.Candidate(result.Defaults); defaults != nil && defaults.Slowest() > 0 {
+		network.DefaultRate, network.DefaultBasis, network.DefaultAssumed = defaults.Slowest(), network.Basis, false
+	}
+	return network, nil
+}
+
+// rateFor is the rate of a transfer, which has one connection for each pair of ranks on a fresh server.
+func (n Network) rateFor(t profiles.Transfer) unit.Rate {
+	if n.FlowRate > 0 {
+		return min(n.Rate, n.FlowRate*unit.Rate(t.Ranks))
+	}
+	return n.Rate
+}
+
+// caveats are what a reader must know before trusting the rate for t.
+func (n Network) caveats(t profiles.Transfer) []string {
+	var caveats []string
+	if n.Loopback {
+		caveats = append(caveats, "The result was measured on loopback, so it says nothing about a network. "+
+			"Tune between two nodes, or give --link-gbps.")
+	}
+	if m := n.measured; m.Bytes > 0 && (m.Op != t.Op || m.Bytes != t.Bytes || m.AgedDescriptors != t.AgedDescriptors) {
+		caveats = append(caveats, fmt.Sprintf("The rate was measured for another transfer: a %s of %s in %d descriptors.",
+			m.Op, m.Bytes, m.Descriptors))
+	}
+	if n.threaded > n.Rate {
+		caveats = append(caveats, fmt.Sprintf("With tune's NIXL thread setting the link carried %s; plan for that with --link-gbps %s.",
+			n.threaded, n.threaded.Number()))
+	}
+	if n.rateFor(t) < n.Rate {
+		caveats = append(caveats, fmt.Sprintf("One flow reached %s and many reached %s. A transfer uses one for each pair of ranks, "+
+			"unless kvtune tune finds a NIXL thread setting that adds more.", n.FlowRate, n.Rate))
+	}
+	return caveats
+}
