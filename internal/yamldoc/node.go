@@ -11,6 +11,7 @@ import (
 type Node struct {
 	file         *File
 	parent       *Node
+	index        int // among the parent's children
 	line, column int
 	kind         yaml.Kind
 	style        yaml.Style
@@ -20,6 +21,7 @@ type Node struct {
 	children     []*Node // as written; in a map, keys and values in turn
 	entries      []Entry
 	merged       []*Node
+	embedded     *File
 	extent       extent
 	uses         int // the places that show this node once aliases are expanded
 }
@@ -64,12 +66,12 @@ func (n *Node) Line() int {
 	if n == nil {
 		return 0
 	}
-	return n.line
+	return n.file.outerLine(n.line)
 }
 
 // Errorf is an error that starts with the file and line of n, which must not be nil.
 func (n *Node) Errorf(format string, args ...any) error {
-	return fmt.Errorf("%s:%d: %w", n.file.Name, n.line, fmt.Errorf(format, args...))
+	return fmt.Errorf("%s:%d: %w", n.file.Name, n.Line(), fmt.Errorf(format, args...))
 }
 
 // Entries lists a map's keys in order, merged ones last.

@@ -31,9 +31,11 @@ var ErrTemplate = errors.New("this is a template, not plain YAML")
 
 // A File is a parsed YAML stream.
 type File struct {
-	Name      string
-	Documents []*Node // the root of each document that is not empty
-	text      string
+	Name       string
+	Documents  []*Node // the root of each document that is not empty
+	text       string
+	lineStarts []int // filled when first needed
+	host       *Node // the scalar that an embedded file is the text of
 }
 
 // Read parses the file at path, which may have a byte order mark, be UTF-16 or have any line ends.
@@ -46,7 +48,29 @@ func Read(path string) (*File, error) {
 }
 
 // Parse reads UTF-8 text. Errors start with name and, where there is one, the line.
-func Parse(name, text string) (*File, error) {
+func Parse(name, text string) (*File, error) { return parse(name, text, nil) }
+
+// Embedded parses a scalar's text as YAML, as Kustomize does with a patch. The outer file's Editor can change it.
+func (n *Node) Embedded() (*File, error) {
+	var err error
+	if n.embedded == nil {
+		n.embedded, err = parse(n.file.Name, n.text, n)
+	}
+	return n.embedded, err
+}
+
+// outerLine turns a line of f's text into one of the file on disk.
+func (f *File) outerLine(line int) int {
+	switch {
+	case f.host == nil:
+		return line
+	case f.host.IsLiteral():
+		return f.host.Line() + line
+	}
+	return f.host.Line()
+}
+
+func parse(name, text string, host *Node) (*File, error) {
 	switch {
 	case unit.Bytes(len(text)) > MaxSize:
 		return nil, fmt.Errorf("%s is larger than the limit of %s", name, MaxSize)
@@ -55,7 +79,7 @@ func Parse(name, text string) (*File, error) {
 	case !utf8.ValidString(text):
 		return nil, finding.WithHint(fmt.Errorf("%s:%d: the text is not UTF-8", name, firstBadLine(text)), "save the file as UTF-8")
 	}
-	file := &File{Name: name, text: text}
+	file := &File{Name: name, text: text, host: host}
 	b := builder{file: file, anchors: map[*yaml.Node]*Node{}}
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	for {
@@ -114,16 +138,16 @@ func (f *File) syntaxError(err error) error {
 	case load.Mark.Line == 0:
 		return fmt.Errorf("%s is not valid YAML: %s", f.Name, load.Message)
 	}
-	return fmt.Errorf("%s:%d: not valid YAML: %s", f.Name, load.Mark.Line, load.Message)
+	return fmt.Errorf("%s:%d: not valid YAML: %s", f.Name, f.outerLine(load.Mark.Line), load.Message)
 }
 
 func (f *File) template(line int) error {
-	return finding.WithHint(fmt.Errorf("%s:%d: %w", f.Name, line, ErrTemplate),
+	return finding.WithHint(fmt.Errorf("%s:%d: %w", f.Name, f.outerLine(line), ErrTemplate),
 		"give the values file that fills it, or the rendered output")
 }
 
 func (f *File) tooDeep(line int) error {
-	return fmt.Errorf("%s:%d: nested deeper than the limit of %d levels", f.Name, line, MaxDepth)
+	return fmt.Errorf("%s:%d: nested deeper than the limit of %d levels", f.Name, f.outerLine(line), MaxDepth)
 }
 
 // A builder turns the library's nodes into ours, and keeps the file's totals.
@@ -168,6 +192,7 @@ func (b *builder) build(source *yaml.Node, parent *Node, depth int) (*Node, erro
 		if err != nil {
 			return nil, err
 		}
+		child.index = len(n.children)
 		n.children = append(n.children, child)
 		n.extent.add(child.extent)
 	}
@@ -195,7 +220,7 @@ func (n *Node) resolveEntries() error {
 		case key.tag == "!!merge":
 			n.merged = append(n.merged, value)
 		case seen:
-			return finding.WithHint(n.children[i].Errorf("the key %q is already on line %d", key.text, first),
+			return finding.WithHint(n.children[i].Errorf("the key %q is already on line %d", key.text, n.file.outerLine(first)),
 				"keep one of the two; parsers disagree on which counts")
 		default:
 			lines[key.text] = n.children[i].line

@@ -1,0 +1,308 @@
+package yamldoc
+
+import (
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/kvtune/kvtune/internal/textfile"
+)
+
+// ErrShared is wrapped by the error for a change that would show in more than one place.
+var ErrShared = errors.New("is shared through a YAML alias, so a change to it would reach every user of the anchor")
+
+// An Editor collects changes to one file and to the files embedded in it. Apply makes them, or reports the first
+// that cannot be made. Do not add to and remove from one collection in the same Editor.
+type Editor struct {
+	file     *File
+	err      error
+	splices  []textfile.Splice
+	changes  map[*Node]*change
+	touched  []*Node // the keys of changes, in order
+	embedded map[*File]*Editor
+}
+
+// A change is what the proof expects of one node.
+type change struct {
+	rewrites      []textfile.Splice // to a scalar's text
+	replacement   *Value
+	before, after []Value // new siblings ahead of the node, and new children at its end
+	removed       bool
+}
+
+// Edit starts a set of changes.
+func (f *File) Edit() *Editor {
+	return &Editor{file: f, changes: map[*Node]*change{}, embedded: map[*File]*Editor{}}
+}
+
+// editorOf checks that n may change, and gives the editor of the file that it is in.
+func (e *Editor) editorOf(n *Node) *Editor {
+	if n.uses > 1 && e.err == nil {
+		e.err = n.Errorf("%s %w", n.describe(), ErrShared)
+	}
+	if n.file == e.file {
+		return e
+	}
+	if e.embedded[n.file] == nil {
+		e.embedded[n.file] = n.file.Edit()
+		e.editorOf(n.file.host).change(n.file.host)
+	}
+	return e.embedded[n.file]
+}
+
+func (n *Node) describe() string {
+	for ; n.parent != nil; n = n.parent {
+		if n.parent.IsMap() {
+			return "this value under " + n.key().text
+		}
+	}
+	return "this value"
+}
+
+func (e *Editor) change(n *Node) *change {
+	if e.changes[n] == nil {
+		e.changes[n] = &change{}
+		e.touched = append(e.touched, n)
+	}
+	return e.changes[n]
+}
+
+func (e *Editor) splice(start, end int, text string) {
+	e.splices = append(e.splices, textfile.Splice{Start: start, End: end, Text: text})
+}
+
+// Rewrite changes part of a scalar's text, and leaves the way that the rest is written.
+func (e *Editor) Rewrite(scalar *Node, part textfile.Splice) {
+	c := e.editorOf(scalar).change(scalar)
+	c.rewrites = append(c.rewrites, part)
+}
+
+// Set gives a scalar another text, in the quotes that it has. It adds quotes where the text needs them.
+func (e *Editor) Set(scalar *Node, text string) {
+	e.Rewrite(scalar, textfile.Splice{End: len(scalar.text), Text: text})
+}
+
+// Extend adds the items or entries of content to the collection at key in the map owner. If there is none, the key
+// is made, ahead of the first of the keys in before that owner has, or else last. Only then may content be a scalar.
+func (e *Editor) Extend(owner *Node, key string, content Value, before ...string) {
+	existing := owner.Get(key)
+	switch {
+	case existing == nil:
+		var next *Node
+		if i := slices.IndexFunc(owner.entries, func(entry Entry) bool {
+			return entry.Key.parent == owner && slices.Contains(before, entry.Name())
+		}); i >= 0 {
+			next = owner.entries[i].Key
+		}
+		e.editorOf(owner).add(owner, next, Map().With(key, content))
+	case existing.IsNull(), existing.kind == content.kind && len(existing.children) == 0 && existing.anchor == "":
+		e.editorOf(existing).fill(existing, content)
+	case existing.kind == content.kind:
+		e.editorOf(existing).add(existing, nil, content)
+	case e.err == nil:
+		e.err = existing.Errorf("%s does not have the form that it should", key)
+	}
+}
+
+// InsertBefore puts a new item ahead of the one at index in list.
+func (e *Editor) InsertBefore(list *Node, index int, item Value) {
+	e.editorOf(list).add(list, list.children[index], List(item))
+}
+
+// add puts content into a collection, ahead of the key or item next, or last if that is nil.
+func (e *Editor) add(collection, next *Node, content Value) {
+	f := e.file
+	// What follows a block scalar can change how many line breaks it ends with.
+	if next == nil && collection.lastLeaf().isBlockScalar() {
+		if next = collection.children[len(collection.children)-1]; collection.IsMap() {
+			next = next.key()
+		}
+	}
+	if next != nil {
+		e.change(next).before = append(e.change(next).before, content.children...)
+	} else {
+		e.change(collection).after = append(e.change(collection).after, content.children...)
+	}
+	switch {
+	case collection.isFlow() && next != nil:
+		e.splice(next.start(), next.start(), content.flowContent()+", ")
+	case collection.isFlow() && len(collection.children) == 0:
+		e.splice(collection.end()-1, collection.end()-1, content.flowContent())
+	case collection.isFlow():
+		end := collection.children[len(collection.children)-1].end()
+		e.splice(end, end, ", "+content.flowContent())
+	case next != nil:
+		e.insertAbove(next.slot(), content.block(collection.layout()))
+	default:
+		e.insertBelow(collection.end(), indented(content.block(collection.layout()), f.column(collection.contentStart())))
+	}
+}
+
+var commentsAbove = regexp.MustCompile(`^ *#`)
+
+// insertAbove puts lines ahead of the dash or key at offset, and of the comment that describes it.
+func (e *Editor) insertAbove(offset int, lines []string) {
+	text, column := e.file.text, e.file.column(offset)
+	_, lineBreak := textfile.LineEnd(text, offset)
+	for e.file.startsLine(offset) && offset > column {
+		above := textfile.LineStart(text, offset-column-1)
+		if len(commentsAbove.FindString(text[above:])) != column+1 || above == 0 {
+			break
+		}
+		offset = above + column
+	}
+	block := strings.Join(indented(lines, column), lineBreak)[column:]
+	e.splice(offset, offset, block+lineBreak+strings.Repeat(" ", column))
+}
+
+// insertBelow puts lines under the line that holds offset. The break comes first, so a missing final one stays missing.
+func (e *Editor) insertBelow(offset int, lines []string) {
+	end, lineBreak := textfile.LineEnd(e.file.text, offset)
+	e.splice(end, end, strings.Join(append([]string{""}, lines...), lineBreak))
+}
+
+// fill replaces a map's value that is null or an empty collection.
+func (e *Editor) fill(empty *Node, content Value) {
+	f := e.file
+	e.change(empty).replacement = &content
+	start := f.past(colon, empty.key().end())
+	if empty.inFlow() {
+		e.splice(start, empty.end(), " "+content.flow())
+		return
+	}
+	inline, below := content.underKey(empty.parent.layout())
+	e.splice(start, empty.end(), inline)
+	e.insertBelow(empty.end(), indented(below, f.column(empty.slot())))
+}
+
+// Remove takes out a list's item, or a map's value with its key. A collection that this empties goes too.
+func (e *Editor) Remove(n *Node) {
+	e.editorOf(n.parent)
+	e.editorOf(n).change(n).removed = true
+}
+
+// members are the items of a list or the values of a map.
+func (n *Node) members() []*Node {
+	var members []*Node
+	for i, child := range n.children {
+		if n.IsList() || i%2 == 1 {
+			members = append(members, child)
+		}
+	}
+	return members
+}
+
+func (e *Editor) isRemoved(n *Node) bool { return e.changes[n] != nil && e.changes[n].removed }
+
+// spliceRemovals deletes the members of collection that are to go.
+func (e *Editor) spliceRemovals(collection *Node) {
+	members := collection.members()
+	lastKept := -1
+	for i, member := range members {
+		if !e.isRemoved(member) {
+			lastKept = i
+		}
+	}
+	if lastKept < 0 && collection.parent.IsMap() {
+		e.removeEmptied(collection)
+		return
+	}
+	for i, member := range members {
+		if e.isRemoved(member) {
+			e.spliceRemoval(members, i, i < lastKept)
+		}
+	}
+}
+
+// removeEmptied drops the key too, since dstack rejects an env with nothing under it. A map's only key stays.
+func (e *Editor) removeEmptied(collection *Node) {
+	siblings := collection.parent.members()
+	if len(siblings) == 1 {
+		e.fill(collection, Value{kind: collection.kind})
+		return
+	}
+	e.change(collection).removed = true
+	e.spliceRemoval(siblings, collection.index/2, collection.index/2 < len(siblings)-1)
+}
+
+func (e *Editor) spliceRemoval(members []*Node, i int, followed bool) {
+	f, n := e.file, members[i]
+	start, end := n.slot(), n.end()
+	switch {
+	case n.parent.isFlow() && (followed || i == 0):
+		e.splice(start, f.past(separator, end), "")
+	case n.parent.isFlow():
+		e.splice(members[i-1].end(), end, "")
+	case f.restOfLine(end) != "" || (!f.startsLine(start) && followed):
+		e.splice(start, f.past(leadingSpace, end), "") // a comment, or the next key, moves up into its place
+	default:
+		e.splices = append(e.splices, textfile.DeleteLines(f.text, start, end))
+	}
+}
+
+var (
+	leadingSpace = regexp.MustCompile(`^\s*`)
+	lineFeeds    = regexp.MustCompile(`\n+`)
+)
+
+// spliceRewrites writes the changed parts of a scalar in the scalar's own style.
+func (e *Editor) spliceRewrites(n *Node, c *change) error {
+	text, err := textfile.Apply(n.text, c.rewrites)
+	if err != nil {
+		return n.Errorf("%w", err)
+	}
+	replacement := String(text)
+	replacement.anchor = n.anchor
+	c.replacement = &replacement
+	keepsStart := plainStart.MatchString(text) || (n.tag == stringTag && text != "" && strings.HasPrefix(text, n.text[:min(len(n.text), 2)]) && strings.Contains(text, " "))
+	switch {
+	case n.isBlank() && n.parent.IsMap():
+		replacement.quoted = true
+		e.fill(n, replacement)
+		return nil
+	case !n.isQuoted() && !n.isBlockScalar() && (n.tag != stringTag || !keepsStart || !staysPlain(text, n.inFlow())):
+		e.requote(n, text)
+		return nil
+	}
+	starts, ends := n.align()
+	_, lineBreak := textfile.LineEnd(e.file.text, n.start())
+	indent := strings.Repeat(" ", n.blockIndent())
+	for _, part := range c.rewrites {
+		start, end := starts[part.Start], ends[part.End]
+		if part.Start == part.End && part.Start > 0 && n.text[part.Start-1] != '\n' {
+			start = end
+		} else if part.Start == part.End || (part.End > 0 && part.End < len(n.text) && n.text[part.End-1] == '\n') {
+			end = starts[part.End]
+		}
+		e.splice(start, end, n.encode(part.Text, lineBreak, indent))
+	}
+	return nil
+}
+
+// requote writes a plain scalar anew, since its text now needs quotes.
+func (e *Editor) requote(n *Node, text string) {
+	v := Quoted(text)
+	if v.isParagraphs() && n.parent.IsMap() && !n.inFlow() && n.anchor == "" && e.file.restOfLine(n.end()) == "" {
+		e.fill(n, v)
+		return
+	}
+	e.splice(n.contentStart(), n.end(), v.scalar(true))
+}
+
+func (n *Node) encode(text, lineBreak, indent string) string {
+	if n.style&yaml.DoubleQuotedStyle != 0 {
+		return escaped(text)
+	}
+	if n.style&yaml.SingleQuotedStyle != 0 {
+		text = strings.ReplaceAll(text, "'", "''")
+	}
+	return lineFeeds.ReplaceAllStringFunc(text, func(feeds string) string {
+		if !n.IsLiteral() {
+			feeds += "\n" // folding turns a lone break into a space
+		}
+		return strings.Repeat(lineBreak, len(feeds)) + indent
+	})
+}
