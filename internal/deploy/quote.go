@@ -10,7 +10,7 @@ import (
 )
 
 // bareWord is text that no shell, env file or YAML list item gives a meaning to.
-var bareWord = regexp.MustCompile(`^[A-Za-z0-9_@%+,./-]+(?:[:=][A-Za-z0-9_@%+,./-]+)*$`)
+var bareWord = regexp.MustCompile(`^[\w@%+,./^-]+(?:[:=][\w@%+,./^-]+)*$`)
 
 // Quote makes value one word of a POSIX shell, with nothing in it expanded.
 func Quote(value string) string {

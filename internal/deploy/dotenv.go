@@ -1,0 +1,112 @@
+package deploy
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/envfile"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/textfile"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// readEnvFile makes the file one worker, or two where it shows no role but is plainly a worker's.
+func (f *File) readEnvFile() error {
+	found, err := envfile.Scan(f.Path, f.text)
+	if err != nil {
+		return err
+	}
+	name := filepath.Base(f.Path)
+	end := envFileEnd{exported: len(found) > 0}
+	base := Worker{Name: name, Line: 1, aliases: []string{f.Path}}
+	for _, a := range found {
+		base.settings = append(base.settings, &setting{Variable: variableOf(f.Path, a.Entry), place: envLine(a), keyLine: a.Line})
+		end.exported = end.exported && a.Exported
+	}
+	base.home = end
+	if line := onlyAssignments(f.text, found); line > 0 {
+		base.refusal = finding.WithHint(fmt.Errorf("%s:%d: this line is no assignment, so this is a script and not an env file", f.Path, line),
+			"paste the lines that `kvtune env` prints ahead of the server's command")
+	}
+	f.recognise(&base, roleInName(name, true))
+	f.advice = fmt.Sprintf("if a worker loads this file, say which with --prefill %[1]s, --decode %[1]s or both; "+
+		"Compose's own .env only fills in ${...} and reaches no container", Quote(name))
+	given := f.givenRoles(&base)
+	if len(given) < 2 && base.Role != "" {
+		f.keep(&base)
+	} else if len(given) == 2 || slices.ContainsFunc(found, func(a envfile.Assignment) bool { return transferVariable.MatchString(a.Name) }) ||
+		len(readLedger(f.text)) > 0 {
+		for _, role := range unit.Roles() {
+			w := base
+			w.Role = role
+			f.keep(&w)
+		}
+	}
+	return nil
+}
+
+// What may stand between the assignments of an env file.
+var filler = regexp.MustCompile(`^(?:[\s;&\\\x{a0}]|#.*|set [-+].*|(?:export|declare|typeset)(?: +-\w+)*(?: +\w+)*|[A-Z_][A-Z0-9_]*)*`)
+
+// onlyAssignments is 0 if text holds nothing else, and otherwise the line of the first command.
+func onlyAssignments(text string, found []envfile.Assignment) int {
+	at := 0
+	for _, a := range append(slices.Clip(found), envfile.Assignment{Start: len(text)}) {
+		if at += len(filler.FindString(text[at:a.Start])); at < a.Start {
+			return 1 + strings.Count(text[:at], "\n")
+		}
+		at = a.End
+	}
+	return 0
+}
+
+// An envLine is one assignment in an env file.
+type envLine envfile.Assignment
+
+func (l envLine) set(e *editor, value string) error {
+	e.splices = append(e.splices, textfile.Splice{Start: l.ValueStart, End: l.End, Text: requoted(e.text[l.ValueStart:l.End], value)})
+	return dotenvDialect.check(l.Name, value)
+}
+
+func (l envLine) remove(e *editor) {
+	start := textfile.LineStart(e.text, l.Start)
+	end, _ := textfile.LineEnd(e.text, l.End)
+	before, after := strings.TrimSpace(e.text[start:l.Start]), strings.TrimSpace(e.text[l.End:end])
+	first := before == "" || before == "export"
+	switch {
+	case first && after == "":
+		e.splices = append(e.splices, textfile.DeleteLines(e.text, l.Start, l.End))
+	case first && after[0] == '#':
+		e.splices = append(e.splices, textfile.Splice{Start: start, End: l.End + strings.IndexByte(e.text[l.End:], '#')})
+	default:
+		e.splices = append(e.splices, textfile.Splice{Start: max(blanksBefore(e.text, l.Start), start), End: l.End})
+	}
+}
+
+// An envFileEnd is the end of an env file.
+type envFileEnd struct{ exported bool }
+
+func (h envFileEnd) add(e *editor, env ucxenv.Set) error {
+	lines := dotenvLines(env)
+	if h.exported {
+		lines = ShellExports(env)
+	}
+	end, lineBreak := textfile.LineEnd(e.text, len(e.text))
+	if e.text != "" && !strings.HasSuffix(e.text, "\n") {
+		lines = "\n" + strings.TrimSuffix(lines, "\n")
+	}
+	e.splices = append(e.splices, textfile.Splice{Start: end, End: end, Text: strings.ReplaceAll(lines, "\n", lineBreak)})
+	return dotenvDialect.checkAll(env)
+}
+
+func dotenvLines(env ucxenv.Set) string {
+	var out strings.Builder
+	for _, name := range env.Names() {
+		out.WriteString(name + "=" + Quote(env[name]) + "\n")
+	}
+	return out.String()
+}

@@ -1,0 +1,73 @@
+package deploy
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/kvtune/kvtune/internal/yamldoc"
+)
+
+func (f *File) readDstack(root *yamldoc.Node) error {
+	for _, fleet := range root.Get("fleets").Items() {
+		f.Fleets = append(f.Fleets, cmp.Or(fleet.Text(), fleet.Get("name").Text()))
+	}
+	switch kind := root.Get("type").Text(); kind {
+	case "preset":
+		f.preset = root
+		return nil
+	case "service", "task":
+	default:
+		f.advice = fmt.Sprintf("this has type %s; give the dstack service, task or preset", kind)
+		return nil
+	}
+	top := envKey{root, "env", assignmentList, dstackDialect}
+	common := newCommonEnv(top.settings(f.Path), top)
+	groups := slices.Concat(root.Get("groups").Items(), root.Get("replicas").Items())
+	if len(groups) == 0 {
+		return f.readGroup(root, root, cmp.Or(root.Get("name").Text(), "0"), common)
+	}
+	for i, group := range groups {
+		if err := f.readGroup(root, group, strconv.Itoa(i), common); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readGroup reads one replica or node group. In a run without groups, group is the root.
+func (f *File) readGroup(root, group *yamldoc.Node, index string, common *commonEnv) error {
+	base := Worker{
+		Name: cmp.Or(group.Get("name").Text(), index), Line: group.Line(), aliases: []string{index}, common: common,
+		Image:     cmp.Or(group.Get("image").Text(), root.Get("image").Text()),
+		Resources: group.Get("resources").Flow(),
+	}
+	list := group.Get("commands")
+	candidates := []*Worker{&base}
+	switch {
+	case root.Get("entrypoint") != nil:
+		base.Words = slices.Concat(root.Get("entrypoint").Texts(), list.Texts())
+		base.home = noHome{group, "with entrypoint, dstack runs no shell for the commands", "set it in the entrypoint's script"}
+	case len(list.Items()) == 0:
+		base.home = noHome{group, "the group has no commands, and adding one would replace the image's entrypoint",
+			"write the server's command under commands, and run again"}
+	default:
+		c, err := readCommands(list, list.Items(), dstackDialect)
+		if err != nil {
+			return err
+		}
+		candidates = c.workers(f, base)
+	}
+	if router := group.Get("router"); router != nil && group != root {
+		for _, w := range candidates {
+			f.addRouter(w)
+		}
+		if router.Get("type").Text() == "dynamo" {
+			common.caveat = "dstack cannot apply a change to the top-level env in place behind a dynamo router: stop the service, then apply it"
+		}
+		return nil
+	}
+	f.add("", candidates...)
+	return nil
+}

@@ -1,0 +1,207 @@
+// Package script finds the commands in a shell script, and the assignments that reach each of them.
+package script
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+// MaxSize is the longest argument that Linux passes to a program, and so the longest script of `sh -c`.
+const MaxSize = 128 * unit.KiB
+
+// A Span is a range of the script's bytes.
+type Span struct{ Start, End int }
+
+// Holds reports whether offset lies in s.
+func (s Span) Holds(offset int) bool { return s.Start <= offset && offset < s.End }
+
+func spanOf(node syntax.Node) Span { return Span{int(node.Pos().Offset()), int(node.End().Offset())} }
+
+// A Script is what a shell script runs and sets, in the order written.
+type Script struct {
+	Calls       []Call
+	Assignments []*Assignment
+	// Hidden are names that the script may set or unset in a way that is no plain assignment.
+	Hidden []Mention
+	text   string
+}
+
+// A Call is one command. Its words are unquoted, and nothing in them is expanded.
+type Call struct {
+	Span
+	Words     []string
+	Statement Span // the top-level statement around it
+}
+
+// A Mention is a variable's name at an offset.
+type Mention struct {
+	Name   string
+	Offset int
+}
+
+// An Assignment is one NAME=value word.
+type Assignment struct {
+	Span
+	Name, Value string
+	Computed    bool    // Value holds an expansion
+	Clause      *Clause // nil for a prefix such as A=1 command, and for env A=1 command
+	call        Span    // the command that a prefix belongs to
+	exported    bool
+	region      *region
+}
+
+// A Clause is a statement that only assigns.
+type Clause struct {
+	Span
+	Exports bool // it starts with export
+	Words   int  // what it assigns or exports
+	Nested  bool // it is inside a compound command, which must not be left empty
+}
+
+// A region is a part of the script whose assignments do not surely hold after it.
+type region struct {
+	Span
+	outer    *region
+	isolated bool // it runs in a shell of its own
+	choice   Span // the if or case of which it is one branch
+}
+
+// Reach says whether an assignment is in force when a command starts.
+type Reach int
+
+// The answers of Assignment.Reaches.
+const (
+	Never Reach = iota
+	Maybe
+	Always
+)
+
+// Reaches judges a by the structure of the script.
+func (a *Assignment) Reaches(call Call) Reach {
+	switch {
+	case a.Clause == nil && a.call == call.Span:
+		return Always
+	case a.Clause == nil:
+		return Never
+	}
+	reach := Always
+	if !a.exported {
+		reach = Maybe // it counts only if the name is in the environment already
+	}
+	for r := a.region; r != nil && !r.Holds(call.Start); r = r.outer {
+		if r.isolated || r.choice.Holds(call.Start) {
+			return Never
+		}
+		reach = Maybe
+	}
+	if a.Start > call.Start {
+		return Never
+	}
+	return reach
+}
+
+// dstack fills in ${{ ... }} before the shell sees it.
+var placeholder = regexp.MustCompile(`\$\{\{[^{}\n]*\}\}`)
+
+// Parse reads text as bash would, which covers POSIX sh.
+func Parse(text string) (*Script, error) {
+	if unit.Bytes(len(text)) > MaxSize {
+		return nil, fmt.Errorf("the script is longer than the limit of %s", MaxSize)
+	}
+	masked := placeholder.ReplaceAllStringFunc(text, func(match string) string { return "$" + strings.Repeat("_", len(match)-1) })
+	file, err := syntax.NewParser().Parse(strings.NewReader(masked), "")
+	if err != nil {
+		return nil, fmt.Errorf("a shell cannot read the script: %w", err)
+	}
+	w := walker{Script: &Script{text: text}, unexported: map[string][]*Assignment{}}
+	for _, statement := range file.Stmts {
+		w.statement = spanOf(statement)
+		w.walk(statement, nil)
+	}
+	return w.Script, nil
+}
+
+type walker struct {
+	*Script
+	statement  Span
+	unexported map[string][]*Assignment
+	exportAll  bool // set -a
+}
+
+func (w *walker) walk(root syntax.Node, in *region) {
+	syntax.Walk(root, func(node syntax.Node) bool {
+		if node == nil {
+			return true
+		}
+		switch node := node.(type) {
+		case *syntax.Stmt:
+			if node.Background && node.Cmd != nil {
+				w.walk(node.Cmd, &region{Span: spanOf(node), outer: in, isolated: true})
+				return false
+			}
+		case *syntax.Redirect:
+			if node.Hdoc != nil {
+				w.hideAssignments(node.Hdoc)
+			}
+		case *syntax.CallExpr:
+			w.call(node, in)
+		case *syntax.DeclClause:
+			w.declaration(node, in)
+		default:
+			return !w.compound(node, in)
+		}
+		return true
+	})
+}
+
+// compound walks the parts of a node that opens regions, and reports whether it is one.
+func (w *walker) compound(node syntax.Node, in *region) bool {
+	enter := func(statements []*syntax.Stmt, r region) {
+		if len(statements) > 0 {
+			r.Span, r.outer = Span{spanOf(statements[0]).Start, spanOf(statements[len(statements)-1]).End}, in
+		}
+		for _, statement := range statements {
+			w.walk(statement, &r)
+		}
+	}
+	switch node := node.(type) {
+	case *syntax.Subshell:
+		enter(node.Stmts, region{isolated: true})
+	case *syntax.CmdSubst, *syntax.ProcSubst: // they start no server, and their assignments stay inside
+	case *syntax.BinaryCmd:
+		switch node.Op {
+		case syntax.AndStmt:
+			return false
+		case syntax.OrStmt:
+			w.walk(node.X, in)
+			enter([]*syntax.Stmt{node.Y}, region{})
+		default:
+			enter([]*syntax.Stmt{node.X}, region{isolated: true})
+			enter([]*syntax.Stmt{node.Y}, region{isolated: true})
+		}
+	case *syntax.IfClause:
+		for branch := node; branch != nil; branch = branch.Else {
+			enter(branch.Cond, region{})
+			enter(branch.Then, region{choice: spanOf(node)})
+		}
+	case *syntax.CaseClause:
+		for _, item := range node.Items {
+			enter(item.Stmts, region{choice: spanOf(node)})
+		}
+	case *syntax.WhileClause:
+		enter(node.Cond, region{})
+		enter(node.Do, region{})
+	case *syntax.ForClause:
+		enter(node.Do, region{})
+	case *syntax.FuncDecl:
+		enter([]*syntax.Stmt{node.Body}, region{})
+	default:
+		return false
+	}
+	return true
+}
