@@ -71,6 +71,9 @@ func (s Step) slice(share float64) []profiles.List {
 	return chunks
 }
 
+// SmallestSlice is the least that one rank replays at once, however slow the link.
+func (s Step) SmallestSlice() Bytes { return joined(s.slice(0)).Bytes() }
+
 func shrink(group profiles.Group, share float64) profiles.Group {
 	pieces := group.Size.CeilDiv(longestSpan)
 	size := group.Size / Bytes(pieces)

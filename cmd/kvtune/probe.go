@@ -30,7 +30,7 @@ func newProbeCommand() *cobra.Command {
 				return err
 			}
 			r := &result.Result{Loopback: link.Loopback, Link: link, Findings: diagnose.JudgeLink(link), Unchecked: link.Unchecked}
-			return outcome.deliver(cmd, r, link.MultiFlow, func(*report.Printer, *result.Result) {})
+			return outcome.deliver(cmd, r, link.MultiFlow, report.Probe)
 		},
 	}
 	peer.register(cmd.Flags())

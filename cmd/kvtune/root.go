@@ -19,6 +19,8 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newServeCommand(),
 		newProbeCommand(),
+		newTuneCommand(),
+		newBenchCommand(),
 		newEnvCommand(),
 		newInjectCommand(),
 		newDiagnoseCommand(),

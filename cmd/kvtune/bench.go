@@ -1,0 +1,99 @@
+package main
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"github.com/kvtune/kvtune/internal/agent"
+	"github.com/kvtune/kvtune/internal/report"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/trial"
+	"github.com/kvtune/kvtune/internal/tune"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+type benchCommand struct {
+	trials      trialFlags
+	bench       tune.Bench
+	assignments []string
+	files       unit.PerRole[string]
+}
+
+func newBenchCommand() *cobra.Command {
+	var c benchCommand
+	cmd := &cobra.Command{
+		Use:   "bench [HOST[:PORT]]",
+		Short: "Measure one UCX env",
+		Example: `  kvtune bench 10.0.0.5                        # UCX's defaults
+  kvtune bench 10.0.0.5 --env UCX_TCP_TX_SEG_SIZE=1m --env UCX_TCP_RX_SEG_SIZE=1m
+  kvtune bench 10.0.0.5 --prefill-env prefill.env --decode-env decode.env --min-gbps 10`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: c.run,
+	}
+	flags := cmd.Flags()
+	c.trials.register(flags)
+	flags.StringArrayVar(&c.assignments, "env", nil, "set `NAME=VALUE` at both ends; may be repeated")
+	for _, role := range unit.Roles() {
+		flags.StringVar(c.files.Of(role), string(role)+"-env", "", "read "+string(role)+"'s env from this `file`")
+	}
+	flags.IntVar(&c.bench.Threads.NumThreads, "num-threads", 0, "NIXL's num_threads (default the engine's)")
+	flags.IntVar(&c.bench.Threads.SplitBatchSize, "split-batch-size", 0, "NIXL's split_batch_size (default the engine's)")
+	flags.IntVar(&c.bench.Rounds, "rounds", 5, "how many trials to run")
+	flags.DurationVar(&c.bench.Duration, "duration", 500*time.Millisecond, "how long each trial measures")
+	return cmd
+}
+
+func (c *benchCommand) run(cmd *cobra.Command, args []string) error {
+	const mostRounds = 1000
+	if c.bench.Rounds < 1 || c.bench.Rounds > mostRounds {
+		return usagef("--rounds must be from 1 to %d", mostRounds)
+	}
+	var err error
+	if c.bench.Env, err = c.env(); err != nil {
+		return err
+	}
+	return c.trials.run(cmd, args, func(client *agent.Client, job tune.Job) (*result.Result, error) {
+		if !cmd.Flags().Changed("num-threads") {
+			c.bench.Threads.NumThreads = job.Transfer.Threads.NumThreads
+		}
+		if !cmd.Flags().Changed("split-batch-size") {
+			c.bench.Threads.SplitBatchSize = job.Transfer.Threads.SplitBatchSize
+		}
+		return tune.Measure(client, job, c.bench)
+	}, report.Bench)
+}
+
+// env is the files' variables under those of --env.
+func (c *benchCommand) env() (ucxenv.Pair, error) {
+	var fromFiles unit.PerRole[ucxenv.Set]
+	for _, role := range unit.Roles() {
+		if path := *c.files.Of(role); path != "" {
+			var err error
+			if *fromFiles.Of(role), err = readTrialEnv(path); err != nil {
+				return ucxenv.Pair{}, err
+			}
+		}
+	}
+	given := ucxenv.Set{}
+	for _, assignment := range c.assignments {
+		name, value, found := strings.Cut(assignment, "=")
+		switch {
+		case !found:
+			return ucxenv.Pair{}, usagef("--env takes NAME=VALUE, not %q", assignment)
+		case name == ucxenv.TLS || name == ucxenv.PortRange || (name == ucxenv.NetDevices && value == "all"):
+			logrus.Warnf("%s is left out: trials are held to TCP, to the device in use and to --ports", name)
+		default:
+			given[name] = value
+		}
+	}
+	env := ucxenv.Pair(fromFiles).With(ucxenv.Both(given))
+	if err := cmp.Or(trial.CheckEnv(given), env.Check()); err != nil {
+		return env, usageError{err}
+	}
+	return env, nil
+}

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/kvtune/kvtune/internal/agent"
+	"github.com/kvtune/kvtune/internal/report"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/trial"
+	"github.com/kvtune/kvtune/internal/tune"
+)
+
+// jobFlags say what trials replay, and with what.
+type jobFlags struct {
+	workload  workloadFlags
+	local     localFlags
+	memory    tune.Memory
+	transport trial.Transport
+}
+
+func (f *jobFlags) register(flags *pflag.FlagSet) {
+	f.workload.register(flags)
+	f.local.register(flags)
+	f.memory, f.transport = tune.CUDA, trial.Auto
+	flags.Var(choiceFlag(&f.memory, tune.CUDA, tune.Host), "memory", "where the workers keep KV")
+	flags.Var(choiceFlag(&f.transport, trial.Auto, trial.UCX, trial.Builtin), "transport", "auto takes real UCX where both hosts have it")
+}
+
+// resolve gives the job, whose Progress is still to be set.
+func (f *jobFlags) resolve() (tune.Job, error) {
+	j, err := f.workload.resolve()
+	return tune.Job{
+		Workload: j.Workload, Transfer: j.Transfer, Engine: j.Engine, MaxTTFT: j.MaxTTFT, Concurrency: j.Concurrency,
+		Memory: f.memory, Transport: f.transport,
+	}, err
+}
+
+// trialFlags are what the commands that run trials against one agent share.
+type trialFlags struct {
+	job     jobFlags
+	peer    peerFlags
+	outcome outcomeFlags
+}
+
+func (f *trialFlags) register(flags *pflag.FlagSet) {
+	f.job.register(flags)
+	f.peer.register(flags)
+	f.outcome.register(flags)
+}
+
+// run connects, measures, and delivers the result once the agent is free again.
+func (f *trialFlags) run(cmd *cobra.Command, args []string,
+	measure func(*agent.Client, tune.Job) (*result.Result, error), asText func(*report.Printer, *result.Result),
+) error {
+	job, err := f.job.resolve()
+	if err != nil {
+		return err
+	}
+	if err := f.outcome.check(); err != nil {
+		return err
+	}
+	local, err := f.job.local.resolve(cmd.Context())
+	if err != nil {
+		return err
+	}
+	client, err := f.peer.connect(cmd, optionalHost(args), local)
+	if err != nil {
+		return err
+	}
+	progress := report.NewProgress(cmd.ErrOrStderr())
+	job.Progress = progress.Step
+	r, err := measure(client, job)
+	client.Close()
+	progress.Done()
+	if err != nil {
+		return err
+	}
+	return f.outcome.deliver(cmd, r, r.Rate, asText)
+}

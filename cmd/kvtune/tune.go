@@ -1,0 +1,97 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/kvtune/kvtune/internal/agent"
+	"github.com/kvtune/kvtune/internal/envfile"
+	"github.com/kvtune/kvtune/internal/report"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/trial"
+	"github.com/kvtune/kvtune/internal/tune"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+func newTuneCommand() *cobra.Command {
+	var (
+		trials trialFlags
+		search searchFlags
+	)
+	cmd := &cobra.Command{
+		Use:   "tune [HOST[:PORT]]",
+		Short: "Find the fastest UCX env for a link and a workload",
+		Long: `Probes the link to the agent on HOST, replays the KV transfer under many UCX settings, and prints
+the fewest that measurably pay, for prefill and for decode. With no HOST both ends run here, and no
+network is measured.`,
+		Example: `  kvtune tune 10.0.0.5 --model Qwen3-8B --input-tokens 6000 --out kv.json
+  kvtune tune 10.0.0.5 --preset preset.dstack.yml --engine sglang
+  kvtune tune 10.0.0.5 --base-env worker.env
+  kvtune tune                                  # on this host alone`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			options, err := search.resolve()
+			if err != nil {
+				return err
+			}
+			return trials.run(cmd, args, func(client *agent.Client, job tune.Job) (*result.Result, error) {
+				return tune.Run(client, job, options)
+			}, report.Tune)
+		},
+	}
+	trials.register(cmd.Flags())
+	search.register(cmd.Flags())
+	return cmd
+}
+
+// searchFlags shape the search for an env.
+type searchFlags struct {
+	options tune.Options
+	baseEnv string
+}
+
+func (f *searchFlags) register(flags *pflag.FlagSet) {
+	f.options.MaxPinned = tune.DefaultMaxPinned
+	flags.DurationVar(&f.options.Budget, "budget", tune.DefaultBudget, "the time that the whole run may take")
+	flags.Var(sizeFlag(&f.options.MaxPinned), "max-pinned", "emit no env that could pin more host memory than this for each rank")
+	flags.StringVar(&f.baseEnv, "base-env", "", "compare with the present env in this `file`, and test each of its variables")
+}
+
+func (f *searchFlags) resolve() (tune.Options, error) {
+	options := f.options
+	if options.Budget < time.Second {
+		return options, usagef("--budget must be at least 1s")
+	}
+	if f.baseEnv == "" {
+		return options, nil
+	}
+	var err error
+	if options.Base, err = readTrialEnv(f.baseEnv); err != nil {
+		return options, err
+	}
+	if err := ucxenv.Both(options.Base).Check(); err != nil {
+		return options, fmt.Errorf("%s: %w", f.baseEnv, err)
+	}
+	return options, nil
+}
+
+// readTrialEnv reads the part of an env file that a trial can be given, and warns of the rest.
+func readTrialEnv(path string) (ucxenv.Set, error) {
+	entries, err := envfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	env, left := tune.Replayable(envfile.Set(entries))
+	if len(left) > 0 {
+		logrus.Warnf("%s: trials cannot replay %s; kvtune diagnose checks them", path, strings.Join(left, ", "))
+	}
+	if err := trial.CheckEnv(env); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return env, nil
+}

@@ -1,0 +1,148 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/deploy"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// Tune prints what was tried and what to deploy.
+func Tune(p *Printer, r *result.Result) {
+	p.wrap(bold, "", r.Verdict)
+	p.link(r.Link)
+	if r.Tuned() {
+		p.replay(r)
+		p.candidates(r)
+		p.heading("What each kind of setting did")
+		for _, family := range r.Families {
+			p.wrap(plain, "  - ", family.Name+": "+family.Outcome)
+		}
+	}
+	p.findings(r.Findings)
+	p.unchecked(r.Unchecked)
+	if r.Tuned() {
+		p.advice(r)
+	}
+}
+
+// Bench prints the measurement of one env.
+func Bench(p *Printer, r *result.Result) {
+	p.wrap(bold, "", r.Verdict)
+	p.replay(r)
+	p.candidates(r)
+	for _, role := range unit.Roles() {
+		p.heading("Env of " + string(role))
+		p.wrap(plain, "  ", cmp.Or(assignments(r.Env.Of(role)), "UCX's defaults"))
+	}
+}
+
+func assignments(env ucxenv.Set) string {
+	var words []string
+	for _, name := range env.Names() {
+		words = append(words, name+"="+env[name])
+	}
+	return strings.Join(words, " ")
+}
+
+// replay says what was replayed, and on what.
+func (p *Printer) replay(r *result.Result) {
+	p.heading("Replay")
+	p.wrap(plain, "  transfer   ", describeTransfer(r))
+	setup := r.Setup
+	if setup.Transport == "builtin" {
+		p.wrap(plain, "  transport  ", "builtin, which imitates UCX in pure Go")
+	}
+	prefill, decode := describeEnd(setup.Prefill), describeEnd(setup.Decode)
+	if prefill != decode {
+		p.wrap(plain, "  prefill    ", prefill)
+		p.wrap(plain, "  decode     ", decode)
+	} else if prefill != "" {
+		p.wrap(plain, "  both ends  ", prefill)
+	}
+	if setup.Fallback != "" {
+		p.wrap(yellow, "  fallback   ", setup.Fallback)
+	}
+	for _, note := range r.Notes {
+		p.wrap(plain, "  note       ", note)
+	}
+}
+
+func describeTransfer(r *result.Result) string {
+	t := r.Transfer
+	verb := "decode reads"
+	if t.Op == profiles.Write {
+		verb = "prefill writes"
+	}
+	text := fmt.Sprintf("%s %s of %s memory in %d descriptors", verb, t.Bytes, r.Setup.Memory, t.Descriptors)
+	if t.AgedDescriptors != t.Descriptors {
+		text += fmt.Sprintf(" on a fresh server and %d on an aged one", t.AgedDescriptors)
+	}
+	if t.Ranks > 1 {
+		text += fmt.Sprintf(", over %d pairs of ranks", t.Ranks)
+	}
+	text += fmt.Sprintf(", %d in flight", t.Inflight)
+	if w := r.Workload; w != nil {
+		text = fmt.Sprintf("%s on %s, %d tokens: %s", w.Model.Name, w.Engine, w.InputTokens, text)
+	}
+	return text
+}
+
+func describeEnd(end result.End) string {
+	var parts []string
+	if end.Version != "" {
+		version := "UCX " + end.Version
+		if end.Untested {
+			version += " (untested with kvtune)"
+		}
+		parts = append(parts, version+" from "+end.Library)
+	}
+	if end.GPU != "" {
+		parts = append(parts, "GPU "+end.GPU)
+	}
+	if len(end.Held) > 0 {
+		parts = append(parts, "trials alone held to "+assignments(end.Held))
+	}
+	return strings.Join(parts, "; ")
+}
+
+// advice is the part to act on. It comes last, so that it is on the screen when the run ends.
+func (p *Printer) advice(r *result.Result) {
+	for _, role := range unit.Roles() {
+		p.heading("# " + string(role))
+		env := r.Env.Of(role)
+		if len(env) == 0 {
+			p.line(plain, "# nothing to set")
+		}
+		for line := range strings.Lines(deploy.ShellExports(env)) {
+			p.line(green, line)
+		}
+	}
+	if len(r.Reasons) > 0 {
+		p.gap()
+	}
+	for _, reason := range r.Reasons {
+		p.wrap(plain, "", strings.Join(reason.Names, " and ")+": "+reason.Why+".")
+	}
+	if r.MemoryCost > 0 {
+		p.wrap(plain, "", fmt.Sprintf("This env costs up to %s more host memory for each rank.", r.MemoryCost))
+	}
+	if n := r.NIXL; n != nil {
+		p.heading("NIXL threads")
+		where := "Add this to kv_connector_extra_config on " + string(n.Role)
+		if n.InEnv {
+			where = "The env of " + string(n.Role) + " above holds this"
+		}
+		p.wrap(plain, "  ", fmt.Sprintf("%s with more connections, %s without. %s (needs: %s):", n.Rate, n.RateWithout, where, n.Needs))
+		p.line(green, "    "+n.Setting)
+	}
+	if r.KV != nil {
+		p.gap()
+		p.wrap(bold, "", r.KV.Line)
+	}
+}

@@ -1,0 +1,51 @@
+package tune
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/kvtune/kvtune/internal/agent"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// A Bench is one env to measure.
+type Bench struct {
+	Env      ucxenv.Pair
+	Threads  profiles.Threads
+	Rounds   int           // trials, each in a new pair of processes
+	Duration time.Duration // of each shape in each trial
+}
+
+// Measure runs a bench.
+func Measure(client *agent.Client, job Job, b Bench) (*result.Result, error) {
+	r, err := newRig(client, job)
+	if err != nil {
+		return nil, err
+	}
+	r.stepTime = b.Duration
+	e := &entrant{recipe: recipe{{label: "the given env", env: b.Env, threads: &b.Threads}}}
+	s := e.settings(job.Transfer)
+	if err := r.refusal(s); err != nil {
+		return nil, err
+	}
+	for round := range b.Rounds {
+		job.Progress(fmt.Sprintf("trial %d of %d", round+1, b.Rounds))
+		// There is no falling back here: a failure under the given env is the answer.
+		readings, err := r.measure(s)
+		if err != nil {
+			return nil, explainFailure(err)
+		}
+		e.samples = append(e.samples, readings)
+	}
+	row := candidateOf(e, job.Transfer)
+	out := newResult(r)
+	out.Setup, out.Basis, out.Env, out.Candidates = r.setup(), r.basis(), s.env, []result.Candidate{row}
+	out.Rate, out.AgedRate, out.Notes = row.Fresh.Median, row.Aged.Median, replayNotes(r, e)
+	out.Verdict = fmt.Sprintf("This env gives %s (%s).", out.Rate, out.Basis)
+	if out.Loopback {
+		out.Verdict += " Both ends ran on this host, so no network was measured."
+	}
+	return out, nil
+}

@@ -1,0 +1,30 @@
+package tune
+
+import (
+	"time"
+
+	"github.com/kvtune/kvtune/internal/trial"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/transport"
+)
+
+const (
+	// copyCost is one synchronous copy between a GPU and unpinned memory, which UCX makes for each fragment.
+	// It is an assumption: at 8 KiB fragments it gives the 2 to 5 Gbit/s that untuned GPU servers report.
+	copyCost = 10 * time.Microsecond
+	// fragmentHeader is what UCX's own header takes out of each segment.
+	fragmentHeader = 16
+)
+
+// gpuSlowdown is how much longer a measurement in host memory would take from GPU memory. The copies
+// keep the sender busier, which costs nothing while it has time to spare on a slow link.
+func gpuSlowdown(m transport.Measurement, request trial.Request) float64 {
+	segments, _ := request.Env.Prefill.Segments() // the trial ran, so the sizes are valid
+	var fragments int64
+	for _, group := range m.Slice {
+		fragments += int64(group.Count) * group.Size.CeilDiv(segments.TX-fragmentHeader)
+	}
+	slicesPerRank := m.Bytes / m.Slice.Bytes() / unit.Bytes(request.Plan.Ranks)
+	busy := m.SenderBusy.Std() + time.Duration(fragments*int64(slicesPerRank))*copyCost
+	return max(1, float64(busy)/float64(m.Elapsed))
+}

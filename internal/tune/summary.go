@@ -1,0 +1,269 @@
+package tune
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/trial"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/probe"
+	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// summarise fills the result. emitted is the pick, less what an env cannot carry.
+func (t *tuning) summarise(pick, emitted recipe) {
+	out, chosen := t.out, emitted.settings(t.Transfer)
+	out.Setup, out.Basis, out.Env = t.setup(), t.basis(), chosen.env
+	out.Candidates = t.candidates(emitted)
+	row := out.Candidate(result.Pick)
+	out.Rate, out.AgedRate = row.Fresh.Median, row.Aged.Median
+	out.NIXL = t.nixl(pick)
+	for _, k := range pick {
+		names := k.env.Prefill.Names()
+		if k.threads != nil && out.NIXL.InEnv {
+			setting := t.Engine.Setting(*k.threads)
+			out.Env.Of(out.NIXL.Role)[setting.Variable], names = setting.Value, []string{setting.Variable}
+		}
+		if len(names) > 0 {
+			out.Reasons = append(out.Reasons, result.Reason{Names: names, Why: t.effect(pick, k, len(emitted) < len(pick))})
+		}
+	}
+	addNetworkEnv(out, t.devices, pick.settings(t.Transfer).threads)
+	out.MemoryCost = t.memoryCost(chosen)
+	out.Families = t.families(pick)
+	out.Verdict = t.verdict(emitted)
+	out.Notes = append(out.Notes, replayNotes(t.rig, t.finalist(emitted))...)
+}
+
+func (t *tuning) effect(pick recipe, k knob, needsThreads bool) string {
+	with, without := t.finalist(pick), t.finalist(pick.without(k.slot))
+	if !without.usable() {
+		return "trials without it failed"
+	}
+	effect := fmt.Sprintf("%s the rate without", times(gain(with, without)))
+	if needsThreads {
+		effect += ", given the NIXL setting"
+	}
+	return effect
+}
+
+func times(ratio float64) string { return fmt.Sprintf("%.2fx", ratio) }
+
+// candidates has one row for each recipe that was tried, with its latest race's samples.
+func (t *tuning) candidates(emitted recipe) []result.Candidate {
+	var rows []result.Candidate
+	rowOf := func(r recipe) int {
+		return slices.IndexFunc(rows, func(c result.Candidate) bool { return c.Label == r.label() })
+	}
+	for _, e := range slices.Concat([]*entrant{t.finalist(nil)}, t.steps, t.entrants) {
+		if len(e.samples) == 0 && e.failure == "" {
+			continue
+		}
+		if i := rowOf(e.recipe); i >= 0 {
+			rows[i] = candidateOf(e, t.Transfer)
+		} else {
+			rows = append(rows, candidateOf(e, t.Transfer))
+		}
+	}
+	for _, step := range t.steps {
+		rows[rowOf(step.recipe)].Segment = ucxenv.DefaultTXSegment
+		if k, set := step.find(familySegments); set {
+			rows[rowOf(step.recipe)].Segment = k.segment
+		}
+	}
+	mark := func(r recipe, mark result.Mark) { rows[rowOf(r)].Marks = append(rows[rowOf(r)].Marks, mark) }
+	mark(nil, result.Defaults)
+	mark(recipe{segmentKnob(pastedSegment)}, result.Pasted)
+	if t.base != nil {
+		mark(t.base, result.Base)
+	}
+	mark(emitted, result.Pick)
+	return rows
+}
+
+func candidateOf(e *entrant, transfer profiles.Transfer) result.Candidate {
+	s := e.settings(transfer)
+	c := result.Candidate{Label: e.label(), Env: s.env, Threads: s.threads, Failure: e.failure}
+	if len(e.recipe) > 0 {
+		c.Family = e.recipe[len(e.recipe)-1].family
+	}
+	if !e.usable() {
+		return c
+	}
+	c.Fresh = unit.EstimateOf(e.rates(0))
+	if len(e.samples[0]) > 1 {
+		c.Aged = unit.EstimateOf(e.rates(1))
+	}
+	var p50s []unit.Duration
+	for _, readings := range e.samples {
+		p50s, c.P99 = append(p50s, readings[0].p50), max(c.P99, readings[0].p99)
+	}
+	c.P50 = unit.Quantile(p50s, 0.5)
+	return c
+}
+
+func (t *tuning) nixl(pick recipe) *result.NIXL {
+	k, pays := pick.find(slotThreads)
+	if !pays {
+		return nil
+	}
+	with, without := candidateOf(t.finalist(pick), t.Transfer), candidateOf(t.finalist(pick.without(slotThreads)), t.Transfer)
+	setting := t.Engine.Setting(*k.threads)
+	n := &result.NIXL{
+		Threads: *k.threads, Rate: with.Fresh.Median, AgedRate: with.Aged.Median, RateWithout: without.Fresh.Median,
+		Role: t.request(pick.settings(t.Transfer)).Plan.Initiator(), Setting: setting.Value, Needs: setting.Needs,
+	}
+	if n.InEnv = setting.Variable != ""; n.InEnv {
+		n.Setting = setting.Variable + "=" + setting.Value
+	}
+	return n
+}
+
+// memoryCost is what the env adds to one rank's process: segments for each of its workers, and pinned fragments.
+func (t *tuning) memoryCost(s settings) unit.Bytes {
+	tuned, _ := s.env.Prefill.Segments() // its trials ran, so the sizes are valid
+	untuned, _ := ucxenv.Set{}.Segments()
+	workers := unit.Bytes((s.threads.NumThreads + 1) * max(1, len(t.link.Paths)))
+	cost := workers * max(0, trial.SegmentMemory(tuned, 1)-trial.SegmentMemory(untuned, 1))
+	if t.gpu {
+		cost += pinnedInProduction(t.Job, s.env)
+	}
+	return cost
+}
+
+func (t *tuning) families(pick recipe) []result.Family {
+	var families []result.Family
+	for _, name := range []string{familySegments, familyDirect, familyConcurrency, familyBuffers, familyDevices, familyBase} {
+		family := result.Family{Name: name}
+		var clauses []string
+		if name == familySegments {
+			clauses = []string{"no effect"}
+			if k, kept := pick.find(familySegments); kept {
+				family.Helped, clauses = true, []string{k.label + " gave " + t.effect(pick, k, false)}
+			}
+		}
+		knobs := slices.DeleteFunc(slices.Clone(t.knobs), func(k knob) bool { return k.family != name })
+		if name == familyBase {
+			knobs = t.base.without(familySegments)
+		}
+		for _, k := range knobs {
+			kept, _ := pick.find(k.slot)
+			if kept.label == k.label {
+				family.Helped, clauses = true, append(clauses, k.label+" gave "+t.effect(pick, k, false))
+			} else {
+				clauses = append(clauses, k.label+": "+t.screenOutcome(k, kept.label))
+			}
+		}
+		if clauses = append(clauses, t.proposed.skipped[name]...); len(clauses) > 0 {
+			family.Outcome = sentence(clauses)
+			families = append(families, family)
+		}
+	}
+	return families
+}
+
+// screenOutcome says what came of a knob that is not in the pick. keptInstead is the one that took its slot, or "".
+func (t *tuning) screenOutcome(k knob, keptInstead string) string {
+	e := t.screened[k.label]
+	switch {
+	case e.failure != "":
+		return "failed"
+	case !e.usable() || !t.reference.usable():
+		return "not tried within the budget"
+	}
+	const sure = 3
+	ahead, margin := e.score()-t.reference.score(), max(worthwhile, sure*doubt(noise(t.entrants), e, t.reference))
+	switch ratio := times(gain(e, t.reference)); {
+	case ahead < -margin:
+		return "slower (" + ratio + ")"
+	case ahead > margin && k.onlyShown:
+		return "faster (" + ratio + ")"
+	case ahead > margin && keptInstead != "":
+		return "faster (" + ratio + "), but " + keptInstead + " was taken"
+	case ahead > margin:
+		return "ahead at first (" + ratio + "), but not when confirmed"
+	}
+	return "no effect beyond noise"
+}
+
+func (t *tuning) verdict(emitted recipe) string {
+	out := t.out
+	var sentences []string
+	if t.hasWorkingRDMA() {
+		sentences = append(sentences, "Both hosts have working RDMA, so tuning TCP may be beside the point: see first why UCX does not use that.")
+	}
+	defaults, pick := out.Candidate(result.Defaults), out.Candidate(result.Pick)
+	if len(emitted) == 0 {
+		sentences = append(sentences, fmt.Sprintf("No UCX setting beat the defaults, which give %s (%s).", out.Rate, out.Basis))
+	} else {
+		sentences = append(sentences, fmt.Sprintf("The tuned env gives %s (%s)%s.", out.Rate, out.Basis, versus(pick, defaults, "UCX's defaults")))
+	}
+	if base := out.Candidate(result.Base); base != nil && pays(t.finalist(emitted), t.finalist(t.base)) {
+		sentences = append(sentences, "It beats your env"+versus(pick, base, "its rate")+".")
+	} else if base != nil {
+		sentences = append(sentences, "That is no gain over your env beyond noise.")
+	}
+	if n := out.NIXL; n != nil && !n.InEnv {
+		sentences = append(sentences, fmt.Sprintf("With the NIXL setting below it is %s.", n.Rate))
+	}
+	if limit := t.limit(); limit != "" {
+		sentences = append(sentences, limit)
+	}
+	if out.Loopback {
+		sentences = append(sentences, "Both ends ran on this host, so no network was measured.")
+	}
+	return strings.Join(sentences, " ")
+}
+
+func versus(pick, other *result.Candidate, name string) string {
+	if !other.Fresh.Known() {
+		return ""
+	}
+	text := fmt.Sprintf(", %s %s", times(float64(pick.Fresh.Median/other.Fresh.Median)), name)
+	if pick.Aged.Known() {
+		text += fmt.Sprintf(" (%s on an aged server)", times(float64(pick.Aged.Median/other.Aged.Median)))
+	}
+	return text
+}
+
+func (t *tuning) hasWorkingRDMA() bool {
+	active := func(d probe.RDMADevice) bool { return d.Active }
+	return slices.ContainsFunc(t.link.Prefill.RDMA, active) && slices.ContainsFunc(t.link.Decode.RDMA, active)
+}
+
+// limit says what holds the rate down, where that is the network.
+func (t *tuning) limit() string {
+	const nearly = 0.9
+	link, rate := t.link, t.out.Rate
+	switch {
+	case link.Loopback:
+	case len(link.Paths) > 1 && stripes(t.rig) && link.AllPaths > 0 && rate >= nearly*link.AllPaths:
+		return fmt.Sprintf("The %d links are the limit: this write uses them all, and together they carry %s.", len(link.Paths), link.AllPaths)
+	case link.MultiFlowLimit == probe.LimitLink && rate >= nearly*link.MultiFlow:
+		return fmt.Sprintf("The link is the limit: plain TCP gets %s from it.", link.MultiFlow)
+	case link.SingleFlowLimit == probe.LimitFlow && rate >= nearly*link.SingleFlow && rate < link.SingleFlow/nearly:
+		return fmt.Sprintf("The link is the limit for one connection: it caps each flow at %s.", link.SingleFlow)
+	}
+	return ""
+}
+
+// replayNotes say where the replay departed from the real transfer.
+func replayNotes(r *rig, e *entrant) []string {
+	var notes []string
+	if r.modelsGPU() {
+		notes = append(notes, fmt.Sprintf("GPU memory is modelled: the trials used its protocol in host memory, "+
+			"and %d microseconds were added for each fragment's copy.", copyCost.Microseconds()))
+	}
+	const nearlyWhole = 0.99
+	if last := e.samples[len(e.samples)-1][0]; last.share < nearlyWhole {
+		kept := "the same descriptor size and split"
+		if last.cut {
+			kept = "the same split, and descriptors cut to no less than 8 MiB"
+		}
+		notes = append(notes, fmt.Sprintf("Trials repeated a slice of the transfer (about 1 part in %.3g) with %s; times are scaled to the whole.", 1/last.share, kept))
+	}
+	return notes
+}
