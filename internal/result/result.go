@@ -50,6 +50,8 @@ type Result struct {
 	KV         *KV         `json:"kv,omitempty"`
 	Notes      []string    `json:"notes,omitempty"`
 
+	Fleet
+
 	Findings  []finding.Finding   `json:"findings"`
 	Unchecked []finding.Unchecked `json:"unchecked,omitempty"`
 }
