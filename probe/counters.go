@@ -30,8 +30,8 @@ func (s *survey) readCounters() (map[string]uint64, error) {
 	if err != nil {
 		return counters, err
 	}
-	if snmp, err := proc.Self(); err == nil {
-		if stats, err := snmp.Snmp(); err == nil && stats.Tcp.InErrs != nil {
+	if self, err := proc.Self(); err == nil {
+		if stats, err := self.Snmp(); err == nil && stats.Tcp.InErrs != nil {
 			counters["TcpInErrs"] = uint64(*stats.Tcp.InErrs)
 		}
 	}

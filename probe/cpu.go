@@ -23,24 +23,47 @@ func processCPUTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-func (s *survey) readCPULoad(ctx context.Context, proc procfs.FS) {
-	read := func() (busy, idle float64, err error) {
-		stat, err := proc.Stat()
-		t := stat.CPUTotal
-		return t.User + t.Nice + t.System + t.IRQ + t.SoftIRQ + t.Steal, t.Idle + t.Iowait, err
+// ticks is the time so far of each core, by its number.
+type ticks map[int64]procfs.CPUStat
+
+func (s *survey) ticks() ticks {
+	proc, err := s.proc()
+	if err != nil {
+		return nil
 	}
-	busyBefore, idleBefore, errBefore := read()
+	stat, _ := proc.Stat() // no cores means unknown
+	return stat.CPU
+}
+
+// since gives the share of all CPU time that was in use, and the largest share that one core spent on interrupts.
+func (t ticks) since(before ticks) (busy, interrupts float64, known bool) {
+	var allUsed, all float64
+	for core, now := range t {
+		then := before[core]
+		serving := now.IRQ + now.SoftIRQ - then.IRQ - then.SoftIRQ
+		used := serving + now.User + now.Nice + now.System + now.Steal - then.User - then.Nice - then.System - then.Steal
+		// The kernel's iowait can run backwards.
+		if total := used + max(now.Idle+now.Iowait-then.Idle-then.Iowait, 0); total > 0 && len(before) > 0 {
+			allUsed, all, interrupts = allUsed+used, all+total, max(interrupts, serving/total)
+		}
+	}
+	if all == 0 {
+		return 0, 0, false
+	}
+	return hundredths(allUsed / all), hundredths(interrupts), true
+}
+
+func (s *survey) readCPULoad(ctx context.Context) {
+	before := s.ticks()
 	select {
 	case <-ctx.Done():
 	case <-time.After(loadWindow):
 	}
-	busy, idle, err := read()
-	busy, idle = busy-busyBefore, idle-idleBefore
-	if errBefore != nil || err != nil || busy+idle <= 0 {
+	if busy, _, known := s.ticks().since(before); known {
+		s.host.CPU.Busy = &busy
+	} else {
 		s.miss("CPU load", errors.New("/proc/stat does not count it"))
-		return
 	}
-	s.host.CPU.Busy = new(hundredths(min(max(busy/(busy+idle), 0), 1)))
 }
 
 // A cgroup is the directory of the group whose CPU quota binds this process, or "" if none does.

@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -87,7 +86,6 @@ func (r run) on(t *testing.T, pair testlab.Pair) *probe.Link {
 	)
 	syscall.CloseOnExec(sockets[0])
 	syscall.CloseOnExec(sockets[1])
-	start := time.Now()
 	for i, host := range pair.Both() {
 		role := unit.Roles()[i]
 		spec, err := json.Marshal(end{Drives: r.prefillDrives == (role == unit.Prefill), Full: r.full, Session: probe.Session{
@@ -109,9 +107,13 @@ func (r run) on(t *testing.T, pair testlab.Pair) *probe.Link {
 		commands[i] = command
 	}
 	require.NoError(t, errors.Join(commands[0].Wait(), commands[1].Wait()))
-	t.Logf("after %s: %s", time.Since(start).Round(time.Millisecond), &output)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the probe saw %s", &output)
+		}
+	})
 	var link probe.Link
-	require.NoError(t, json.NewDecoder(&output).Decode(&link))
+	require.NoError(t, json.Unmarshal(output.Bytes(), &link))
 	return &link
 }
 

@@ -12,13 +12,13 @@ const steadyWithin = 0.04
 
 // A moment is one look at all the flows of a load. Counts are totals so far, and times are means over the flows.
 type moment struct {
-	at                       time.Time
-	received                 Bytes
-	cpu                      time.Duration
-	behind                   float64 // share of the sockets that were waiting for the process
-	rtt                      time.Duration
-	sendBufferFull, peerFull time.Duration
-	retransmits              Loss
+	at            time.Time
+	received      Bytes
+	cpu           time.Duration
+	behind        float64 // share of the sockets that were waiting for the process
+	bufferFull    float64 // and of those that had their whole send buffer in flight
+	rtt, peerFull time.Duration
+	retransmits   Loss
 }
 
 // A history is the moments of a load, oldest first.
@@ -77,13 +77,13 @@ func (h history) medianRTT() time.Duration {
 	return unit.Quantile(times, 0.5)
 }
 
-// behind weighs each moment by the time before it, since a process that lacks CPU also looks less often.
-func (h history) behind() float64 {
+// mean weighs each moment by the time before it, since a process that lacks CPU also looks less often.
+func (h history) mean(share func(moment) float64) float64 {
 	var seconds float64
 	for i, m := range h[1:] {
-		seconds += m.behind * m.at.Sub(h[i].at).Seconds()
+		seconds += share(m) * m.at.Sub(h[i].at).Seconds()
 	}
-	return seconds / h.span().Seconds()
+	return hundredths(seconds / h.span().Seconds())
 }
 
 func hundredths(x float64) float64 { return math.Round(x*100) / 100 }

@@ -17,6 +17,8 @@ const (
 	mostly = 0.5
 	// A core counts as fully used from this much, as part of its time goes to interrupts that no process is charged for.
 	fullCore = 0.8
+	// On a host that is full, a process that takes this much of a core is competing for more.
+	contendingCore = 0.3
 )
 
 func bestRate(samples []FlowSample) (best Rate) {
@@ -37,7 +39,9 @@ func stillScaling(samples []FlowSample) bool {
 
 func cpuBound(s FlowSample, link *Link, sender Role) bool {
 	exhausted := func(e Effort, cpu CPU) bool {
-		return e.Throttled >= mostly || (e.Cores > 0 && e.Cores >= fullCore*float64(min(s.Flows, cpu.Cores)))
+		usable := float64(max(min(s.Flows, cpu.Cores), 1))
+		crowded := e.HostBusy >= fullCore && e.Cores >= contendingCore*usable
+		return crowded || e.Throttled >= mostly || e.Cores >= fullCore*usable || e.Interrupts >= fullCore
 	}
 	return link.Loopback || s.Sender.Behind+s.Receiver.Behind >= mostly ||
 		exhausted(s.Sender, link.Host(sender).CPU) || exhausted(s.Receiver, link.Host(sender.Other()).CPU)
@@ -52,6 +56,7 @@ func queued(s FlowSample, idle Duration) bool {
 // nameLimits says of each sample, by rising number of flows, what held it back.
 func nameLimits(samples []FlowSample, link *Link, sender Role) {
 	best, scaling := bestRate(samples), stillScaling(samples)
+	lossy := link.FromPrefill.Loss.Significant() || link.FromDecode.Loss.Significant() // lost acknowledgements stall a flow too
 	for i := range samples {
 		s := &samples[i]
 		roomLeft := scaling || best >= s.Rate*scalingMargin
@@ -62,7 +67,7 @@ func nameLimits(samples []FlowSample, link *Link, sender Role) {
 			s.Limit = LimitCPU
 		case s.Sender.BufferFull+s.Receiver.BufferFull >= mostly && !queued(*s, link.RTT):
 			s.Limit = LimitWindow
-		case link.From(sender).Loss.Significant() && (roomLeft || !queued(*s, link.RTT)):
+		case lossy && (roomLeft || !queued(*s, link.RTT)):
 			s.Limit = LimitLoss
 		case roomLeft:
 			s.Limit = LimitFlow

@@ -80,7 +80,8 @@ func (l *Link) BlackHole() bool {
 	return (l.FromPrefill.Vanished > 0 && !l.Prefill.TCP.MTUProbing) || (l.FromDecode.Vanished > 0 && !l.Decode.TCP.MTUProbing)
 }
 
-// Impassable reports whether a transfer would hang or fail whatever its env.
+// Impassable reports whether a transfer may hang whatever its env. Where only one end's connections
+// are blocked (see From), transfers that the other end starts still work.
 func (l *Link) Impassable() bool { return l.PortsBlocked() || l.BlackHole() }
 
 // A Direction is what happened to the packets that one end sent.
@@ -138,6 +139,8 @@ type Effort struct {
 	Behind     float64 `json:"behind"`      // share in which the sockets waited for the process
 	BufferFull float64 `json:"buffer_full"` // share in which this end's socket buffer held the flows back
 	Throttled  float64 `json:"throttled"`   // share of cgroup periods in which the CPU quota ran out
+	HostBusy   float64 `json:"host_busy"`   // share of all the host's CPU time in use, by any process
+	Interrupts float64 `json:"interrupts"`  // share that the core with the most of them spent on interrupts
 }
 
 // A Path is a pair of devices over which the two hosts reached each other.

@@ -34,13 +34,12 @@ type socketState struct {
 	mss, options Bytes // the payload of a full segment, and the TCP options beside it
 	rtt          time.Duration
 	retransmits  Loss
-	// The time so far in which the connection's own send buffer, or the peer's window, held it back.
-	sendBufferFull, peerFull time.Duration
-	unsent                   Bytes
+	peerFull     time.Duration // the time so far in which the peer's window held it back
+	unsent       Bytes
 }
 
 // runLoad plays one end of a load, and closes conns. The receiver ends the load by resetting them.
-func runLoad(ctx context.Context, conns []*net.TCPConn, l load, role Role, group cgroup) loadReport {
+func runLoad(ctx context.Context, conns []*net.TCPConn, l load, role Role, host *survey) loadReport {
 	if len(conns) == 0 {
 		return loadReport{Failed: "no connection was ready"}
 	}
@@ -57,13 +56,14 @@ func runLoad(ctx context.Context, conns []*net.TCPConn, l load, role Role, group
 	for _, conn := range conns {
 		pumps.Go(func() { stop(m.pump(conn, l.Pace)) })
 	}
-	before := group.periods()
+	periodsBefore, ticksBefore := host.cgroup.periods(), host.ticks()
 	m.watch(ctx, l)
 	if !m.sending && ctx.Err() != nil {
 		return loadReport{Failed: context.Cause(ctx).Error()}
 	}
 	report := m.report(l)
-	report.Effort.Throttled = group.periods().throttledSince(before)
+	report.Effort.Throttled = host.cgroup.periods().throttledSince(periodsBefore)
+	report.Effort.HostBusy, report.Effort.Interrupts, _ = host.ticks().since(ticksBefore) // the survey lists it if unknown
 	report.Congestion = congestion
 	return report
 }
@@ -116,25 +116,27 @@ func (m *meter) watch(ctx context.Context, l load) {
 func (m *meter) observe() moment {
 	now := moment{received: Bytes(m.received.Load()), at: time.Now(), cpu: processCPUTime()}
 	flows := time.Duration(len(m.conns))
-	behind := 0
+	each := 1 / float64(flows)
 	for _, conn := range m.conns {
 		if !m.sending {
 			if backlogged(conn) {
-				behind++
+				now.behind += each
 			}
 			continue
 		}
 		state, err := readSocket(conn)
-		if err == nil && state.unsent == 0 {
-			behind++
+		// With nothing left to send, either the process is late or its whole buffer is in flight.
+		// TCP_INFO has a clock for the latter, which was seen to stand still on such flows.
+		if idle := err == nil && state.unsent == 0; idle && writable(conn) {
+			now.behind += each
+		} else if idle {
+			now.bufferFull += each
 		}
 		now.rtt += state.rtt / flows
-		now.sendBufferFull += state.sendBufferFull / flows
 		now.peerFull += state.peerFull / flows
 		now.retransmits.Sent += state.retransmits.Sent
 		now.retransmits.Lost += state.retransmits.Lost
 	}
-	now.behind = float64(behind) / float64(len(m.conns))
 	return now
 }
 
@@ -145,14 +147,15 @@ func (m *meter) report(l load) loadReport {
 	h := m.history.settled(l.Window.Std())
 	first, last := h[0], h[len(h)-1]
 	share := func(d time.Duration) float64 { return hundredths(d.Seconds() / h.span().Seconds()) }
-	report := loadReport{
+	return loadReport{
 		Rate:        h.rate(),
 		RTT:         Duration(h.medianRTT()),
 		Retransmits: last.retransmits,
 		PeerFull:    min(share(last.peerFull-first.peerFull), 1),
-		Effort:      Effort{Cores: share(last.cpu - first.cpu), BufferFull: min(share(last.sendBufferFull-first.sendBufferFull), 1)},
+		Effort: Effort{
+			Cores:      share(last.cpu - first.cpu),
+			Behind:     h.mean(func(m moment) float64 { return m.behind }),
+			BufferFull: h.mean(func(m moment) float64 { return m.bufferFull }),
+		},
 	}
-	// A full send buffer also leaves nothing unsent, through no fault of the process.
-	report.Effort.Behind = hundredths(max(h.behind()-report.Effort.BufferFull, 0))
-	return report
 }

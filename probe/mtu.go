@@ -26,7 +26,10 @@ const (
 	fullSizeTrials = 6
 )
 
-var errNoSegmentSize = errors.New("the system does not tell TCP's segment size")
+var (
+	errNoSegmentSize = errors.New("the system does not tell TCP's segment size")
+	errStartsSmall   = errors.New("UDP does not get through, and with net.ipv4.tcp_mtu_probing on, TCP may start below the path's MTU")
+)
 
 // measureMTU fills in both directions. UDP gives the size cheaply, but only TCP shows whether a transfer
 // would hang: ICMP, a smaller MSS from the peer or a router that clamps it each save TCP from a narrow path.
@@ -39,15 +42,28 @@ func (d *driver) measureMTU(ctx context.Context, udpPort uint16) {
 	)
 	for _, sender := range unit.Roles() {
 		directions.Go(func() {
-			*errs.Of(sender) = d.segments(d.control, sender).measure(ctx, *byUDP.Of(sender), d.link.From(sender))
+			direction := d.link.From(sender)
+			*errs.Of(sender) = d.segments(d.control, sender).measure(ctx, *byUDP.Of(sender), direction)
+			if direction.MTUBy == "tcp" && direction.Vanished == 0 && direction.MTU < ceiling && d.link.Host(sender).TCP.MTUProbing {
+				direction.MTU, direction.MTUBy, *errs.Of(sender) = 0, "", errStartsSmall
+			}
 		})
 	}
 	directions.Wait()
 	if err := cmp.Or(errs.Prefill, errs.Decode); err != nil {
 		d.miss("path MTU", err.Error())
+		// A black hole in one direction still stands, and needs its size.
+		d.link.PathMTU = max(d.link.FromPrefill.holeMTU(), d.link.FromDecode.holeMTU())
 		return
 	}
 	d.link.PathMTU = min(d.link.FromPrefill.MTU, d.link.FromDecode.MTU)
+}
+
+func (d Direction) holeMTU() Bytes {
+	if d.Vanished == 0 {
+		return 0
+	}
+	return d.MTU
 }
 
 // A segmentTrial sends single TCP segments of chosen sizes in one direction.
@@ -77,11 +93,14 @@ func (s segmentTrial) measure(ctx context.Context, byUDP Bytes, direction *Direc
 			return largest, err
 		})
 	}
+	if err != nil {
+		return err
+	}
 	direction.MTU, direction.MTUBy = mtu, by
-	if err == nil && mtu < full {
+	if mtu < full {
 		direction.Vanished = full
 	}
-	return err
+	return nil
 }
 
 // fullSize gives the size of the packets that TCP settles on, and whether they arrive.

@@ -20,13 +20,13 @@ type schedule struct {
 	first, others time.Duration // for the first single flow, and for each later load
 	ladder        []int         // numbers of flows that are always tried
 	further       []int         // and those tried while the rate keeps growing
-	reverse       bool
+	thorough      bool          // both directions, and a second try for a single flow that the CPU held back
 }
 
 var (
 	fullSchedule = schedule{
 		budget: 9200 * time.Millisecond, first: time.Second, others: 400 * time.Millisecond,
-		ladder: []int{1, 2, 4, 8}, further: []int{16, 32, maxFlows}, reverse: true,
+		ladder: []int{1, 2, 4, 8}, further: []int{16, 32, maxFlows}, thorough: true,
 	}
 	quickSchedule = schedule{
 		budget: 4600 * time.Millisecond, first: 700 * time.Millisecond, others: 400 * time.Millisecond,
@@ -40,6 +40,7 @@ const (
 	slowStartTrips = 12
 	// Loss is counted at this part of the rate that the link has shown, and no faster than a core sends small packets.
 	lossLoad, mostLossPace = 0.25, Rate(0.2)
+	leastLossPace          = Rate(0.0002) // for each flow: 50 packets a second
 	outOfTime              = "the probe's time was used up"
 )
 
@@ -54,7 +55,7 @@ func (d *driver) measureRates(ctx context.Context) error {
 	if len(d.others) > 0 {
 		pathLoads = min(len(d.others), 3) + 1
 	}
-	if d.schedule.reverse {
+	if d.schedule.thorough {
 		reverseLoads = len(d.schedule.ladder) + 1
 	}
 	var err error
@@ -62,7 +63,7 @@ func (d *driver) measureRates(ctx context.Context) error {
 		return err
 	}
 	d.link.summarise()
-	if err := d.measurePaths(ctx, reverseLoads); err != nil || !d.schedule.reverse {
+	if err := d.measurePaths(ctx, reverseLoads); err != nil || !d.schedule.thorough {
 		return err
 	}
 	d.link.ReverseFlows, err = d.measureDirection(ctx, unit.Decode, 0)
@@ -82,10 +83,10 @@ func (l *Link) summarise() {
 // measureDirection leaves time for the given number of later loads.
 func (d *driver) measureDirection(ctx context.Context, sender Role, later int) ([]FlowSample, error) {
 	samples, err := d.climb(ctx, sender, later+1)
-	if err != nil || len(samples) == 0 {
+	if err != nil {
 		return nil, err
 	}
-	if sender == unit.Prefill {
+	if sender == unit.Prefill && len(samples) > 0 {
 		if err := d.confirm(ctx, samples, later+1); err != nil {
 			return nil, err
 		}
@@ -129,12 +130,13 @@ func (d *driver) climb(ctx context.Context, sender Role, later int) ([]FlowSampl
 // may have raised, and a slow single flow, which may have been a passing disturbance.
 func (d *driver) confirm(ctx context.Context, samples []FlowSample, later int) error {
 	final := samples[len(samples)-1]
-	if cpuBound(final, &d.link, unit.Prefill) && cpuBound(samples[0], &d.link, unit.Prefill) {
-		return nil
-	}
+	shaped := !cpuBound(final, &d.link, unit.Prefill)
 	for i, s := range samples[:len(samples)-1] {
-		high := s.Rate > final.Rate*burstMargin
-		low := s.Flows == 1 && s.Rate*scalingMargin < final.Rate
+		high := shaped && s.Rate > final.Rate*burstMargin
+		low := s.Flows == 1 && s.Rate*burstMargin < final.Rate
+		if s.Flows == 1 && cpuBound(s, &d.link, unit.Prefill) {
+			low = shaped || d.schedule.thorough
+		}
 		if !high && (!low || d.spare(later+1) < 0) {
 			continue
 		}
@@ -147,7 +149,7 @@ func (d *driver) confirm(ctx context.Context, samples []FlowSample, later int) e
 				d.link.Burst = max(d.link.Burst, s.Rate)
 			}
 			samples[i] = again
-		case low && again.Rate > s.Rate*burstMargin:
+		case low && again.Rate > s.Rate:
 			samples[i] = again
 		}
 	}
@@ -162,6 +164,10 @@ func (d *driver) measureLoss(ctx context.Context, sender Role, samples []FlowSam
 	}
 	what := "loss from " + string(sender)
 	switch {
+	case len(samples) == 0 && sender == unit.Prefill:
+		// Heavy loss can stall every load, and is then the one thing to report.
+	case len(samples) == 0:
+		return nil
 	case total.Sent == 0:
 		d.miss(what+", and what limits the flows", "the system does not count TCP's segments")
 		return nil
@@ -176,7 +182,11 @@ func (d *driver) measureLoss(ctx context.Context, sender Role, samples []FlowSam
 	const flows = 8
 	l := d.plan(sender, d.schedule.others, 0)
 	l.Most = l.Least
-	l.Pace = min(samples[0].Rate/Rate(samples[0].Flows)*lossLoad, min(bestRate(samples)*lossLoad, mostLossPace)/flows)
+	l.Pace = leastLossPace
+	if len(samples) > 0 {
+		oneFlow := samples[0].Rate / Rate(samples[0].Flows)
+		l.Pace = max(l.Pace, min(oneFlow*lossLoad, min(bestRate(samples)*lossLoad, mostLossPace)/flows))
+	}
 	paced, err := d.sample(ctx, what, d.repeated(flows), l)
 	d.link.From(sender).Loss = paced.Retransmits
 	return err
@@ -248,7 +258,7 @@ func (d *driver) runLoad(ctx context.Context, targets []target, l load) (FlowSam
 	}
 	var reports unit.PerRole[loadReport]
 	*reports.Of(d.session.Role.Other()), err = call[loadReport](ctx, d, request{Load: &l}, func() {
-		*reports.Of(d.session.Role) = runLoad(ctx, conns, l, d.session.Role, d.survey.cgroup)
+		*reports.Of(d.session.Role) = runLoad(ctx, conns, l, d.session.Role, d.survey)
 	})
 	if err != nil {
 		return FlowSample{}, err

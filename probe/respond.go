@@ -101,7 +101,7 @@ func (r *responder) load(ctx context.Context, l load) error {
 	if err := l.check(); err != nil {
 		return err
 	}
-	return wire.Send(r.session.Control, runLoad(ctx, r.station.takeParked(l.Round), l, r.session.Role, r.survey.cgroup))
+	return wire.Send(r.session.Control, runLoad(ctx, r.station.takeParked(l.Round), l, r.session.Role, r.survey))
 }
 
 func (r *responder) finish() error {

@@ -43,11 +43,10 @@ func readSocket(conn *net.TCPConn) (socketState, error) {
 		return socketState{}, err
 	}
 	state := socketState{
-		mss:            Bytes(info.Snd_mss),
-		rtt:            time.Duration(info.Rtt) * time.Microsecond,
-		sendBufferFull: time.Duration(info.Sndbuf_limited) * time.Microsecond,
-		peerFull:       time.Duration(info.Rwnd_limited) * time.Microsecond,
-		unsent:         Bytes(info.Notsent_bytes),
+		mss:      Bytes(info.Snd_mss),
+		rtt:      time.Duration(info.Rtt) * time.Microsecond,
+		peerFull: time.Duration(info.Rwnd_limited) * time.Microsecond,
+		unsent:   Bytes(info.Notsent_bytes),
 		// What the peer reports as duplicates was late, not lost.
 		retransmits: Loss{Sent: int64(info.Data_segs_out), Lost: max(int64(info.Total_retrans)-int64(info.Dsack_dups), 0)},
 	}
@@ -67,6 +66,17 @@ func backlogged(conn *net.TCPConn) bool {
 		return err
 	})
 	return err == nil && unread > buffer/4
+}
+
+// writable reports whether the send buffer has room enough to wake a writer.
+func writable(conn *net.TCPConn) bool {
+	poll := []unix.PollFd{{Events: unix.POLLOUT}}
+	err := onSocket(conn, func(fd int) error {
+		poll[0].Fd = int32(fd)
+		_, err := unix.Poll(poll, 0)
+		return err
+	})
+	return err == nil && poll[0].Revents&unix.POLLOUT != 0
 }
 
 // congestionControl asks the socket, since a route can override the sysctl.

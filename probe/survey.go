@@ -36,7 +36,7 @@ func surveyHost(ctx context.Context, network dataport.Network) *survey {
 		s.readCgroup(proc)
 		s.readRDMA()
 		s.readGPUs()
-		s.readCPULoad(ctx, proc)
+		s.readCPULoad(ctx)
 		if s.counters, err = s.readCounters(); err != nil {
 			s.miss("drop counters", err)
 		}

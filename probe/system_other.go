@@ -15,6 +15,7 @@ var errNeedsLinux = errors.New("it needs Linux")
 
 func readSocket(*net.TCPConn) (socketState, error)        { return socketState{}, errNeedsLinux }
 func backlogged(*net.TCPConn) bool                        { return false }
+func writable(*net.TCPConn) bool                          { return false }
 func congestionControl(*net.TCPConn) string               { return "" }
 func sendPaced(*net.TCPConn, []byte, Rate) error          { return errNeedsLinux }
 func neverFragment(string, string, syscall.RawConn) error { return errNeedsLinux }

@@ -22,13 +22,16 @@ func portsBlocked(link *probe.Link) []finding.Finding {
 			"--ports 40000-40031. tune then sets " + ucxenv.PortRange + " to match.",
 	}
 	if !link.Ports.IsZero() {
-		f.Summary = fmt.Sprintf("The ports %s are not open in both directions, so UCX would hang without a message.", link.Ports)
+		f.Summary = fmt.Sprintf("The ports %s are not open in both directions. UCX hangs without a message when it dials a filtered port.", link.Ports)
 		f.Fix = fmt.Sprintf("Let each host accept TCP from the other on %s, in its firewall, security group or network policy, "+
 			"or give --ports a range that is open.", link.Ports)
 	}
 	for _, role := range unit.Roles() {
 		if d := link.From(role); d.Blocked != "" {
 			f.Evidence = append(f.Evidence, probed("%s to port %d of %s: %s", role, d.Port, role.Other(), d.Blocked))
+			if link.From(role.Other()).Blocked == "" {
+				f.Evidence = append(f.Evidence, probed("%s does connect, so only transfers that %s starts are affected", role.Other(), role))
+			}
 		}
 	}
 	return ifEvidence(f)

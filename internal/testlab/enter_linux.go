@@ -1,9 +1,13 @@
 package testlab
 
 import (
+	"os"
 	"runtime"
 
+	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
+
+	"github.com/kvtune/kvtune/internal/testenv"
 )
 
 // Do calls f on the host. Sockets that f opens stay there and can be used from anywhere afterwards.
@@ -38,4 +42,17 @@ func (h *Host) enter() error {
 	}
 	defer func() { _ = handle.Close() }()
 	return netns.Set(handle)
+}
+
+// openTunnel adds a device whose packets are read from, and written to, the file that it gives.
+func (h *Host) openTunnel(name string) *os.File {
+	h.lab.tb.Helper()
+	device := &netlink.Tuntap{
+		LinkAttrs: netlink.LinkAttrs{Name: name}, Mode: netlink.TUNTAP_MODE_TUN, Flags: netlink.TUNTAP_NO_PI, Queues: 1, NonPersist: true,
+	}
+	if err := h.Do(func() error { return netlink.LinkAdd(device) }); err != nil {
+		testenv.Missing(h.lab.tb, "a TUN device ("+err.Error()+")")
+	}
+	h.lab.tb.Cleanup(func() { _ = device.Fds[0].Close() })
+	return device.Fds[0]
 }

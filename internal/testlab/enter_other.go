@@ -2,7 +2,12 @@
 
 package testlab
 
-import "errors"
+import (
+	"errors"
+	"os"
+)
 
 // Do needs network namespaces, which only Linux has.
 func (h *Host) Do(func() error) error { return errors.ErrUnsupported }
+
+func (h *Host) openTunnel(string) *os.File { return nil }

@@ -2,7 +2,11 @@ package testlab
 
 import (
 	"fmt"
+	"net/netip"
+	"os"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/kvtune/kvtune/internal/unit"
 )
@@ -71,6 +75,64 @@ func UnevenBlackHole(tb testing.TB, fromPrefill, fromDecode unit.Bytes) Pair {
 		hosts[i].Run("ip link set eth0 gso_max_segs 1")
 	}
 	return Pair{Lab: lab, Prefill: hosts[0], Decode: hosts[1]}
+}
+
+// Routed gives both hosts an MTU of 9000, and a router between them that forwards at most mtu and says so by ICMP.
+// Decode is at 10.77.1.2 here.
+func Routed(tb testing.TB, mtu unit.Bytes) Pair {
+	tb.Helper()
+	lab := New(tb)
+	p := Pair{Lab: lab, Prefill: lab.Host("prefill"), Decode: lab.Host("decode")}
+	router := lab.Host("router")
+	router.Sysctl("net.ipv4.ip_forward", "1")
+	lab.Cable(p.Prefill, router, 0)
+	lab.Cable(router, p.Decode, 1)
+	for n, host := range p.Both() {
+		host.Run("ip link set eth%d mtu 9000", n)
+		router.Run("ip link set eth%d mtu 9000", n)
+		host.Run("ip route add default via 10.77.%d.%d", n, 2-n)
+		router.Run("ip route replace 10.77.%d.0/24 dev eth%[1]d mtu lock %d", n, mtu)
+	}
+	p.Decode.Address = netip.MustParseAddr("10.77.1.2")
+	return p
+}
+
+// Distant has the given round-trip time. It carries some hundreds of Mbit/s, through the test's own process.
+func Distant(tb testing.TB, roundTrip time.Duration) Pair {
+	tb.Helper()
+	lab := New(tb)
+	p := Pair{Lab: lab, Prefill: lab.Host("prefill"), Decode: lab.Host("decode")}
+	prefill, decode := p.Prefill.openTunnel("eth0"), p.Decode.openTunnel("eth0")
+	p.Prefill.configure(0, 1, 9000)
+	p.Decode.configure(0, 2, 9000)
+	p.each(func(h *Host) { h.Run("ip link set eth0 txqueuelen 50000") }) // so that a late relay drops nothing
+	go relay(prefill, decode, roundTrip/2)
+	go relay(decode, prefill, roundTrip/2)
+	return p
+}
+
+// relay delays packets, which kernels without netem cannot. It ends when from is closed.
+func relay(from, to *os.File, delay time.Duration) {
+	type packet struct {
+		data []byte
+		due  time.Time
+	}
+	inFlight := make(chan packet, 1<<14)
+	defer close(inFlight)
+	go func() {
+		for p := range inFlight {
+			time.Sleep(time.Until(p.due))
+			_, _ = to.Write(p.data) // a wire may drop
+		}
+	}()
+	buffer := make([]byte, 1<<16)
+	for {
+		length, err := from.Read(buffer)
+		if err != nil {
+			return
+		}
+		inFlight <- packet{slices.Clone(buffer[:length]), time.Now().Add(delay)}
+	}
 }
 
 // Decoy gives both hosts a docker0 with one and the same address.
