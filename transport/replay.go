@@ -15,6 +15,7 @@ type (
 	}
 	// The initiator asks for the target's busy time around each step. Its last message has the outcome.
 	request struct {
+		wire.Cue
 		Measurements []Measurement `json:"measurements,omitempty"`
 		Reached      Bytes         `json:"reached,omitempty"`
 	}
@@ -97,6 +98,9 @@ type initiator struct {
 func (in *initiator) measure(ctx context.Context, step Step) (Measurement, error) {
 	chunks, err := warmUp(ctx, in.backend, &in.cursor, in.plan.Ranks, step)
 	if err != nil {
+		return Measurement{}, err
+	}
+	if _, err := in.ask(ctx, request{Cue: wire.Cue{Cue: true}}); err != nil {
 		return Measurement{}, err
 	}
 	before, err := in.senderBusy(ctx)

@@ -36,6 +36,11 @@ func WithPort(host string) (string, error) {
 
 // Dial starts a run with the agent at HOST:PORT, with this end in the given role. The run lasts until Close or the end of ctx.
 func Dial(ctx context.Context, address string, role unit.Role, config Config) (*Client, error) {
+	return dial(ctx, address, hello{Role: role}, config)
+}
+
+func dial(ctx context.Context, address string, h hello, config Config) (*Client, error) {
+	h.Protocol, h.Version, h.Ports = protocolVersion, config.Version, config.Ports
 	dialer := net.Dialer{Timeout: connectWait, Control: smallSegments}
 	dialer.SetMultipathTCP(false)
 	socket, err := dialer.DialContext(ctx, "tcp", address)
@@ -53,12 +58,12 @@ func Dial(ctx context.Context, address string, role unit.Role, config Config) (*
 			"check the host and port against the line that kvtune serve printed")
 	}
 	control := wire.NewConn(ctx, abruptly{conn})
-	w, err := introduce(control, hello{Protocol: protocolVersion, Version: config.Version, Role: role, Ports: config.Ports})
+	w, err := introduce(control, h)
 	if err != nil {
 		control.Close()
 		return nil, fmt.Errorf("%s: %w", address, err)
 	}
-	return &Client{address: address, control: control, end: endOf(conn, config.Local, role, w), agent: w}, nil
+	return &Client{address: address, control: control, end: endOf(conn, config.Local, h.Role, w), agent: w}, nil
 }
 
 func introduce(control *wire.Conn, h hello) (welcome, error) {

@@ -26,6 +26,7 @@ type hello struct {
 	Version  string         `json:"version"`
 	Role     unit.Role      `json:"role"` // of the client
 	Ports    unit.PortRange `json:"ports"`
+	Leads    bool           `json:"leads,omitempty"` // the client is a fleet's rank 0, and starts no run
 }
 
 type welcome struct {

@@ -34,6 +34,7 @@ type ServerConfig struct {
 	MaxRun time.Duration
 	Once   bool         // stop after the first run
 	Events func(string) // told when a run starts and ends, if not nil
+	Follow Follower     // nil outside a fleet
 }
 
 // A Server is the agent. It serves one run at a time.
@@ -102,6 +103,12 @@ func (s *Server) host(ctx context.Context, conn *tls.Conn) bool {
 	}
 	end := endOf(conn, s.config.Local, h.Role.Other(), w)
 	w.Device = end.Device
+	if h.Leads {
+		if wire.Send(control, w) == nil {
+			s.config.Follow(control, end)
+		}
+		return false
+	}
 	s.config.Events(fmt.Sprintf("run from %s started, with this host as %s", end.Network.Peer, end.Role))
 	if err = wire.Send(control, w); err == nil {
 		err = serveRequests(ctx, control, end)
@@ -138,9 +145,15 @@ func (s *Server) greet(ctx context.Context, control *wire.Conn) (hello, welcome,
 	if h.Role, err = unit.ParseRole(string(h.Role)); err == nil {
 		w.Ports, err = commonPorts(h.Ports, s.config.Ports)
 	}
+	if h.Leads && s.config.Follow == nil {
+		err = errNoFleet
+	}
 	if err != nil {
 		_ = wire.SendError(control, err)
 		return h, w, err
+	}
+	if h.Leads {
+		return h, w, nil
 	}
 	select {
 	case s.slot <- struct{}{}:

@@ -36,7 +36,7 @@ type Job struct {
 	Concurrency int
 	Memory      Memory
 	Transport   trial.Transport
-	Progress    func(string) // told each step; must not be nil
+	Progress    func(string) `json:"-"` // told each step; must not be nil
 }
 
 // shapes are the descriptor lists to measure: a fresh server's and, where it differs, an aged one's.

@@ -43,11 +43,17 @@ func send[T any](channel Channel, e envelope[T]) error {
 
 // Receive reads the next message as a T.
 func Receive[T any](ctx context.Context, channel Channel) (T, error) {
-	var none T
 	message, err := channel.Receive(ctx)
 	if err != nil {
+		var none T
 		return none, err
 	}
+	return Parse[T](message)
+}
+
+// Parse reads a message that Send or SendError wrote.
+func Parse[T any](message []byte) (T, error) {
+	var none T
 	var e envelope[T]
 	switch err := json.Unmarshal(message, &e); {
 	case err != nil:

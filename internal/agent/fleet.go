@@ -1,0 +1,38 @@
+package agent
+
+import (
+	"context"
+	"errors"
+
+	"github.com/kvtune/kvtune/internal/trial"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/wire"
+	"github.com/kvtune/kvtune/transport"
+)
+
+// A Follower serves the connection on which a fleet's rank 0 gives orders. That connection is no run, so the
+// agent stays free for runs with other nodes. The end is this host, as seen from rank 0.
+type Follower func(orders *wire.Conn, end trial.End)
+
+var errNoFleet = errors.New("this agent is kvtune serve, and no node of a fleet")
+
+// Lead connects to the Follower of the agent at HOST:PORT.
+func Lead(ctx context.Context, address string, config Config) (*wire.Conn, error) {
+	client, err := dial(ctx, address, hello{Role: unit.Decode, Leads: true}, config)
+	if err != nil {
+		return nil, err
+	}
+	return client.control, nil
+}
+
+// TrialOnCue is Trial, in which each step is timed only after hold has returned.
+func (c *Client) TrialOnCue(r trial.Request, hold func()) ([]transport.Measurement, error) {
+	if err := wire.Send(c.control, request{Trial: &r}); err != nil {
+		return nil, c.explain(err)
+	}
+	measurements, err := c.end.Run(c.control.Context(), trial.OnCue(c.control, hold), r)
+	return measurements, c.explain(err)
+}
+
+// Lost reports whether the connection to the agent has ended.
+func (c *Client) Lost() bool { return c.control.Context().Err() != nil }

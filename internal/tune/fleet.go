@@ -1,0 +1,75 @@
+package tune
+
+import (
+	"time"
+
+	"github.com/kvtune/kvtune/internal/agent"
+	"github.com/kvtune/kvtune/internal/diagnose"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/probe"
+	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// A Gauge runs single trials between two hosts, for a caller that decides itself which to run.
+type Gauge struct{ rig *rig }
+
+// NewGauge settles the transport. Each trial measures each shape for step.
+func NewGauge(client *agent.Client, job Job, step time.Duration) (Gauge, error) {
+	r, err := newRig(client, job)
+	if err == nil {
+		r.stepTime = step
+	}
+	return Gauge{r}, err
+}
+
+// Basis is what the gauge's figures rest on.
+func (g Gauge) Basis() unit.Basis { return g.rig.basis() }
+
+// Trial gives the rate on a fresh server and, where that differs, on an aged one.
+func (g Gauge) Trial(env ucxenv.Pair, threads profiles.Threads) (fresh, aged unit.Rate, err error) {
+	readings, err := g.rig.measure(settings{env: env, threads: threads, inflight: g.rig.Transfer.Inflight})
+	if err != nil {
+		return 0, 0, err
+	}
+	if len(readings) > 1 {
+		aged = readings[1].rate
+	}
+	return readings[0].rate, aged, nil
+}
+
+// TrialOnCue warms up, calls hold, and then measures a fresh server. It gives what moved, and in what time.
+func (g Gauge) TrialOnCue(env ucxenv.Pair, threads profiles.Threads, hold func()) (unit.Bytes, time.Duration, error) {
+	request := g.rig.request(settings{env: env, threads: threads, inflight: g.rig.Transfer.Inflight})
+	request.Plan.Steps = request.Plan.Steps[:1]
+	measurements, err := g.rig.client.TrialOnCue(request, hold)
+	if err != nil {
+		return 0, 0, err
+	}
+	m, slowdown := measurements[0], 1.0
+	if g.rig.modelsGPU() {
+		slowdown = gpuSlowdown(m, request)
+	}
+	return m.Bytes, time.Duration(float64(m.Elapsed) * slowdown), nil
+}
+
+// Transplant gives what a link needs besides a pick that was made on another. The result has the link's findings,
+// and in Env and Reasons the devices that must be named. The devices are those to run the pick's trials on.
+func Transplant(link *probe.Link, pick ucxenv.Pair) (needs *result.Result, devices unit.PerRole[string]) {
+	needs = &result.Result{Link: link, Loopback: link.Loopback, Env: ucxenv.Both(nil), Findings: diagnose.JudgeLink(link)}
+	if link.Impassable() {
+		return needs, devices
+	}
+	devices = workingDevices(link, devices)
+	if pick.Prefill[ucxenv.NetDevices] != "" && len(link.Paths) > 1 {
+		path := fastestPath(link)
+		devices = unit.PerRole[string]{Prefill: path.PrefillDevice, Decode: path.DecodeDevice}
+		needs.Env = deviceKnob(path).env
+	}
+	// The ports are the same for every link, and the pick's result names them already.
+	portless := *link
+	portless.Ports, needs.Link = unit.PortRange{}, &portless
+	addNetworkEnv(needs, devices, profiles.Threads{})
+	return needs, devices
+}
