@@ -1,5 +1,127 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"fmt"
+	"maps"
 
-func newEnvCommand() *cobra.Command { return &cobra.Command{Use: "env", Hidden: true} }
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"github.com/kvtune/kvtune/internal/deploy"
+	"github.com/kvtune/kvtune/internal/report"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// An envDocument is the output of env.
+type envDocument struct {
+	result.Header
+	Format   deploy.Format `json:"format"`
+	Role     unit.Role     `json:"role,omitempty"`
+	Env      ucxenv.Pair   `json:"env"`
+	Text     string        `json:"text"`
+	Files    []string      `json:"files,omitempty"` // the Kustomize patches that were written
+	Warnings []string      `json:"warnings"`
+}
+
+func newEnvCommand() *cobra.Command {
+	block := deploy.Block{Format: deploy.Shell}
+	var from, folder string
+	cmd := &cobra.Command{
+		Use:   "env --from FILE",
+		Short: "Print the env of a saved result, for a shell or a deployment file",
+		Long: `Print the env of a saved result, quoted for the reader that --format names.
+
+--format kustomize also writes kvtune-prefill.yaml and kvtune-decode.yaml, patches for llm-d's Deployments.
+To edit your own files, and to have the new values checked against those in them, use kvtune inject.`,
+		Example: `  eval "$(kvtune env --from kv.json --role decode)"
+  kvtune env --from kv.json --format dstack-prompt
+  kvtune env --from kv.json --format kustomize --dir overlays/tcp
+  kvtune env --from kv.json --format compose --prefill p0 --decode d0 > compose.override.yaml`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := checkEnvFlags(cmd, block); err != nil {
+				return err
+			}
+			return runEnv(cmd, from, folder, block)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&from, "from", "", "the `file` that kvtune tune --out saved")
+	flags.Var(choiceFlag(&block.Format, deploy.Formats()...), "format", "who reads the block")
+	flags.Var(roleFlag(&block.Role), "role", "print one role only (default both)")
+	flags.StringVar(&block.Names.Prefill, "prefill", "prefill", "compose and kustomize: the `name` of the prefill service or Deployment")
+	flags.StringVar(&block.Names.Decode, "decode", "decode", "compose and kustomize: the `name` of the decode service or Deployment")
+	flags.StringVar(&block.Container, "container", "modelserver", "kustomize: the `name` of the server's container")
+	flags.StringVar(&folder, "dir", ".", "kustomize: the `folder` for the patches")
+	cobra.CheckErr(cmd.MarkFlagRequired("from"))
+	return cmd
+}
+
+func checkEnvFlags(cmd *cobra.Command, block deploy.Block) error {
+	for _, name := range []string{"prefill", "decode", "container", "dir"} {
+		used := block.Format == deploy.Kustomize || (block.Format == deploy.Compose && (name == "prefill" || name == "decode"))
+		switch flag := cmd.Flags().Lookup(name); {
+		case flag.Changed && !used:
+			return usagef("--%s has no meaning with --format %s", name, block.Format)
+		case flag.Value.String() == "":
+			return usagef("--%s needs a value", name)
+		}
+	}
+	if block.Role == "" && block.Names.Prefill == block.Names.Decode {
+		return usagef("--prefill and --decode name the same worker")
+	}
+	return nil
+}
+
+func runEnv(cmd *cobra.Command, from, folder string, block deploy.Block) error {
+	tuned, err := loadTuned(from)
+	if err != nil {
+		return err
+	}
+	block.Tuning = deploy.Tuning{Env: tuned.Env, Evidence: report.TuningEvidence(tuned)}
+	document := envDocument{
+		Header: result.HeaderOf("env"), Format: block.Format, Role: block.Role, Env: tuned.Env.With(ucxenv.Pair{}),
+		Warnings: append(report.TuningCaveats(tuned), blockCaveats(block)...),
+	}
+	if document.Text, err = block.Text(); err != nil {
+		return fmt.Errorf("%s: %w", from, err)
+	}
+	if block.Format == deploy.Kustomize {
+		if document.Files, err = block.WritePatches(folder); err != nil {
+			return err
+		}
+	}
+	warnAll(document.Warnings)
+	for _, path := range document.Files {
+		logrus.Infof("wrote %s", path)
+	}
+	return emitText(cmd, document, document.Text)
+}
+
+func blockCaveats(block deploy.Block) []string {
+	var caveats []string
+	if namesDevices(block.Env) {
+		caveats = append(caveats, ucxenv.NetDevices+" names the interfaces of the tuned hosts; drop it if the workers see others")
+	}
+	if (block.Format == deploy.Shell || block.Format == deploy.Dotenv) && block.Role == "" && !maps.Equal(block.Env.Prefill, block.Env.Decode) {
+		caveats = append(caveats, "the roles differ, so load only one of the two sections; --role prints one alone")
+	}
+	return caveats
+}
+
+// emitText prints text byte for byte, since a program reads it, or the document under --json.
+func emitText[Document any](cmd *cobra.Command, document Document, text string) error {
+	if wantsJSON(cmd) {
+		return emit(cmd, document, nil)
+	}
+	_, err := fmt.Fprint(cmd.OutOrStdout(), text)
+	return err
+}
+
+func warnAll(warnings []string) {
+	for _, warning := range warnings {
+		logrus.Warn(warning)
+	}
+}

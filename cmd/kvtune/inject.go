@@ -1,5 +1,129 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"strings"
 
-func newInjectCommand() *cobra.Command { return &cobra.Command{Use: "inject", Hidden: true} }
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"github.com/kvtune/kvtune/internal/deploy"
+	"github.com/kvtune/kvtune/internal/result"
+)
+
+// An injectDocument is the output of inject.
+type injectDocument struct {
+	result.Header
+	Changed  bool           `json:"changed"`
+	Written  bool           `json:"written"`
+	Files    []injectedFile `json:"files"`
+	Warnings []string       `json:"warnings"`
+}
+
+type injectedFile struct {
+	Path    string           `json:"path"`
+	Changed bool             `json:"changed"`
+	Workers []deploy.Outcome `json:"workers,omitempty"`
+	Diff    string           `json:"diff,omitempty"`
+}
+
+type injectOptions struct {
+	source                 envSource
+	names                  deploy.Names
+	stage                  string
+	write, check, together bool
+}
+
+func newInjectCommand() *cobra.Command {
+	var o injectOptions
+	cmd := &cobra.Command{
+		Use:   "inject FILE... (--from FILE | --prefill-env FILE --decode-env FILE)",
+		Short: "Put the env into your deployment files, and change nothing else",
+		Long: `Put the env into dstack, llm-d, Kubernetes, Helm values, Dynamo, Compose and .env files.
+
+It prints a diff, and writes only with --write. A folder means the deployment files in it. Every file is
+checked before any is written, and only the lines that set these variables change. A comment records
+what kvtune wrote, so that a later run replaces that and leaves your own variables.`,
+		Example: `  kvtune inject service.dstack.yml --from kv.json           # show the diff
+  kvtune inject service.dstack.yml --from kv.json --write
+  kvtune inject modelserver/ --from kv.json --stage rx --write  # the safe first step for running workers
+  kvtune inject compose.yaml --prefill-env p.env --decode-env d.env --prefill gpu0 --decode gpu1 --check`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return usagef("name at least one deployment file or folder")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, paths []string) error { return runInject(cmd, paths, o) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&o.source.result, "from", "", "the `file` that kvtune tune --out saved")
+	flags.StringVar(&o.source.envFiles.Prefill, "prefill-env", "", "an env `file` with the variables for prefill workers")
+	flags.StringVar(&o.source.envFiles.Decode, "decode-env", "", "an env `file` with the variables for decode workers")
+	flags.BoolVar(&o.source.withDevices, "with-devices", false, "also write the result's UCX_NET_DEVICES")
+	flags.StringArrayVar(&o.names.Prefill, "prefill", nil, "the `name` of a prefill group, object, service or env file (repeatable)")
+	flags.StringArrayVar(&o.names.Decode, "decode", nil, "the `name` of a decode group, object, service or env file (repeatable)")
+	flags.BoolVar(&o.write, "write", false, "apply the diff")
+	flags.BoolVar(&o.check, "check", false, "exit with 3 if a file is out of date")
+	flags.Var(choiceFlag(&o.stage, "rx"), "stage", "only raise the RX segment, so that TX can grow in a later rolling update")
+	flags.BoolVar(&o.together, "restart-together", false, "no old worker will meet a new one, so an RX segment may be lowered")
+	cmd.MarkFlagsMutuallyExclusive("write", "check")
+	cmd.MarkFlagsMutuallyExclusive("stage", "restart-together")
+	return cmd
+}
+
+func (o injectOptions) rollout() deploy.Rollout {
+	switch {
+	case o.stage != "":
+		return deploy.StageRX
+	case o.together:
+		return deploy.Together
+	}
+	return deploy.Rolling
+}
+
+func runInject(cmd *cobra.Command, paths []string, o injectOptions) error {
+	tuning, caveats, err := o.source.load()
+	if err != nil {
+		return err
+	}
+	plan, err := deploy.Inject(paths, deploy.Request{Tuning: tuning, Names: o.names, Rollout: o.rollout()})
+	if err == nil && o.write {
+		err = plan.Write()
+	}
+	if err != nil {
+		return err
+	}
+	document := injectDocument{Header: result.HeaderOf("inject"), Warnings: append(caveats, plan.Warnings...)}
+	var diff strings.Builder
+	for _, change := range plan.Changes {
+		file := injectedFile{Path: change.Path, Changed: change.Changed(), Workers: change.Workers, Diff: change.Diff()}
+		document.Files, document.Changed = append(document.Files, file), document.Changed || file.Changed
+		diff.WriteString(file.Diff)
+	}
+	document.Written = o.write && document.Changed
+	if err := emitText(cmd, document, diff.String()); err != nil {
+		return err
+	}
+	warnAll(document.Warnings)
+	o.logFiles(document.Files)
+	if o.check && document.Changed {
+		return errVerdict
+	}
+	return nil
+}
+
+func (o injectOptions) logFiles(files []injectedFile) {
+	for _, file := range files {
+		for _, w := range file.Workers {
+			logrus.Debugf("%s:%d: %s has role %q", file.Path, w.Line, w.Name, w.Role)
+		}
+		switch {
+		case !file.Changed:
+			logrus.Infof("%s needs no change", file.Path)
+		case o.write:
+			logrus.Infof("wrote %s", file.Path)
+		default:
+			logrus.Infof("%s is out of date; --write applies the diff", file.Path)
+		}
+	}
+}

@@ -25,7 +25,7 @@ func (f *File) readDstack(root *yamldoc.Node) error {
 	top := envKey{root, "env", assignmentList, dstackDialect}
 	common := newCommonEnv(top.settings(f.Path), top)
 	groups := slices.Concat(root.Get("groups").Items(), root.Get("replicas").Items())
-	if len(groups) == 0 {
+	if common.sole = len(groups) == 0; common.sole {
 		return f.readGroup(root, root, cmp.Or(root.Get("name").Text(), "0"), common)
 	}
 	for i, group := range groups {

@@ -100,11 +100,12 @@ func (f *File) readDocument(root *yamldoc.Node) error {
 	return nil
 }
 
+const roleSigns = "a model server in a dstack, Kubernetes, Helm values or Compose layout with an llm-d.ai/role label, " +
+	"a role or component type, --disaggregation-mode, --is-prefill-worker, a kv_role, or prefill or decode in its name"
+
 // noWorker is the error for a file in which nothing has a role.
 func (f *File) noWorker() error {
-	lookedFor := "an llm-d.ai/role label, a role or component type, --disaggregation-mode, --is-prefill-worker, a kv_role " +
-		"of kv_producer or kv_consumer, and a name that holds prefill or decode, in dstack, Kubernetes, Helm values and Compose layouts"
-	advice := f.advice
+	lookedFor, advice := roleSigns, f.advice
 	switch {
 	case strings.TrimSpace(f.text) == "" && f.yaml != nil:
 		return fmt.Errorf("%s is empty", f.Path)

@@ -68,6 +68,7 @@ type setting struct {
 type commonEnv struct {
 	settings []*setting
 	home     home   // nil where new variables go to each worker instead
+	sole     bool   // one script gets it, so it is that script's own
 	caveat   string // what to say if it changes
 }
 

@@ -85,6 +85,9 @@ func (e *Editor) Set(scalar *Node, text string) {
 	e.Rewrite(scalar, textfile.Splice{End: len(scalar.text), Text: text})
 }
 
+// Replace writes a map's value anew.
+func (e *Editor) Replace(value *Node, content Value) { e.editorOf(value).fill(value, content) }
+
 // Extend adds the items or entries of content to the collection at key in the map owner. If there is none, the key
 // is made, ahead of the first of the keys in before that owner has, or else last. Only then may content be a scalar.
 func (e *Editor) Extend(owner *Node, key string, content Value, before ...string) {
@@ -164,18 +167,18 @@ func (e *Editor) insertBelow(offset int, lines []string) {
 	e.splice(end, end, strings.Join(append([]string{""}, lines...), lineBreak))
 }
 
-// fill replaces a map's value that is null or an empty collection.
-func (e *Editor) fill(empty *Node, content Value) {
+// fill replaces a map's value.
+func (e *Editor) fill(old *Node, content Value) {
 	f := e.file
-	e.change(empty).replacement = &content
-	start := f.past(colon, empty.key().end())
-	if empty.inFlow() {
-		e.splice(start, empty.end(), " "+content.flow())
+	e.change(old).replacement = &content
+	start := f.past(colon, old.key().end())
+	if old.inFlow() {
+		e.splice(start, old.end(), " "+content.flow())
 		return
 	}
-	inline, below := content.underKey(empty.parent.layout())
-	e.splice(start, empty.end(), inline)
-	e.insertBelow(empty.end(), indented(below, f.column(empty.slot())))
+	inline, below := content.underKey(old.parent.layout())
+	e.splice(start, old.end(), inline)
+	e.insertBelow(old.end(), indented(below, f.column(old.slot())))
 }
 
 // Remove takes out a list's item, or a map's value with its key. A collection that this empties goes too.

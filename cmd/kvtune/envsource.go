@@ -1,0 +1,75 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/kvtune/kvtune/internal/deploy"
+	"github.com/kvtune/kvtune/internal/envfile"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/report"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// An envSource is where inject takes its env from: a saved result, or a file for each role.
+type envSource struct {
+	result      string
+	withDevices bool
+	envFiles    unit.PerRole[string]
+}
+
+// load also gives what the user should know before deploying the env.
+func (s envSource) load() (deploy.Tuning, []string, error) {
+	switch {
+	case s.result != "" && s.envFiles == unit.PerRole[string]{}:
+		return s.loadResult()
+	case s.result != "" || s.envFiles.Prefill == "" || s.envFiles.Decode == "":
+		return deploy.Tuning{}, nil, usagef("give either --from, or both --prefill-env and --decode-env")
+	}
+	prefill, err := loadWantedEnv(s.envFiles.Prefill)
+	if err != nil {
+		return deploy.Tuning{}, nil, err
+	}
+	decode, err := loadWantedEnv(s.envFiles.Decode)
+	return deploy.Tuning{Env: ucxenv.Pair{Prefill: prefill, Decode: decode}}, []string{}, err
+}
+
+func (s envSource) loadResult() (deploy.Tuning, []string, error) {
+	tuned, err := loadTuned(s.result)
+	if err != nil {
+		return deploy.Tuning{}, nil, err
+	}
+	env, caveats := tuned.Env, report.TuningCaveats(tuned)
+	if !s.withDevices && namesDevices(env) {
+		caveats = append(caveats, fmt.Sprintf("left out %s (prefill %q, decode %q), since a deployed worker may see other interfaces; "+
+			"the tuned rate was measured with it, and --with-devices writes it",
+			ucxenv.NetDevices, env.Prefill[ucxenv.NetDevices], env.Decode[ucxenv.NetDevices]))
+		env = env.Without(ucxenv.NetDevices)
+	}
+	return deploy.Tuning{Env: env, Evidence: report.TuningEvidence(tuned)}, caveats, nil
+}
+
+func namesDevices(env ucxenv.Pair) bool {
+	return env.Prefill[ucxenv.NetDevices]+env.Decode[ucxenv.NetDevices] != ""
+}
+
+// loadTuned reads a result that holds an env to deploy.
+func loadTuned(path string) (*result.Result, error) {
+	r, err := result.Load(path)
+	if err == nil && !r.Tuned() {
+		return nil, finding.WithHint(fmt.Errorf("%s holds no tuned env; it is the output of kvtune %s", path, r.Command),
+			"save one with: kvtune tune HOST --out FILE")
+	}
+	return r, err
+}
+
+func loadWantedEnv(path string) (ucxenv.Set, error) {
+	entries, err := envfile.Read(path)
+	env := envfile.Set(entries)
+	if env["PATH"] != "" && env["HOME"]+env["PWD"]+env["HOSTNAME"] != "" {
+		return nil, finding.WithHint(fmt.Errorf("%s is a whole environment, and inject would write all of it, secrets included", path),
+			"keep only the variables to deploy, for instance with grep ^UCX_")
+	}
+	return env, err
+}

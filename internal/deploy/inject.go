@@ -1,0 +1,180 @@
+package deploy
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// A Request is the env to deploy, and how.
+type Request struct {
+	Tuning
+	Names   Names
+	Rollout Rollout
+}
+
+// A Plan is the outcome of a Request on some files. Nothing is written until Write.
+type Plan struct {
+	Changes  []*Change
+	Warnings []string
+}
+
+// A Change is one file before and after. The two may be the same.
+type Change struct {
+	Path    string
+	Workers []Outcome
+	source  source
+	after   string
+}
+
+// An Outcome is what became of one worker.
+type Outcome struct {
+	Name string    `json:"name"`
+	Line int       `json:"line"` // before the edit
+	Role unit.Role `json:"role,omitempty"`
+	// Env is the requested variables as they stand after the edit. An RX segment may be above the request.
+	Env       ucxenv.Set `json:"env,omitempty"`
+	LeftAlone string     `json:"left_alone,omitempty"` // why
+}
+
+func (p *Plan) warnf(format string, args ...any) {
+	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+}
+
+// Inject works out and proves the edits to the files and folders at paths. One refusal fails them all.
+func Inject(paths []string, request Request) (*Plan, error) {
+	if err := checkEnv(request.Env); err != nil {
+		return nil, err
+	}
+	plan := &Plan{}
+	inputs, err := plan.load(paths, request.Names)
+	if err != nil {
+		return nil, err
+	}
+	if err := plan.aim(inputs, request); err != nil {
+		return nil, err
+	}
+	for _, in := range inputs {
+		if !in.hasTarget() {
+			continue // a JSON patch, which was read only for what it sets
+		}
+		change, err := plan.change(in, request)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(plan.Changes, func(c *Change) bool { return c.source.realPath == change.source.realPath }) {
+			plan.Changes = append(plan.Changes, change)
+		}
+	}
+	return plan, nil
+}
+
+// An input is a file that was read, and what is wanted of each of its workers.
+type input struct {
+	source
+	*File
+	owned ledger
+	goals []*goal // one for each of File.Workers
+}
+
+// aim sets the goal of every worker.
+func (p *Plan) aim(inputs []*input, request Request) error {
+	backends := map[string]Backend{}
+	for _, in := range inputs {
+		for _, w := range in.Workers {
+			if w.identity != "" && w.Backend != "" {
+				backends[w.identity] = w.Backend
+			}
+		}
+	}
+	var pooled []*goal
+	var deployments [][]*goal
+	for _, in := range inputs {
+		for _, w := range in.Workers {
+			if w.patch && w.Backend == "" {
+				w.Backend = backends[w.identity]
+			}
+			g, err := p.newGoal(w, in.owned, request)
+			if err != nil {
+				return err
+			}
+			in.goals = append(in.goals, g)
+		}
+		active := slices.DeleteFunc(slices.Clone(in.goals), func(g *goal) bool { return g.leftAlone != "" })
+		// A file that holds both roles whole is a deployment. The other files together make one.
+		if len(rolesOf(active)) == 2 && !slices.ContainsFunc(active, func(g *goal) bool { return g.patch }) {
+			deployments = append(deployments, active)
+		} else {
+			pooled = append(pooled, active...)
+		}
+	}
+	for _, goals := range joinPatched(deployments, pooled) {
+		if err := p.keepPairRules(goals, request); err != nil {
+			return err
+		}
+	}
+	return checkHidden(inputs)
+}
+
+// joinPatched adds the pool to the deployments, together with those that its patches apply to.
+func joinPatched(deployments [][]*goal, pool []*goal) [][]*goal {
+	patched := map[string]bool{}
+	for _, g := range pool {
+		patched[g.identity] = patched[g.identity] || g.patch
+	}
+	deployments = slices.DeleteFunc(deployments, func(goals []*goal) bool {
+		joins := slices.ContainsFunc(goals, func(g *goal) bool { return patched[g.identity] })
+		if joins {
+			pool = append(pool, goals...)
+		}
+		return joins
+	})
+	if len(pool) > 0 {
+		deployments = append(deployments, pool)
+	}
+	return deployments
+}
+
+// checkHidden refuses where something that cannot be edited may override a variable that matters.
+func checkHidden(inputs []*input) error {
+	matter := ucxenv.Set{}
+	var patched []Variable
+	for _, in := range inputs {
+		patched = append(patched, in.hidden...)
+		for _, g := range in.goals {
+			for name := range g.env {
+				matter[name] = ""
+			}
+			if err := checkNotHidden(g.hidden, g.env, "the command sets or unsets"); err != nil {
+				return err
+			}
+		}
+	}
+	return checkNotHidden(patched, matter, "a JSON patch sets")
+}
+
+func checkNotHidden(hidden []Variable, env ucxenv.Set, how string) error {
+	for _, v := range hidden {
+		if _, wanted := env[v.Name]; wanted || (isSegment(v.Name) && setsSegment(env)) {
+			return finding.WithHint(fmt.Errorf("%s:%d: %s %s in a form that kvtune cannot edit", v.File, v.Line, how, v.Name),
+				"move that variable to the worker's env, or to a plain export, and run again")
+		}
+	}
+	return nil
+}
+
+func (p *Plan) change(in *input, request Request) (*Change, error) {
+	if in.preset != nil {
+		return p.changePreset(in, request)
+	}
+	change := &Change{Path: in.Path, source: in.source}
+	for _, g := range in.goals {
+		change.Workers = append(change.Workers, Outcome{Name: g.Name, Line: g.Line, Role: g.Role, Env: g.env, LeftAlone: g.leftAlone})
+	}
+	var err error
+	change.after, err = p.rewrite(in, request.Env)
+	return change, err
+}

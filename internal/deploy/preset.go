@@ -1,0 +1,139 @@
+package deploy
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/textfile"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/yamldoc"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// A Tuning is an env and the story of how it was found.
+type Tuning struct {
+	Env ucxenv.Pair
+	// Evidence is sentences on what was measured, for the agent of a dstack preset.
+	Evidence []string
+}
+
+// maxPrompt is dstack's limit on a preset's prompt, in characters.
+const maxPrompt = 10_000
+
+// The marks around kvtune's part of a prompt, by which a later run finds it.
+const promptOpen, promptClose = "[kvtune]", "[/kvtune]"
+
+// prompt is the text for a preset's agent, without a final line break. A preset's env never reaches its trials.
+func (t Tuning) prompt(roles []unit.Role) (string, error) {
+	lines := []string{"In every PD trial that uses NIXL over TCP, run the line for each worker's role before its server starts, " +
+		"and keep the lines in the final service."}
+	if len(t.Env.Prefill)+len(t.Env.Decode) == 0 {
+		lines, roles = []string{"For PD trials that use NIXL over TCP, UCX's defaults are best on this link. Set no UCX tuning variables."}, nil
+	}
+	for _, role := range roles {
+		env, label := t.Env.Of(role), strings.ToUpper(string(role[:1]))+string(role[1:])
+		if err := dstackDialect.checkAll(env); err != nil {
+			return "", err
+		} else if len(env) == 0 {
+			lines = append(lines, label+" workers need no variables.")
+		} else {
+			lines = append(lines, label+" workers:", "export "+assignments(env))
+		}
+	}
+	for _, sentence := range t.Evidence {
+		lines = append(lines, strings.TrimSpace(finding.Printable(sentence)))
+	}
+	body := strings.Join(lines, "\n")
+	if strings.Contains(body, promptOpen) || strings.Contains(body, promptClose) {
+		return "", fmt.Errorf("a value holds %s or %s, which mark kvtune's part of a prompt", promptOpen, promptClose)
+	}
+	return promptOpen + "\n" + body + "\n" + promptClose, nil
+}
+
+var promptPart = regexp.MustCompile(`(?s)` + regexp.QuoteMeta(promptOpen) + `.*?` + regexp.QuoteMeta(promptClose))
+
+// intoPrompt replaces kvtune's part of a prompt, or adds it after the user's text.
+func intoPrompt(prompt, part, lineBreak string) (textfile.Splice, error) {
+	end := len(strings.TrimRight(prompt, " \t\r\n"))
+	splice := textfile.Splice{Start: end, End: end, Text: part}
+	switch earlier := promptPart.FindStringIndex(prompt); {
+	case strings.Count(prompt, promptOpen) > 1 || (earlier == nil && strings.Contains(prompt, promptOpen)):
+		return splice, finding.WithHint(fmt.Errorf("the prompt does not hold one %s and then one %s", promptOpen, promptClose),
+			"delete kvtune's text from the prompt, and run again")
+	case earlier != nil:
+		splice.Start, splice.End = earlier[0], earlier[1]
+	case end > 0:
+		splice.Text = "\n\n" + part
+	}
+	splice.Text = strings.ReplaceAll(splice.Text, "\n", lineBreak)
+	edited := strings.ReplaceAll(prompt[:splice.Start]+splice.Text+prompt[splice.End:], "\r\n", "\n")
+	if length := utf8.RuneCountInString(edited); length > maxPrompt {
+		return splice, finding.WithHint(fmt.Errorf("the prompt would be %d characters long, and dstack allows 10,000", length),
+			"shorten it by %d characters", length-maxPrompt)
+	}
+	return splice, nil
+}
+
+func (p *Plan) changePreset(in *input, request Request) (*Change, error) {
+	change := &Change{Path: in.Path, source: in.source, after: in.content}
+	if request.Rollout == StageRX {
+		p.warnf("%s is left alone: a preset's trials start anew, so there is nothing to stage", in.Path)
+		return change, nil
+	}
+	if err := checkPair(request.Env); err != nil {
+		return nil, err
+	}
+	roles := unit.Roles()
+	part, err := request.prompt(roles[:])
+	if err != nil {
+		return nil, err
+	}
+	for _, role := range roles {
+		change.Workers = append(change.Workers, Outcome{Name: "prompt", Line: in.preset.Line(), Role: role, Env: request.Env.Of(role)})
+	}
+	e, prompt := in.edit(nil), in.preset.Get("prompt")
+	switch {
+	case prompt.IsNull():
+		e.yaml.Extend(in.preset, "prompt", yamldoc.String(part))
+	case prompt.Get("path").Text() != "":
+		return change, change.redirectToPromptFile(prompt.Get("path"), part)
+	case !prompt.IsScalar():
+		return nil, prompt.Errorf("prompt is neither text nor {path: FILE}")
+	default:
+		splice, err := intoPrompt(prompt.Text(), part, "\n")
+		if err != nil {
+			return nil, prompt.Errorf("%w", err)
+		}
+		if strings.TrimSpace(prompt.Text()) == "" {
+			e.yaml.Replace(prompt, yamldoc.String(part))
+		} else if prompt.Text()[splice.Start:splice.End] != part {
+			e.yaml.Rewrite(prompt, splice)
+		}
+	}
+	change.after, err = e.apply()
+	return change, err
+}
+
+// redirectToPromptFile makes c a change to the file that a preset's prompt names.
+func (c *Change) redirectToPromptFile(name *yamldoc.Node, part string) error {
+	if !filepath.IsLocal(name.Text()) {
+		return finding.WithHint(name.Errorf("the prompt file %s is outside the preset's folder, where kvtune does not write", name.Text()),
+			"paste the text that `kvtune env --format dstack-prompt` prints into it")
+	}
+	c.Path = filepath.Join(filepath.Dir(c.Path), name.Text())
+	var err error
+	if c.source, err = readSource(c.Path); err != nil {
+		return name.Errorf("%w", err)
+	}
+	_, lineBreak := textfile.LineEnd(c.source.content, 0)
+	splice, err := intoPrompt(c.source.content, part, lineBreak)
+	if err != nil {
+		return fmt.Errorf("%s: %w", c.Path, err)
+	}
+	c.after, err = textfile.Apply(c.source.content, []textfile.Splice{splice})
+	return err
+}

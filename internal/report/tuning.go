@@ -1,0 +1,64 @@
+package report
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+// TuningCaveats is what someone should know before deploying a tuned result's env. It is never nil.
+func TuningCaveats(r *result.Result) []string {
+	caveats := []string{}
+	if r.Basis == unit.Modelled {
+		caveats = append(caveats, "the result is modelled, not measured with real UCX on the workers' memory; tune again where the workers run to confirm it")
+	}
+	if r.Loopback {
+		caveats = append(caveats, "the result measured no network, only loopback on one host; tune between a prefill and a decode node")
+	}
+	for _, f := range r.Findings {
+		if f.Severity == finding.Error {
+			caveats = append(caveats, fmt.Sprintf("the result has an error that no env cures: %s (%s)", f.Summary, f.ID))
+		}
+	}
+	if r.NIXL != nil && !r.NIXL.InEnv {
+		caveats = append(caveats, "not applied, since it is no variable: "+connectorAdvice(r.NIXL))
+	}
+	return caveats
+}
+
+func connectorAdvice(n *result.NIXL) string {
+	return fmt.Sprintf("on %s workers, put %s in the kv_connector_extra_config of --kv-transfer-config (%s); it gave %s, against %s without it",
+		n.Role, n.Setting, n.Needs, n.Rate, n.RateWithout)
+}
+
+// TuningEvidence tells in a few sentences what a tuned result's env gained, and what was tried in vain.
+func TuningEvidence(r *result.Result) []string {
+	rates := fmt.Sprintf("KV moved at %s with these settings", r.Rate)
+	if defaults := r.Candidate(result.Defaults); defaults != nil && defaults.Fresh.Known() && !defaults.Has(result.Pick) {
+		rates += fmt.Sprintf(" and at %s with UCX's defaults", defaults.Fresh.Median)
+	}
+	basis := "basis " + string(r.Basis)
+	if r.Loopback {
+		basis += ", on loopback, so no network was measured"
+	}
+	sentences := []string{rates + " (" + basis + ")."}
+	if r.KV != nil && r.KV.Line != "" {
+		sentences = append(sentences, strings.TrimSuffix(r.KV.Line, ".")+".")
+	}
+	if r.NIXL != nil && !r.NIXL.InEnv {
+		sentences = append(sentences, "Also, "+connectorAdvice(r.NIXL)+".")
+	}
+	var futile []string
+	for _, family := range r.Families {
+		if !family.Helped {
+			futile = append(futile, fmt.Sprintf("%s (%s)", family.Name, strings.TrimSuffix(family.Outcome, ".")))
+		}
+	}
+	if len(futile) > 0 {
+		sentences = append(sentences, "These did not help: "+strings.Join(futile, "; ")+".")
+	}
+	return sentences
+}
