@@ -109,7 +109,7 @@ func (c *config) readHeads(m *Model) {
 	m.HeadDim = c.optional("head_dim", "attention_head_dim", "kv_channels")
 	if m.HeadDim == 0 {
 		hidden := c.optional(hiddenKeys...)
-		if hidden%m.Heads != 0 || ownHeadDim > 0 && hidden/m.Heads != ownHeadDim {
+		if c.has("head_dim") || hidden%m.Heads != 0 || ownHeadDim > 0 && hidden/m.Heads != ownHeadDim {
 			c.required("head_dim")
 		}
 		m.HeadDim = c.required(hiddenKeys...) / m.Heads

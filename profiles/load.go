@@ -41,8 +41,8 @@ func LoadModel(name string) (Model, error) {
 	builtin, isBuiltin := builtinModel(name)
 	// A built-in name without an owner means the same on every machine, whatever the cache holds.
 	if !isBuiltin || strings.Contains(name, "/") {
-		if path, ok := cachedConfig(name); ok {
-			return readModel(path, nameOfFile(path))
+		if paths := cachedConfigs(name); len(paths) > 0 {
+			return readCached(paths)
 		}
 	}
 	switch {
@@ -53,7 +53,7 @@ func LoadModel(name string) (Model, error) {
 	case looksLikePath(name) || errors.Is(statErr, fs.ErrPermission):
 		return Model{}, statErr
 	}
-	return Model{}, finding.WithHint(fmt.Errorf("%w %q: it is not built in, and not in the Hugging Face cache", ErrUnknownModel, name),
+	return Model{}, finding.WithHint(fmt.Errorf("%w %.200q: it is not built in, and not in the Hugging Face cache", ErrUnknownModel, name),
 		"the nearest built-in name is %s; for another model, give its config.json with --model", nearestModel(name))
 }
 
@@ -117,8 +117,20 @@ func configIn(folder string) (string, bool) {
 	return found, found != ""
 }
 
-// cachedConfig looks an id up in the Hugging Face cache. An id without its owner must match only one repository.
-func cachedConfig(id string) (string, bool) {
+func readCached(paths []string) (Model, error) {
+	var ids []string
+	for _, path := range paths {
+		ids = append(ids, nameOfFile(path))
+	}
+	if len(ids) > 1 {
+		return Model{}, finding.WithHint(fmt.Errorf("the Hugging Face cache has several models of that name: %s", strings.Join(ids, ", ")),
+			"give the id with its owner")
+	}
+	return readModel(paths[0], ids[0])
+}
+
+// cachedConfigs looks an id up in the Hugging Face cache. Without its owner, it can match several repositories.
+func cachedConfigs(id string) []string {
 	cache := hubCache()
 	repos, _ := os.ReadDir(cache) // no cache is an empty one
 	wanted := strings.ToLower(strings.ReplaceAll(strings.TrimSpace(id), "/", repoSeparator))
@@ -131,10 +143,7 @@ func cachedConfig(id string) (string, bool) {
 			}
 		}
 	}
-	if len(found) != 1 {
-		return "", false
-	}
-	return found[0], true
+	return found
 }
 
 // hubCache follows the variables that the huggingface_hub library reads, in its order.

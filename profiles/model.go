@@ -170,10 +170,15 @@ func (m Model) check() error {
 		bound{"the value convolution state", m.State.ValueConv, linear, maxState},
 		bound{"the recurrent state", m.State.Recurrent, linear, maxState},
 	)
-	if err == nil && m.FullLayers+m.SlidingLayers == 0 {
+	switch {
+	case err != nil:
+		return err
+	case m.FullLayers+m.SlidingLayers == 0:
 		return errors.New("the model has no attention layer, and so no KV cache")
+	case m.KVHeads > m.Heads:
+		return fmt.Errorf("%d KV heads are more than the model's %d attention heads", m.KVHeads, m.Heads)
 	}
-	return err
+	return nil
 }
 
 // A bound is a named number and the range that it must lie in.

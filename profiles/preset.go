@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/agnivade/levenshtein"
+
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
@@ -61,6 +63,9 @@ func LoadPreset(path string) (Preset, error) {
 		{"min_context_length", &preset.MinContextLength, 1, maxTokens},
 		{"max_ttft", &milliseconds, 1, int(maxTTFT.Milliseconds())},
 	} {
+		if err := misspelt(root, field.key); err != nil {
+			return Preset{}, err
+		}
 		node := root.Get(field.key)
 		if node.IsNull() {
 			continue
@@ -74,6 +79,19 @@ func LoadPreset(path string) (Preset, error) {
 	}
 	preset.MaxTTFT = Duration(time.Duration(milliseconds) * time.Millisecond)
 	return preset, nil
+}
+
+// misspelt refuses a key that is nearly the given one. dstack refuses it too, and to pass over it would leave a
+// default in place of the user's number. Other unknown keys may be those of a newer dstack.
+func misspelt(root *yamldoc.Node, key string) error {
+	for _, entry := range root.Entries() {
+		name := entry.Name()
+		if name != key && len(name) <= longestCompared &&
+			levenshtein.ComputeDistance(strings.ToLower(strings.ReplaceAll(name, "-", "_")), key) <= 1 {
+			return finding.WithHint(entry.Key.Errorf("unknown key %s", name), "did you mean %s?", key)
+		}
+	}
+	return nil
 }
 
 func presetModel(root *yamldoc.Node) (string, error) {

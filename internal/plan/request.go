@@ -84,6 +84,7 @@ func (r Request) check() error {
 		{"decode KV tokens", float64(m.DecodeKVTokens), 0, 1e10},
 		{"the model's parameters in billions", float64(weights.Total) / 1e9, 1e-6, 1e5},
 		{"the active share of the parameters", float64(weights.Active) / float64(weights.Total), 1e-6, 1},
+		{"the active experts", float64(weights.ActiveExperts), 0, float64(weights.Experts)},
 		{"the bits of a weight", weights.Bits, 1, 32},
 	} {
 		if inRange := b.value >= b.low && b.value <= b.high; !inRange {
