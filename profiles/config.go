@@ -2,6 +2,7 @@ package profiles
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -41,7 +42,7 @@ func parseConfig(text string) (Model, error) {
 	c := root.languageModel()
 	for _, unsized := range unsizedKeys {
 		if c.has(unsized.key) && !slices.Contains([]string{"0", "false", "[]"}, string(c.keys[unsized.key])) {
-			c.fail("cannot size the KV cache: %s%s stands for %s, which kvtune does not model", c.prefix, unsized.key, unsized.what)
+			c.unmodelled(unsized.key, "stands for "+unsized.what)
 		}
 	}
 	layers := c.required(layerKeys...)
@@ -115,7 +116,7 @@ func (c *config) readHeads(m *Model) {
 		m.HeadDim = c.required(hiddenKeys...) / m.Heads
 	}
 	if valueDim := c.optional("v_head_dim"); valueDim != 0 && valueDim != m.HeadDim {
-		c.fail("cannot size the KV cache: %sv_head_dim makes V another size than K, which kvtune does not model", c.prefix)
+		c.unmodelled("v_head_dim", "makes V another size than K")
 	}
 }
 
@@ -187,7 +188,7 @@ func (c *config) readLayerTypes(m *Model, layers int) {
 		case "linear_attention":
 			m.LinearLayers++
 		default:
-			c.fail("cannot size the KV cache: %slayer_types has %q, which kvtune does not model", c.prefix, kind)
+			c.unmodelled("layer_types", fmt.Sprintf("has %.100q", kind))
 		}
 	}
 }

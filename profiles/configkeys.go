@@ -7,6 +7,8 @@ import (
 	"math"
 	"regexp"
 	"strings"
+
+	"github.com/kvtune/kvtune/internal/finding"
 )
 
 // A config is one object of a config.json. Its readers keep the first fault in err, so that a caller can read many
@@ -45,6 +47,14 @@ func decodeConfig(text string) (*config, error) {
 func (c *config) fail(format string, args ...any) {
 	if c.err == nil {
 		c.err = fmt.Errorf(format, args...)
+	}
+}
+
+// unmodelled refuses a key that changes the cache in a way that Model cannot hold.
+func (c *config) unmodelled(key, what string) {
+	if c.err == nil {
+		c.err = finding.WithHint(fmt.Errorf("cannot size the KV cache: %s%s %s, which kvtune does not model", c.prefix, key, what),
+			"take the size and the descriptors of a transfer from the engine's log, and give --descriptors and --descriptor-size")
 	}
 }
 

@@ -16,10 +16,6 @@ func gain(a, b Outcome) string {
 	return fmt.Sprintf("%.0f%%", 100*(a.RequestsPerSecond/b.RequestsPerSecond-1))
 }
 
-func (o Outcome) ttftParts() string {
-	return fmt.Sprintf("%s (queue %s, prefill %s, transfer %s)", o.TTFT, o.Queue, o.PrefillTime, o.TransferTime)
-}
-
 func (p *Plan) verdict() string {
 	lead, maxTTFT := p.lead(), p.Workload.MaxTTFT
 	switch {
@@ -173,7 +169,8 @@ func (p *Plan) missedCap(cause Stage) finding.Finding {
 	if !lead.Fits {
 		return missed
 	}
-	missed.Evidence = modelled(fmt.Sprintf("%s has a TTFT of %s", lead.Name(), lead.ttftParts()))
+	missed.Evidence = modelled(fmt.Sprintf("%s has a TTFT of %s: queue %s, prefill %s, transfer %s",
+		lead.Name(), lead.TTFT, lead.Queue, lead.PrefillTime, lead.TransferTime))
 	var changes []string
 	for _, remedy := range p.Remedies {
 		changes = append(changes, fmt.Sprintf("%s (%s, %s)", remedy.Change, remedy.Split, remedy.TTFT))

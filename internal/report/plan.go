@@ -165,4 +165,6 @@ func (p *Printer) assumptions(doc *plan.Plan) {
 	}
 	p.heading("Assumptions, and the flags that replace them")
 	p.table(rows)
+	p.wrap(plain, "  ", "Answers vary in length, so requests arrive at random; a benchmark with one fixed length queues less. "+
+		"The router's and the engine's own overheads are left out.")
 }
