@@ -78,7 +78,10 @@ func (u UCX) Info() string { return filepath.Join(u.Dir, "bin", "ucx_info") }
 // Reference is the path of the C program that posts transfers without any of kvtune's code.
 func (u UCX) Reference() string { return filepath.Join(u.Dir, "ucxref") }
 
+// StandInDir holds the stand-in CUDA driver.
+func (u UCX) StandInDir() string { return filepath.Join(u.Dir, "cudasim") }
+
 // StandInCUDA is the env under which a process finds the stand-in CUDA driver.
 func (u UCX) StandInCUDA() []string {
-	return []string{"LD_LIBRARY_PATH=" + filepath.Join(u.Dir, "cudasim"), "CUDASIM_COPY_US=10"}
+	return []string{"LD_LIBRARY_PATH=" + u.StandInDir(), "CUDASIM_COPY_US=10"}
 }

@@ -117,7 +117,8 @@ func (s *search) confirm(pick recipe) (recipe, error) {
 		}
 		beatsPick := func(r recipe) bool { return r.mayBeEmitted() && pays(s.finalist(r), s.finalist(pick)) }
 		if i := slices.IndexFunc(rivals, beatsPick); i >= 0 {
-			pick, rivals = rivals[i], slices.Delete(rivals, i, i+1)
+			pick = rivals[i]
+			rivals = slices.Delete(rivals, i, i+1)
 			continue
 		}
 		var best *entrant

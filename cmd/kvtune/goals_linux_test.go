@@ -1,0 +1,181 @@
+//go:build !noucx
+
+package main
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/testlab"
+	"github.com/kvtune/kvtune/internal/tune"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// These benchmarks measure the goals in docs/benchmarks.md. Each runs once, and reports ratios of medians.
+// A "control" is one setting raced against itself: a ratio no further from 1 than that means nothing.
+
+var goalRounds = flag.Int("rounds", 15, "interleaved rounds for each ratio of the goal benchmarks")
+
+const referenceTime = 300 * time.Millisecond
+
+// sweep is UCX's default and every size above it, with one step past the tuner's ladder at each end.
+var sweep = []unit.Bytes{8 << 10, 32 << 10, 64 << 10, 128 << 10, 256 << 10, 512 << 10, 1 << 20, 2 << 20, 4 << 20, 8 << 20}
+
+func segmentEnv(size unit.Bytes) ucxenv.Pair { return ucxenv.Both(ucxenv.SegmentsOf(size)) }
+
+type contenders[Name comparable] map[Name]func() unit.Rate
+
+// race gives each contender's median over shuffled rounds.
+func (c contenders[Name]) race(rounds int) map[Name]float64 {
+	names, samples := slices.Collect(maps.Keys(c)), map[Name][]unit.Rate{}
+	for range rounds {
+		for _, i := range rand.Perm(len(names)) {
+			samples[names[i]] = append(samples[names[i]], c[names[i]]())
+		}
+	}
+	medians := map[Name]float64{}
+	for name, rates := range samples {
+		medians[name] = float64(unit.Quantile(rates, 0.5))
+	}
+	return medians
+}
+
+func (b *testbed) byReference(s shape, env ucxenv.Pair, endpoints int) func() unit.Rate {
+	return func() unit.Rate {
+		rate, err := b.reference(s, env, endpoints, referenceTime)
+		require.NoError(b.tb, err)
+		return rate
+	}
+}
+
+func (b *testbed) byBench(s shape, transport string, segment unit.Bytes) func() unit.Rate {
+	line := fmt.Sprintf("bench --rounds 1 --duration %s --transport %s --num-threads 0 %s", referenceTime, transport, s.flags())
+	for name, value := range ucxenv.SegmentsOf(segment) {
+		line += " --env " + name + "=" + value
+	}
+	return func() unit.Rate { return b.run(exitDone, line).Rate }
+}
+
+// judge holds an env against the best of a sweep, all by the C reference. The sweep's winner is measured
+// again beside it, since the largest of ten noisy medians is too large.
+func (b *testbed) judge(bench *testing.B, s shape, env ucxenv.Pair) {
+	steps := contenders[unit.Bytes]{}
+	for _, size := range sweep {
+		steps[size] = b.byReference(s, segmentEnv(size), 1)
+	}
+	swept, best := steps.race(*goalRounds/3+1), sweep[0]
+	for size, rate := range swept {
+		if rate > swept[best] {
+			best = size
+		}
+	}
+	m := contenders[string]{
+		"pick": b.byReference(s, env, 1), "control": b.byReference(s, env, 1), "best": steps[best], "1m": steps[unit.MiB],
+	}.race(*goalRounds)
+	bench.Logf("pick %v; the sweep's best is %s", env.Prefill, best)
+	bench.ReportMetric(m["pick"]/m["best"], "pick/best")
+	bench.ReportMetric(m["pick"]/m["1m"], "pick/1m")
+	bench.ReportMetric(m["pick"]/swept[ucxenv.DefaultTXSegment], "pick/defaults")
+	bench.ReportMetric(m["pick"]/m["control"], "control")
+}
+
+func BenchmarkPick(b *testing.B) {
+	for _, memory := range []tune.Memory{tune.Host, tune.CUDA} {
+		for _, op := range []profiles.Op{profiles.Read, profiles.Write} {
+			for _, size := range []unit.Bytes{64 * unit.KiB, 2 * unit.MiB} {
+				s := shape{memory, op, size, int(128 * unit.MiB / size)}
+				b.Run(s.String(), func(b *testing.B) {
+					bed := newTestbed(b, testlab.Open(b)).withGPU().serve()
+					start := time.Now()
+					r, peak := bed.runMeasured(exitDone, "tune"+s.flags())
+					b.ReportMetric(time.Since(start).Seconds(), "tune-s")
+					b.ReportMetric(float64(peak/unit.MiB), "peak-MiB")
+					bed.judge(b, s, r.Env)
+				})
+			}
+		}
+	}
+}
+
+func BenchmarkBuiltinPick(b *testing.B) {
+	bed := newTestbed(b, testlab.Open(b)).serve()
+	bed.judge(b, hostRead, bed.run(exitDone, "tune --transport builtin"+hostRead.flags()).Env)
+}
+
+func BenchmarkFlowCap(b *testing.B) {
+	bed := newTestbed(b, testlab.FlowCap(b, 0.5)).serve()
+	r := bed.run(exitDone, "tune"+hostRead.flags())
+	require.NotNil(b, r.NIXL)
+	pick := bed.byReference(hostRead, r.Env, r.NIXL.NumThreads)
+	m := contenders[string]{"pick": pick, "control": pick, "1m": bed.byReference(hostRead, segmentEnv(unit.MiB), 1)}.race(*goalRounds / 3)
+	b.Logf("pick %v with %+v", r.Env.Prefill, r.NIXL.Threads)
+	b.ReportMetric(m["pick"]/m["1m"], "pick/1m")
+	b.ReportMetric(m["pick"]/m["control"], "control")
+}
+
+func BenchmarkTwoLinks(b *testing.B) {
+	bed := newTestbed(b, testlab.TwoNIC(b, 1)).serve()
+	for _, s := range []shape{hostWrite, hostRead} {
+		r := bed.run(exitDone, "tune"+s.flags())
+		b.ReportMetric(float64(r.Rate/r.Link.SingleFlow), string(s.op)+"/one-link")
+	}
+}
+
+// BenchmarkTransports holds transport/ucx against the C reference, and transport/builtin against transport/ucx.
+func BenchmarkTransports(b *testing.B) {
+	for _, segment := range []unit.Bytes{8 << 10, 64 << 10, 128 << 10, 256 << 10, 512 << 10, 1 << 20, 2 << 20, 4 << 20} {
+		b.Run(ucxenv.FormatSize(segment), func(b *testing.B) {
+			bed := newTestbed(b, testlab.Open(b)).serve()
+			c := bed.byReference(hostRead, segmentEnv(segment), 1)
+			m := contenders[string]{
+				"c": c, "control": c, "ucx": bed.byBench(hostRead, "ucx", segment), "builtin": bed.byBench(hostRead, "builtin", segment),
+			}.race(*goalRounds)
+			b.ReportMetric(m["ucx"]/m["c"], "ucx/C")
+			b.ReportMetric(m["builtin"]/m["ucx"], "builtin/ucx")
+			b.ReportMetric(m["builtin"]/m["c"], "builtin/C")
+			b.ReportMetric(m["c"]/m["control"], "control")
+		})
+	}
+}
+
+// BenchmarkShaped counts the runs that emit anything, on a link where nothing can help.
+func BenchmarkShaped(b *testing.B) {
+	const runs = 20
+	bed := newTestbed(b, testlab.Shaped(b, 2)).serve()
+	workloads, claims := []string{hostRead.flags(), hostWrite.flags(), cudaRead.flags(), ""}, 0
+	for i := range runs {
+		if r := bed.run(exitDone, "tune"+workloads[i%len(workloads)]); len(r.Env.Prefill) > 0 || r.NIXL != nil {
+			claims++
+			b.Log(workloads[i%len(workloads)], r.Verdict, r.Candidate(result.Pick).Label)
+		}
+	}
+	b.ReportMetric(float64(claims), "claims-in-20")
+}
+
+func BenchmarkDefaultTune(b *testing.B) {
+	hosts := testlab.Open(b)
+	measure := func(line string) (time.Duration, unit.Bytes) {
+		bed, start := newTestbed(b, hosts).serve(), time.Now()
+		_, client := bed.runMeasured(exitDone, line)
+		took := time.Since(start)
+		require.NoError(b, bed.agent.Process.Signal(os.Interrupt))
+		require.NoError(b, bed.agent.Wait())
+		return took, max(client, peakMemory(bed.agent))
+	}
+	took, peak := measure("tune")
+	_, tenfold := measure("tune --input-tokens 100000 --concurrency 160")
+	b.ReportMetric(took.Seconds(), "tune-s")
+	b.ReportMetric(float64(peak/unit.MiB), "peak-MiB")
+	b.ReportMetric(float64(tenfold)/float64(peak), "tenfold-memory")
+}

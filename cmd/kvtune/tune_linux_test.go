@@ -1,0 +1,178 @@
+//go:build !noucx
+
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/testenv"
+	"github.com/kvtune/kvtune/internal/testlab"
+	"github.com/kvtune/kvtune/internal/tune"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+var (
+	hostRead  = shape{tune.Host, profiles.Read, 2 * unit.MiB, 64}
+	hostWrite = shape{tune.Host, profiles.Write, 2 * unit.MiB, 64}
+	cudaRead  = shape{tune.CUDA, profiles.Read, 2 * unit.MiB, 64}
+)
+
+// tunes skips the tests that run a whole search, when time is short or the race detector distorts rates.
+func tunes(t *testing.T) {
+	if testing.Short() {
+		t.Skip("runs a whole tune")
+	}
+}
+
+func hasFinding(r *result.Result, id finding.ID) bool {
+	return slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.ID == id })
+}
+
+func outcomeOf(r *result.Result, family string) string {
+	return r.Families[slices.IndexFunc(r.Families, func(f result.Family) bool { return f.Name == family })].Outcome
+}
+
+func (b *testbed) connects(env ucxenv.Pair) error {
+	_, err := b.reference(shape{tune.Host, profiles.Read, 2 * unit.MiB, 2}, env, 1, 10*time.Millisecond)
+	return err
+}
+
+func TestEveryUCXReleaseMovesEveryKindOfTransfer(t *testing.T) {
+	hosts := testlab.Open(t)
+	for _, version := range testenv.UCXVersions {
+		t.Run(version, func(t *testing.T) {
+			b := &testbed{Pair: hosts, tb: t, ucx: testenv.FindUCX(t, version)}
+			b.withGPU().serve()
+			for memory, basis := range map[string]unit.Basis{"host": unit.UCXHost, "cuda": unit.UCXGPU} {
+				for _, workload := range []string{"--engine vllm --prefill-tp 2", "--engine sglang --role decode"} {
+					r := b.run(exitDone, "bench --rounds 1 --duration 20ms --memory "+memory+" "+workload)
+					assert.Equal(t, basis, r.Basis, r.Setup.Fallback)
+					assert.Equal(t, version, r.Setup.Prefill.Version)
+					assert.Equal(t, memory == "cuda", r.Setup.Decode.GPU == "cudasim")
+					assert.Positive(t, r.AgedRate)
+				}
+			}
+		})
+	}
+}
+
+func TestTuneRaisesSegmentsOnAnOpenLink(t *testing.T) {
+	tunes(t)
+	b := newTestbed(t, testlab.Open(t)).withGPU().serve()
+	base := filepath.Join(t.TempDir(), "worker.env")
+	require.NoError(t, os.WriteFile(base, []byte("\xef\xbb\xbfHF_TOKEN=hf_secret\r\nUCX_TCP_MAX_POLL=-1\r\n"), 0o600))
+	r, memory := b.runMeasured(exitDone, "tune --budget 20s --base-env "+base+cudaRead.flags())
+
+	assert.Equal(t, unit.UCXGPU, r.Basis)
+	assert.EqualValues(t, 1500, r.Link.PathMTU)
+	segments, err := r.Env.Prefill.Segments()
+	require.NoError(t, err)
+	assert.Greater(t, segments.TX, ucxenv.DefaultTXSegment)
+	assert.NoError(t, r.Env.Check())
+	assert.NotContains(t, r.Env.Decode, ucxenv.NetDevices, "no device is wrong")
+	assert.NotContains(t, r.Env.Decode, ucxenv.TLS)
+	for _, mark := range []result.Mark{result.Defaults, result.Pasted, result.Base, result.Pick} {
+		assert.True(t, r.Candidate(mark).Fresh.Known(), mark)
+	}
+	assert.Contains(t, outcomeOf(r, "your env"), "TCP_MAX_POLL=-1")
+	assert.Contains(t, outcomeOf(r, "direct copy"), "pipeline put_ppln", "the pipelined path is raced")
+	assert.Less(t, memory, unit.GiB)
+	saved, err := result.Encode(r)
+	require.NoError(t, err)
+	assert.NotContains(t, string(saved), "hf_secret")
+}
+
+func TestThePipelineIsRuledOutForAnAgedServer(t *testing.T) {
+	tunes(t)
+	r := newTestbed(t, testlab.Open(t)).withGPU().serve().run(exitDone, "tune --budget 1s")
+	// 17,500 descriptors pin 512 KiB each, for 16 clients.
+	assert.Contains(t, outcomeOf(r, "direct copy"), "would pin 136.72 GiB")
+	assert.Contains(t, outcomeOf(r, "direct copy"), "was not raced")
+	assert.NotContains(t, r.Env.Decode, ucxenv.RMAPipeline)
+}
+
+func TestTuneClaimsNoGainWhereTheLinkIsTheLimit(t *testing.T) {
+	tunes(t)
+	r := newTestbed(t, testlab.Shaped(t, 0.4)).serve().run(exitDone, "tune --budget 30s --op read --descriptors 512 --descriptor-size 256k")
+	assert.Equal(t, unit.Modelled, r.Basis)
+	assert.Empty(t, r.Env.Prefill)
+	assert.Nil(t, r.NIXL)
+	assert.Contains(t, r.Verdict, "No UCX setting beat the defaults")
+}
+
+func TestTuneAsksForConnectionsWhereEachFlowIsCapped(t *testing.T) {
+	tunes(t)
+	b := newTestbed(t, testlab.FlowCap(t, 0.2)).serve()
+	r := b.run(exitDone, "tune --budget 25s --engine sglang --memory host --op write --descriptors 512 --descriptor-size 128k")
+	require.NotNil(t, r.NIXL)
+	assert.Greater(t, r.NIXL.Rate, r.NIXL.RateWithout)
+	assert.Contains(t, r.Env.Prefill["SGLANG_DISAGGREGATION_NIXL_BACKEND_PARAMS"], `"split_batch_size"`)
+	assert.NotContains(t, r.Env.Decode, "SGLANG_DISAGGREGATION_NIXL_BACKEND_PARAMS")
+}
+
+func TestTuneSteersUCXOffADecoyDevice(t *testing.T) {
+	tunes(t)
+	b := newTestbed(t, testlab.Decoy(t)).serve()
+	r := b.run(exitDone, "tune --budget 2s"+hostRead.flags())
+	assert.True(t, hasFinding(r, finding.WrongDevice))
+	assert.Equal(t, unit.UCXHost, r.Basis)
+	assert.Error(t, b.connects(r.Env.Without(ucxenv.NetDevices)))
+	assert.NoError(t, b.connects(r.Env))
+}
+
+func TestTuneWorksThroughAFirewallOnlyWithPorts(t *testing.T) {
+	tunes(t)
+	b := newTestbed(t, testlab.Firewall(t, "7611,"+referencePort+",40000-40009")).serve()
+	blocked := b.run(exitVerdict, "tune"+hostRead.flags())
+	assert.True(t, hasFinding(blocked, finding.PortsBlocked))
+	assert.False(t, blocked.Tuned())
+
+	// There are more trials than ports, so none may be left in TIME_WAIT.
+	r := b.run(exitDone, "tune --budget 10s --ports 40000-40009"+hostRead.flags())
+	assert.Equal(t, unit.UCXHost, r.Basis)
+	for _, c := range r.Candidates {
+		assert.Empty(t, c.Failure, c.Label)
+	}
+	assert.Equal(t, "40000-40009", r.Env.Decode[ucxenv.PortRange])
+	assert.NoError(t, b.connects(r.Env))
+}
+
+func TestTuneStopsAtABlackHole(t *testing.T) {
+	r := newTestbed(t, testlab.BlackHole(t, 1377)).serve().run(exitVerdict, "tune")
+	assert.EqualValues(t, 1377, r.Link.PathMTU)
+	assert.True(t, hasFinding(r, finding.MTUBlackHole))
+	assert.False(t, r.Tuned())
+}
+
+func TestOnlyAHostWriteUsesBothLinks(t *testing.T) {
+	tunes(t)
+	const oneLink = 0.3
+	b := newTestbed(t, testlab.TwoNIC(t, oneLink)).serve()
+	write, read := b.run(exitDone, "tune --budget 2s"+hostWrite.flags()), b.run(exitDone, "tune --budget 2s"+hostRead.flags())
+	assert.Len(t, write.Link.Paths, 2)
+	assert.Greater(t, write.Rate, unit.Rate(1.2*oneLink), "more than one link can carry")
+	assert.Less(t, read.Rate, unit.Rate(1.2*oneLink))
+	assert.Contains(t, outcomeOf(read, "send concurrency"), "uses one of the 2 links")
+}
+
+func TestAutoFallsBackAndSaysWhy(t *testing.T) {
+	b := newTestbed(t, testlab.Open(t))
+	b.serve("--ucx-lib", filepath.Join(b.ucx.Dir, "lib", "libucs.so.0"))
+	r := b.run(exitDone, "bench --rounds 1 --duration 20ms --role prefill"+hostWrite.flags())
+	assert.Equal(t, unit.Modelled, r.Basis)
+	assert.Regexp(t, "^no working UCX on decode: .* lacks the function ucp_", r.Setup.Fallback)
+
+	output, _ := b.client("bench --transport ucx").CombinedOutput()
+	assert.Contains(t, string(output), "error: real UCX does not work on prefill")
+}

@@ -1,0 +1,60 @@
+package tune
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/trial"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/probe"
+	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/transport"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+func TestDevicesAreNamedOnlyWhereOneIsWrongAndNeverHideRDMA(t *testing.T) {
+	rdma := []probe.RDMADevice{{Name: "mlx5_0:1", Active: true}, {Name: "mlx5_1:1"}}
+	r := &result.Result{Env: ucxenv.Both(nil), Link: &probe.Link{
+		Prefill: probe.Host{Devices: []probe.Device{{Name: "eth0"}, {Name: "docker0", Wrong: true}}, RDMA: rdma},
+		Decode:  probe.Host{Devices: []probe.Device{{Name: "ens5"}}, RDMA: rdma},
+	}}
+	addNetworkEnv(r, unit.PerRole[string]{Prefill: "eth0", Decode: "ens5"}, profiles.Threads{})
+	assert.Equal(t, ucxenv.Pair{Prefill: ucxenv.Set{ucxenv.NetDevices: "eth0,mlx5_0:1"}, Decode: ucxenv.Set{}}, r.Env)
+}
+
+func TestSocketBuffersAreTriedOnlyForASmallWindowAndBelowTheClamp(t *testing.T) {
+	propose := func(limit probe.Limit, clamp unit.Bytes) []knob {
+		host := probe.Host{MaxSendBuffer: clamp, MaxRecvBuffer: 64 * unit.MiB}
+		p := proposals{skipped: map[string][]string{}}
+		p.buffers(&probe.Link{SingleFlowLimit: limit, SingleFlow: 1, RTT: unit.Duration(20 * time.Millisecond), Prefill: host, Decode: host})
+		return p.knobs
+	}
+	assert.Equal(t, "buffers 16m", recipe(propose(probe.LimitWindow, 25_000_000)).label())
+	assert.Empty(t, propose(probe.LimitWindow, 208*unit.KiB))
+	assert.Empty(t, propose(probe.LimitLink, 25_000_000))
+}
+
+func TestPortsMustHoldEveryWorker(t *testing.T) {
+	transfer := profiles.Transfer{Ranks: 4, Threads: profiles.Threads{NumThreads: 4}}
+	assert.NoError(t, checkPorts(unit.PortRange{Low: 40000, High: 40019}, transfer))
+	assert.ErrorContains(t, checkPorts(unit.PortRange{Low: 40000, High: 40018}, transfer), "listen on 20")
+}
+
+func TestGPUCopiesCostTimeOnlyWhenTheSenderHasNoneToSpare(t *testing.T) {
+	// Ten descriptors of 2 MiB are 2,570 fragments at the default segment, and so 25.7 ms of copies.
+	m := transport.Measurement{Slice: profiles.List{{Count: 1, Size: 2 * unit.MiB}}, Bytes: 20 * unit.MiB, SenderBusy: unit.Duration(20 * time.Millisecond)}
+	request := trial.Request{Plan: transport.Plan{Ranks: 1}}
+	m.Elapsed = m.SenderBusy
+	assert.InDelta(t, 45.7/20, gpuSlowdown(m, request), 1e-9)
+	m.Elapsed = unit.Duration(80 * time.Millisecond)
+	assert.InDelta(t, 1, gpuSlowdown(m, request), 1e-9)
+}
+
+func TestOnlyUCXVariablesOfAUsersEnvGoFurther(t *testing.T) {
+	kept, left := Replayable(ucxenv.Set{"HF_TOKEN": "secret", ucxenv.TLS: "all", ucxenv.NetDevices: "mlx5_0:1", ucxenv.MaxIOV: "16"})
+	assert.Equal(t, ucxenv.Set{ucxenv.MaxIOV: "16"}, kept)
+	assert.Equal(t, []string{ucxenv.NetDevices, ucxenv.TLS}, left)
+}

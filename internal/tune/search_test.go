@@ -1,0 +1,144 @@
+package tune
+
+import (
+	"math"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kvtune/kvtune/internal/trial"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// A world is a made-up link whose true rates are known, so that the search's errors can be counted.
+type world struct {
+	rate  func(s settings) float64
+	noise float64 // of one trial, as a share
+	fails func(s settings) bool
+	base  recipe
+	knobs []knob
+}
+
+const simulatedTrial, simulatedSoft, simulatedHard = 300 * time.Millisecond, 38 * time.Second, 53 * time.Second
+
+func (w world) search(t *testing.T, seed uint64) (recipe, time.Duration) {
+	var clock time.Time
+	random := rand.New(rand.NewPCG(seed, 1))
+	transfer := profiles.Transfer{Fresh: profiles.List{{Count: 64, Size: 2 * unit.MiB}}}
+	s := search{
+		track: track{transfer: transfer, random: random, now: func() time.Time { return clock }, progress: func(string) {}},
+		knobs: append([]knob{
+			variableKnob(familyDirect, ucxenv.RndvScheme, "put_zcopy"), variableKnob(familyConcurrency, ucxenv.MaxIOV, "16"),
+			{slot: slotThreads, label: "4 threads", threads: &profiles.Threads{NumThreads: 4}},
+			{slot: slotThreads, label: "8 threads", threads: &profiles.Threads{NumThreads: 8}},
+		}, w.knobs...),
+		ladder: ladder(transfer), base: w.base, soft: clock.Add(simulatedSoft), hard: clock.Add(simulatedHard),
+	}
+	s.measure = func(tried settings) (sample, error) {
+		clock = clock.Add(simulatedTrial)
+		if w.fails != nil && w.fails(tried) {
+			return nil, &trial.Failure{Role: unit.Decode, Reason: "crashed"}
+		}
+		rate := w.rate(tried) * math.Exp(w.noise*random.NormFloat64())
+		if random.IntN(20) == 0 {
+			rate /= 2 // a neighbour took the CPU
+		}
+		return sample{{rate: unit.Rate(rate)}}, nil
+	}
+	pick, err := s.run()
+	require.NoError(t, err)
+	return pick, clock.Sub(time.Time{})
+}
+
+// cpuBound pays a fixed cost for each fragment, and a little for segments that outgrow the cache.
+func cpuBound(s settings) float64 {
+	segments, _ := s.env.Prefill.Segments()
+	size := float64(segments.TX) / float64(unit.KiB)
+	return 40 / (1 + 80/size + size/20000)
+}
+
+func TestAUselessVariableIsRarelyEmitted(t *testing.T) {
+	for _, noise := range []float64{0.01, 0.1, 0.3} {
+		const runs = 200
+		emitted := 0
+		for seed := range uint64(runs) {
+			if pick, _ := (world{rate: func(settings) float64 { return 2 }, noise: noise}).search(t, seed); len(pick) > 0 {
+				emitted++
+			}
+		}
+		assert.LessOrEqual(t, emitted, runs/20, "noise %v", noise)
+	}
+}
+
+func TestThePickIsNearTheBestAndWithinTheBudget(t *testing.T) {
+	const runs = 200
+	best, near, extras := cpuBound(recipe{segmentKnob(unit.MiB)}.settings(profiles.Transfer{})), 0, 0
+	for seed := range uint64(runs) {
+		pick, took := world{rate: cpuBound, noise: 0.1}.search(t, seed)
+		assert.LessOrEqual(t, took, simulatedHard)
+		if cpuBound(pick.settings(profiles.Transfer{})) >= 0.93*best {
+			near++
+		}
+		extras += len(pick.without(familySegments))
+	}
+	assert.GreaterOrEqual(t, near, runs*9/10)
+	assert.LessOrEqual(t, extras, runs/20)
+}
+
+func TestTheSmallestSegmentOnThePlateauIsTaken(t *testing.T) {
+	pick, took := world{rate: func(s settings) float64 { return min(23, cpuBound(s)) }, noise: 0.003}.search(t, 1)
+	assert.Equal(t, "128k/128k", pick.label())
+	assert.Less(t, took, simulatedSoft*2/3, "a clear answer does not use up the budget")
+}
+
+func TestSegmentsThatPayOnlyWithThreadsAreFound(t *testing.T) {
+	capped := func(s settings) float64 { return min(2*float64(max(1, s.threads.NumThreads)), cpuBound(s)) }
+	pick, _ := world{rate: capped, noise: 0.01}.search(t, 1)
+	assert.Equal(t, "64k/64k + 8 threads", pick.label())
+}
+
+func TestACrashingCandidateIsNeverPicked(t *testing.T) {
+	large := func(s settings) bool { segments, _ := s.env.Prefill.Segments(); return segments.TX > 256*unit.KiB }
+	pick, _ := world{rate: cpuBound, noise: 0.01, fails: large}.search(t, 1)
+	assert.Equal(t, "256k/256k", pick.label())
+}
+
+func TestAKnobThatPinsTooMuchIsNeverPicked(t *testing.T) {
+	pipelined := func(s settings) float64 {
+		if s.env.Prefill.IsOn(ucxenv.RMAPipeline) {
+			return 2 * cpuBound(s)
+		}
+		return cpuBound(s)
+	}
+	for _, onlyShown := range []bool{false, true} {
+		k := pipelineKnob("put_ppln")
+		k.onlyShown = onlyShown
+		pick, _ := world{rate: pipelined, noise: 0.01, knobs: []knob{k}, base: recipe{segmentKnob(unit.MiB), k}}.search(t, 1)
+		assert.Equal(t, !onlyShown, pick.settings(profiles.Transfer{}).env.Decode.IsOn(ucxenv.RMAPipeline))
+	}
+}
+
+func TestAUsersEnvThatBeatsTheLadderIsKeptLessWhatDoesNothing(t *testing.T) {
+	rate := func(s settings) float64 {
+		if s.env.Prefill[ucxenv.TXSegSize] == "3m" {
+			return 60
+		}
+		return cpuBound(s)
+	}
+	base := baseRecipe(ucxenv.SegmentsOf(3 * unit.MiB).With(ucxenv.Set{"UCX_TCP_MAX_POLL": "-1"}))
+	pick, _ := world{rate: rate, noise: 0.01, base: base}.search(t, 1)
+	assert.Equal(t, "3m/3m", pick.label())
+}
+
+func TestThePickIsGoodOnAFreshAndAnAgedServer(t *testing.T) {
+	of := func(fresh, aged unit.Rate) *entrant {
+		return &entrant{samples: []sample{{{rate: fresh}, {rate: aged}}}}
+	}
+	field := []*entrant{of(10, 12), of(36, 11), of(40, 8)}
+	assert.Same(t, field[1], firstNearBest(field, plateau))
+}

@@ -1,0 +1,110 @@
+package transport_test
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/transport"
+	"github.com/kvtune/kvtune/transport/builtin"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+func smallPlan(op profiles.Op) transport.Plan {
+	step := transport.Step{
+		List: profiles.List{{Count: 3, Size: 200_001}, {Count: 40, Size: 7}}, Inflight: 2, Duration: transport.Duration(10 * time.Millisecond),
+	}
+	split := step
+	split.Threads = profiles.Threads{NumThreads: 3, SplitBatchSize: 2}
+	return transport.Plan{Op: op, Ranks: 2, Steps: []transport.Step{step, split}}
+}
+
+// replay runs both ends, and gives decode's outcome. wrap may change decode's backend.
+func replay(t *testing.T, env ucxenv.Pair, plan transport.Plan, wrap func(transport.Backend) transport.Backend) ([]transport.Measurement, error) {
+	open := func(role transport.Role) transport.Backend {
+		backend, err := builtin.Open(loopback{}, role, env.Of(role))
+		require.NoError(t, err)
+		t.Cleanup(backend.Close)
+		return backend
+	}
+	prefill, decode := open(transport.Prefill), open(transport.Decode)
+	toDecode, toPrefill := channels()
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer cancel()
+	running.Go(func() {
+		if _, err := transport.Replay(ctx, toDecode, prefill, transport.Prefill, plan); err != nil {
+			cancel()
+		}
+	})
+	return transport.Replay(ctx, toPrefill, wrap(decode), transport.Decode, plan)
+}
+
+func unchanged(b transport.Backend) transport.Backend { return b }
+
+func TestBuiltinDeliversEveryKindOfTransfer(t *testing.T) {
+	for name, c := range map[string]struct {
+		op  profiles.Op
+		env ucxenv.Set
+	}{
+		"read":               {profiles.Read, nil},
+		"read, odd segments": {profiles.Read, ucxenv.Set{ucxenv.TXSegSize: "1031", ucxenv.RXSegSize: "1039", ucxenv.SendBuffer: "1m"}},
+		"direct write":       {profiles.Write, nil},
+		"fragmented write":   {profiles.Write, ucxenv.SegmentsOf(128 << 10).With(ucxenv.Set{ucxenv.PutEnable: "n"})},
+	} {
+		t.Run(name, func(t *testing.T) {
+			plan := smallPlan(c.op)
+			measurements, err := replay(t, ucxenv.Both(c.env), plan, unchanged)
+			require.NoError(t, err)
+			require.Len(t, measurements, 2)
+			for _, m := range measurements {
+				assert.Equal(t, plan.Steps[0].List, m.Slice)
+				assert.GreaterOrEqual(t, m.Bytes, 4*m.Slice.Bytes(), "two ranks with two transfers in flight")
+				assert.True(t, slices.IsSorted([]transport.Duration{1, m.P50, m.P99, m.Elapsed}))
+				assert.Positive(t, m.SenderBusy)
+			}
+		})
+	}
+}
+
+// shortReads leaves out the last byte of each batch.
+type shortReads struct{ transport.Backend }
+
+func (s shortReads) Post(batch transport.Batch) {
+	batch.Spans[len(batch.Spans)-1].Size--
+	s.Backend.Post(batch)
+}
+
+func TestOneByteThatNeverArrivesFailsTheReplay(t *testing.T) {
+	_, err := replay(t, ucxenv.Pair{}, smallPlan(profiles.Read), func(b transport.Backend) transport.Backend { return shortReads{b} })
+	assert.ErrorContains(t, err, "the data that arrived is wrong")
+}
+
+func TestBuiltinFailsWhereUCXWouldCrash(t *testing.T) {
+	_, err := replay(t, ucxenv.Pair{Prefill: ucxenv.SegmentsOf(1 << 20)}, smallPlan(profiles.Read), unchanged)
+	assert.ErrorContains(t, err, "does not fit the RX segment of 64 KiB")
+}
+
+func TestPlansPastALimitAreRefused(t *testing.T) {
+	for want, spoil := range map[string]func(*transport.Plan){
+		"neither read nor write": func(p *transport.Plan) { p.Op = "copy" },
+		"ranks":                  func(p *transport.Plan) { p.Ranks = 1000 },
+		"in flight":              func(p *transport.Plan) { p.Steps[0].Inflight = 0 },
+		"num_threads":            func(p *transport.Plan) { p.Steps[1].Threads.NumThreads = 1 << 20 },
+		"split_batch_size":       func(p *transport.Plan) { p.Steps[1].Threads.SplitBatchSize = 0 },
+		"descriptor size":        func(p *transport.Plan) { p.Steps[0].List = profiles.List{{Count: 1 << 30, Size: 1 << 40}} },
+		"time":                   func(p *transport.Plan) { p.Steps[0].Duration = transport.Duration(time.Hour) },
+	} {
+		plan := smallPlan(profiles.Read)
+		require.NoError(t, plan.Validate())
+		spoil(&plan)
+		assert.ErrorContains(t, plan.Validate(), want)
+	}
+}
