@@ -89,9 +89,11 @@ func runEnv(cmd *cobra.Command, from, folder string, block deploy.Block) error {
 		return fmt.Errorf("%s: %w", from, err)
 	}
 	if block.Format == deploy.Kustomize {
-		if document.Files, err = block.WritePatches(folder); err != nil {
+		patches, err := block.WritePatches(folder)
+		if err != nil {
 			return err
 		}
+		document.Files, document.Warnings = patches.Paths, append(document.Warnings, patches.Warnings...)
 	}
 	warnAll(document.Warnings)
 	for _, path := range document.Files {

@@ -22,6 +22,7 @@ type commands struct {
 	pieces  []piece
 	dialect *dialect
 	clauses map[*script.Clause][]*script.Assignment
+	lines   map[int]int // by offset; counted once, however many servers ask
 }
 
 // A piece is one scalar's part of the script.
@@ -37,7 +38,7 @@ func (p piece) local(offset int) int { return min(offset, p.End) - p.Start + p.l
 
 // readCommands joins items as dstack does: trimmed, with && between them, and in braces where one ends in &.
 func readCommands(list *yamldoc.Node, items []*yamldoc.Node, d *dialect) (*commands, error) {
-	c := &commands{list: list, dialect: d, clauses: map[*script.Clause][]*script.Assignment{}}
+	c := &commands{list: list, dialect: d, lines: map[int]int{}, clauses: map[*script.Clause][]*script.Assignment{}}
 	var joined strings.Builder
 	for i, item := range items {
 		text := strings.TrimSpace(item.Text())
@@ -69,8 +70,11 @@ func (c *commands) pieceAt(offset int) piece {
 }
 
 func (c *commands) lineAt(offset int) int {
-	p := c.pieceAt(offset)
-	return p.node.LineAt(max(p.local(offset), 0))
+	if _, known := c.lines[offset]; !known {
+		p := c.pieceAt(offset)
+		c.lines[offset] = p.node.LineAt(max(p.local(offset), 0))
+	}
+	return c.lines[offset]
 }
 
 // maxServers bounds the work on one script. A node has at most a few dozen GPUs.
@@ -88,7 +92,8 @@ func (c *commands) workers(f *File, base Worker) []*Worker {
 		}
 	}
 	if len(launches) > maxServers {
-		launches, base.refusal = launches[:maxServers], c.pieces[0].node.Errorf("the script starts more than the limit of %d servers", maxServers)
+		launches = launches[:maxServers]
+		base.refusal = c.pieces[0].node.Errorf("the script starts more than the limit of %d servers", maxServers)
 	}
 	if len(launches)+len(routers) == 0 && len(c.Calls) > 0 {
 		last := len(c.Calls) - 1
@@ -103,6 +108,9 @@ func (c *commands) workers(f *File, base Worker) []*Worker {
 	var workers []*Worker
 	for _, call := range append(launches, routers[:min(len(routers), maxServers)]...) {
 		w := base
+		if !f.afford(len(c.Assignments)) {
+			break
+		}
 		w.Words, w.settings = innerWords(call.Words), slices.Concat(base.settings, c.settings(f.Path, call))
 		if w.home == nil {
 			w.home = launch{c, call.Span, call.Statement, len(launches) > 1}

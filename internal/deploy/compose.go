@@ -50,7 +50,9 @@ func (f *File) readEnvFiles(w *Worker, list *yamldoc.Node, read map[string][]*se
 		if read[path] == nil {
 			w.unread = path
 		}
-		w.settings = append(w.settings, read[path]...)
+		if f.afford(len(read[path])) {
+			w.settings = append(w.settings, read[path]...)
+		}
 	}
 }
 

@@ -40,6 +40,7 @@ func (f *File) readEnvFile() error {
 		f.keep(&base)
 	} else if len(given) == 2 || slices.ContainsFunc(found, func(a envfile.Assignment) bool { return transferVariable.MatchString(a.Name) }) ||
 		len(readLedger(f.text)) > 0 {
+		f.roleless = len(given) == 0
 		for _, role := range unit.Roles() {
 			w := base
 			w.Role = role

@@ -28,7 +28,9 @@ type File struct {
 	names  []string // all that --prefill and --decode could name
 	advice string   // what to try if no worker is found
 	// hidden are variables that JSON patches set, for workers that cannot be told.
-	hidden []Variable
+	hidden   []Variable
+	roleless bool // an env file that is taken to serve both roles
+	load     int  // see afford
 }
 
 // A Router is a P/D router or frontend.
@@ -79,7 +81,19 @@ func parse(path, text string, given Names) (*File, error) {
 			return nil, err
 		}
 	}
+	if f.load > maxLoad {
+		return nil, fmt.Errorf("%s: its workers have more than the limit of %d variables in all", path, maxLoad)
+	}
 	return f, nil
+}
+
+const maxLoad = 2_000_000
+
+// afford counts the variables that reach each worker, since a small file can give many workers one long env.
+// Once it reports false, the file is refused.
+func (f *File) afford(variables int) bool {
+	f.load += variables
+	return f.load <= maxLoad
 }
 
 func (f *File) readDocument(root *yamldoc.Node) error {

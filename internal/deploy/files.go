@@ -123,6 +123,7 @@ func (l *loader) readFolder(folder string) error {
 			return err // it may hold a worker, and editing only the others could break the pair
 		case err != nil:
 			l.plan.warnf("%v; it names no role, and is passed over", err)
+		case in.roleless && len(in.owned) == 0: // most likely Compose's own .env
 		case in.hasTarget():
 			l.keep(in)
 			found = true

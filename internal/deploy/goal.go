@@ -99,9 +99,15 @@ func checkNames(env ucxenv.Pair) error {
 	return nil
 }
 
+// maxVariables is far above any tuned env, and bounds the work for each worker.
+const maxVariables = 1000
+
 // checkEnv refuses what no deployment file should be given.
 func checkEnv(env ucxenv.Pair) error {
 	for _, role := range unit.Roles() {
+		if len(env.Of(role)) > maxVariables {
+			return fmt.Errorf("the env for %s has more than the limit of %d variables", role, maxVariables)
+		}
 		for name, value := range env.Of(role) {
 			if strings.Contains(value, "\t") || finding.Printable(value) != value {
 				return finding.WithHint(fmt.Errorf("the value of %q for %s holds a line break or another control character", name, role),

@@ -72,11 +72,16 @@ func (f *File) readGraph(graph pod, spec *yamldoc.Node) {
 	read := func(p pod, kind string, line int) {
 		if kind == "" || kind == "worker" || roleNamed(kind) != "" {
 			f.readPods(p)
-		} else if kind == "frontend" && len(p.containers) > 0 {
-			f.addRouter(f.containerWorkers(p, p.containers[0])[0])
-		} else if kind == "frontend" {
-			f.addRouter(&Worker{Name: p.name, Line: line})
+			return
 		}
+		if kind != "frontend" {
+			return
+		}
+		router := Worker{Name: p.name, Line: line}
+		for _, container := range p.containers {
+			router.Words = innerWords(slices.Concat(container.Get("command").Texts(), container.Get("args").Texts()))
+		}
+		f.addRouter(&router)
 	}
 	for _, entry := range spec.Get("services").Entries() {
 		service := entry.Value

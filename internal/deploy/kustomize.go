@@ -7,12 +7,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/yamldoc"
+	"github.com/kvtune/kvtune/ucxenv"
 )
 
 // patchHeader starts each patch file, and shows a later run that the file is kvtune's to replace.
@@ -50,49 +52,75 @@ func (b Block) patch(role unit.Role) string {
 		With("spec", object().With("template", object().With("spec", object().With("containers", yamldoc.List(container))))).Document()
 }
 
-// WritePatches saves a Kustomize patch for each role in folder, and gives their paths. It writes none if one would
-// replace someone else's file, or if the folder's workers are not the Deployments that the patches name.
-func (b Block) WritePatches(folder string) ([]string, error) {
-	if err := b.checkOverlay(folder); err != nil {
-		return nil, err
+// Patches are Kustomize patch files that were written.
+type Patches struct{ Paths, Warnings []string }
+
+// WritePatches saves a Kustomize patch for each role in folder. It writes none if one would replace someone else's
+// file, or would not fit the workers that the folder's other files show.
+func (b Block) WritePatches(folder string) (Patches, error) {
+	workers, err := workersIn(folder)
+	if err != nil {
+		return Patches{}, err
+	}
+	warnings, err := b.checkOverlay(folder, workers)
+	if err != nil {
+		return Patches{}, err
 	}
 	var paths []string
 	for _, role := range b.roles() {
 		path := filepath.Join(folder, patchName(role))
 		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
 			if text, err := textfile.Read(path, yamldoc.MaxSize); err != nil || !strings.HasPrefix(text, patchHeader) {
-				return nil, finding.WithHint(fmt.Errorf("%s exists, and kvtune did not write it", path), "move it, or choose another folder with --dir")
+				return Patches{}, finding.WithHint(fmt.Errorf("%s exists, and kvtune did not write it", path), "move it, or choose another folder with --dir")
 			}
 		}
 		paths = append(paths, path)
 	}
 	for i, role := range b.roles() {
 		if err := textfile.Write(paths[i], []byte(b.patch(role))); err != nil {
-			return nil, err
+			return Patches{}, err
 		}
 	}
-	return paths, nil
+	return Patches{paths, warnings}, nil
 }
 
-func (b Block) checkOverlay(folder string) error {
+// workersIn lists the Kubernetes workers in a folder's files. What cannot be read is left for kustomize to report.
+func workersIn(folder string) ([]*Worker, error) {
 	entries, err := os.ReadDir(folder)
-	if err != nil {
-		return err
-	}
+	var workers []*Worker
 	for _, entry := range entries {
 		if !yamlName.MatchString(entry.Name()) || !entry.Type().IsRegular() {
 			continue
 		}
-		f, err := Read(filepath.Join(folder, entry.Name()))
-		if err != nil {
-			continue // it is no part of this job, and kustomize will report it
-		}
-		for _, w := range f.Workers {
-			if kind, _, _ := strings.Cut(w.identity, "/"); w.Role != "" && kind != "" && kind != "Deployment" {
-				return finding.WithHint(errorAt(w, "is a %s, and these patches fit only Deployments; a merge patch would erase its container", kind),
-					"edit the files themselves: kvtune inject %s --from FILE --write", Quote(folder))
-			}
+		if f, err := Read(filepath.Join(folder, entry.Name())); err == nil {
+			workers = append(workers, slices.DeleteFunc(f.Workers, func(w *Worker) bool { return w.Role == "" || w.identity == "" })...)
 		}
 	}
-	return nil
+	return workers, err
+}
+
+func (b Block) checkOverlay(folder string, workers []*Worker) (warnings []string, err error) {
+	for _, w := range workers {
+		kind, _, _ := strings.Cut(w.identity, "/")
+		ours := filepath.Base(w.File) == patchName(w.Role)
+		switch container := cmp.Or(b.Container, defaultContainer); {
+		case kind != "Deployment":
+			return nil, finding.WithHint(errorAt(w, "is a %s, and these patches fit only Deployments; a merge patch would erase its container", kind),
+				"edit the files themselves: kvtune inject %s --from FILE --write", Quote(folder))
+		case !ours && w.Name == b.name(w.Role) && !slices.Contains(w.aliases, container):
+			return nil, finding.WithHint(errorAt(w, "has no container %s, so the patch would add one without an image", container),
+				"name the server's container with --container")
+		}
+		env, patch := inForce(w.all()), b.Env.Of(w.Role)
+		after := env.set().With(patch)
+		if ours {
+			after = patch
+		}
+		old, oldErr := env.set().Segments()
+		if now, err := after.Segments(); err == nil && oldErr == nil && now.RX < old.RX {
+			warnings = append(warnings, fmt.Sprintf("%s has an RX segment of %s, which the patch lowers; old workers can crash new ones in a "+
+				"rolling update, so restart all together, or use kvtune inject", w, ucxenv.FormatSize(old.RX)))
+		}
+	}
+	return warnings, nil
 }

@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -95,24 +96,26 @@ func (p *Plan) changePreset(in *input, request Request) (*Change, error) {
 	for _, role := range roles {
 		change.Workers = append(change.Workers, Outcome{Name: "prompt", Line: in.preset.Line(), Role: role, Env: request.Env.Of(role)})
 	}
+	for _, s := range (envKey{in.preset, "env", assignmentList, dstackDialect}).settings(in.Path) {
+		if strings.HasPrefix(s.Name, "UCX_") {
+			p.warnf("%s:%d: %s has no effect there, since a preset's env never reaches its trials", s.File, s.Line, s.Name)
+		}
+	}
 	e, prompt := in.edit(nil), in.preset.Get("prompt")
-	switch {
-	case prompt.IsNull():
-		e.yaml.Extend(in.preset, "prompt", yamldoc.String(part))
-	case prompt.Get("path").Text() != "":
+	if prompt.Get("path").Text() != "" {
 		return change, change.redirectToPromptFile(prompt.Get("path"), part)
+	}
+	switch splice, err := intoPrompt(prompt.Text(), part, "\n"); {
+	case err != nil:
+		return nil, cmp.Or(prompt, in.preset).Errorf("%w", err)
+	case prompt == nil:
+		e.yaml.Extend(in.preset, "prompt", yamldoc.String(part))
 	case !prompt.IsScalar():
 		return nil, prompt.Errorf("prompt is neither text nor {path: FILE}")
-	default:
-		splice, err := intoPrompt(prompt.Text(), part, "\n")
-		if err != nil {
-			return nil, prompt.Errorf("%w", err)
-		}
-		if strings.TrimSpace(prompt.Text()) == "" {
-			e.yaml.Replace(prompt, yamldoc.String(part))
-		} else if prompt.Text()[splice.Start:splice.End] != part {
-			e.yaml.Rewrite(prompt, splice)
-		}
+	case strings.TrimSpace(prompt.Text()) == "":
+		e.yaml.Replace(prompt, yamldoc.String(part))
+	case prompt.Text()[splice.Start:splice.End] != part:
+		e.yaml.Rewrite(prompt, splice)
 	}
 	change.after, err = e.apply()
 	return change, err

@@ -121,6 +121,9 @@ func (f *File) givenRoles(w *Worker) []unit.Role {
 // recognise fills in what w is, from the role that its file declares for it, then its flags, then its names.
 // It reports false for a router, which it records.
 func (f *File) recognise(w *Worker, declared unit.Role) bool {
+	if !f.afford(len(w.all())) {
+		return false
+	}
 	env := inForce(w.all())
 	w.File, w.Words = f.Path, fillIn(w.Words, env)
 	if isRouter(w.Words) {
@@ -131,9 +134,9 @@ func (f *File) recognise(w *Worker, declared unit.Role) bool {
 	line := commandLine(w.Words)
 	w.Engine = profiles.Engine(captured(engineCommand, line))
 	serves := w.Engine != "" || isServer(w.Words)
-	if !serves && helperName.MatchString(w.Name+" "+path.Base(w.Image)) {
+	if !serves && helperName.MatchString(path.Base(w.Image)) {
 		declared = ""
-	} else {
+	} else if serves || !helperName.MatchString(w.Name) {
 		w.Engine = cmp.Or(w.Engine, profiles.Engine(engineImage.FindString(w.Image)))
 		declared = cmp.Or(declared, roleInFlags(line))
 		for _, name := range append([]string{w.Name}, w.aliases...) {

@@ -1,8 +1,10 @@
 package deploy
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 
 	"github.com/kvtune/kvtune/internal/finding"
@@ -34,6 +36,13 @@ func (p *Plan) rewrite(in *input, requested ucxenv.Pair) (string, error) {
 		if len(r.file.Workers) != len(r.goals) {
 			return "", fmt.Errorf("%s: %w", in.Path, yamldoc.ErrUnproven)
 		}
+	}
+	if r.file.text != in.text && json.Valid([]byte(in.text)) {
+		return "", finding.WithHint(fmt.Errorf("%s:1: the file is JSON, which cannot hold the comment that records kvtune's variables", in.Path),
+			"convert it to YAML, or paste what `kvtune env --format json` prints")
+	}
+	if r.file.text != in.text && filepath.Base(in.Path) == ".env" {
+		p.warnf("%s reaches a Compose container only if the service lists it under env_file", in.Path)
 	}
 	for i, g := range r.goals {
 		if err := g.checkMet(r.file.Workers[i]); err != nil {
@@ -163,24 +172,21 @@ func (r *rewrite) planVariable(todo *round, i int, name string) bool {
 func (r *rewrite) takeBack() (string, error) {
 	e := r.file.edit(r.before)
 	var places []place
-	var dropped []entry
-	inUse := ledger{}
+	inUse, settled := ledger{}, map[scope]bool{}
 	for i, w := range r.file.Workers {
+		if g := r.goals[i]; g.leftAlone != "" || g.additive {
+			continue
+		}
+		settled[scope(w.Role)], settled[bothRoles] = true, true
 		for _, s := range w.all() {
 			if !r.stale(i, s) {
-				inUse[s.entry(w.Role)] = inUse[s.entry(w.Role)] || r.goals[i].leftAlone == ""
-				continue
-			}
-			if dropped = append(dropped, s.entry(w.Role)); !e.leaving[s.place] {
+				inUse[s.entry(w.Role)] = true
+			} else if !e.leaving[s.place] {
 				e.leaving[s.place], places = true, append(places, s.place)
 			}
 		}
 	}
-	for _, entry := range dropped {
-		if !inUse[entry] {
-			delete(r.owned, entry)
-		}
-	}
+	maps.DeleteFunc(r.owned, func(e entry, _ bool) bool { return settled[e.scope] && !inUse[e] })
 	for _, place := range places {
 		place.remove(e)
 	}

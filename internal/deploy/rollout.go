@@ -186,7 +186,7 @@ func (p *Plan) checkSegments(ends []*end, rollout Rollout, absentTX, absentRX un
 	changed := false
 	for _, e := range ends {
 		tx, rx := e.newSegments()
-		owner := fmt.Sprintf("%s worker %s (%s:%d)", e.worker().Role, e.worker().Name, e.worker().File, e.worker().Line)
+		owner := fmt.Sprintf("%s (%s:%d)", e.worker().Role, e.worker().File, e.worker().Line)
 		for _, s := range []segment{tx, rx} {
 			if s.doubt != "" {
 				doubtful = &s
@@ -214,7 +214,7 @@ func (p *Plan) checkSegments(ends []*end, rollout Rollout, absentTX, absentRX un
 			newTX.owner, ucxenv.FormatSize(newTX.size), newRX.owner, ucxenv.FormatSize(newRX.size)),
 			"set %s to at least %s for both roles, or lower that TX segment", ucxenv.RXSegSize, ucxenv.FormatSize(newTX.size))
 	case rollout == Rolling && changed && newTX.size > oldRX.size:
-		p.warnf("the TX segment grows to %s, past the old RX segment of %s at %s: in a rolling update a new worker would crash an old one. "+
+		p.warnf("the TX segment grows to %s, past the old RX segment of %s at %s: in a rolling update a new worker can crash an old one. "+
 			"If these workers are running, first roll out the edit that --stage rx makes, or stop them all before starting the new ones",
 			ucxenv.FormatSize(newTX.size), ucxenv.FormatSize(oldRX.size), oldRX.owner)
 	}

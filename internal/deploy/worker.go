@@ -5,6 +5,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
@@ -97,7 +98,15 @@ func (w *Worker) Env() []Variable {
 	return variables
 }
 
-func (w *Worker) String() string { return fmt.Sprintf("%s:%d: %s", w.File, w.Line, w.Name) }
+func (w *Worker) String() string { return fmt.Sprintf("%s:%d: %s", w.File, w.Line, w.title()) }
+
+// title is the name as a sentence can use it: a dstack group without a name goes by its index.
+func (w *Worker) title() string {
+	if _, err := strconv.Atoi(w.Name); err == nil {
+		return "group " + w.Name
+	}
+	return w.Name
+}
 
 // variables are values by name.
 type variables map[string]Variable

@@ -8,6 +8,7 @@ import (
 	"mvdan.cc/sh/v3/expand"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/textfile"
 )
 
 // An Assignment is an Entry with its place in the text, for an editor.
@@ -111,13 +112,21 @@ func (s *scanner) scanAssignment(exported bool) error {
 	line := s.rest()
 	quoted := strings.HasPrefix(line, `"`) || strings.HasPrefix(line, `'`) || strings.HasPrefix(line, `$'`)
 	value, length, closed := "", 0, false
-	if exported || quoted {
+	if exported {
 		value, length, closed = shellWord(s.text[s.at:])
+	} else if quoted {
+		// Only the opening quotation may span lines: a later quote is as likely to be plain text from env.
+		_, size := quotedPart(s.text[s.at:])
+		end := s.lineEnd
+		if s.at+size > end {
+			end, _ = textfile.LineEnd(s.text, s.at+size)
+		}
+		value, length, closed = shellWord(s.text[s.at:end])
 	}
 	switch {
 	case closed && (exported || endsValue(s.text[s.at+length:])):
 		a.Value = value
-	case !closed && (exported || quoted) && (exported || strings.HasPrefix(a.Name, "UCX_") || !strings.Contains(line[1:], line[:1])):
+	case !closed && (exported || (quoted && (strings.HasPrefix(a.Name, "UCX_") || !strings.Contains(line[1:], line[:1])))):
 		return fmt.Errorf("the value of %s opens a quote that is never closed", a.Name)
 	default:
 		a.Value = bareValue(line)

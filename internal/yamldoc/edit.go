@@ -260,7 +260,8 @@ func (e *Editor) spliceRewrites(n *Node, c *change) error {
 	replacement := String(text)
 	replacement.anchor = n.anchor
 	c.replacement = &replacement
-	keepsStart := plainStart.MatchString(text) || (n.tag == stringTag && text != "" && strings.HasPrefix(text, n.text[:min(len(n.text), 2)]) && strings.Contains(text, " "))
+	// Several words are text whatever they start with, if that start was good before.
+	keepsStart := plainStart.MatchString(text) || (strings.Contains(text, " ") && n.text != "" && text[0] == n.text[0])
 	switch {
 	case n.isBlank() && n.parent.IsMap():
 		replacement.quoted = true
@@ -280,7 +281,11 @@ func (e *Editor) spliceRewrites(n *Node, c *change) error {
 		} else if part.Start == part.End || (part.End > 0 && part.End < len(n.text) && n.text[part.End-1] == '\n') {
 			end = starts[part.End]
 		}
-		e.splice(start, end, n.encode(part.Text, lineBreak, indent))
+		written := n.encode(part.Text, lineBreak, indent)
+		if line := n.text[textfile.LineStart(n.text, part.Start):]; n.style&yaml.FoldedStyle != 0 && strings.IndexAny(line, " \t") == 0 {
+			written = strings.TrimPrefix(written, lineBreak) // the break after an indented line is not folded
+		}
+		e.splice(start, end, written)
 	}
 	return nil
 }

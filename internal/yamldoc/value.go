@@ -10,6 +10,7 @@ import (
 
 const (
 	defaultIndent = 2
+	keysConsulted = 32 // of each map, for its habits
 	stringTag     = "!!str"
 )
 
@@ -184,7 +185,7 @@ func (n *Node) layout() layout {
 		l.dash = "-" + strings.Repeat(" ", max(n.children[0].start()-n.contentStart()-1, 1))
 	}
 	for ; n != nil && (l.mapIndent < 0 || l.listIndent < 0); n = n.parent {
-		for i := 1; n.IsMap() && i < len(n.children) && (l.mapIndent < 0 || l.listIndent < 0); i += 2 {
+		for i := 1; n.IsMap() && i < min(len(n.children), 2*keysConsulted); i += 2 {
 			value, habit := n.children[i], &l.mapIndent
 			if value.IsList() {
 				habit = &l.listIndent

@@ -36,6 +36,7 @@ type Call struct {
 	Span
 	Words     []string
 	Statement Span // the top-level statement around it
+	deferred  bool // it is in a function, so it may run after any later line
 }
 
 // A Mention is a variable's name at an offset.
@@ -86,7 +87,9 @@ func (a *Assignment) Reaches(call Call) Reach {
 	switch {
 	case a.Clause == nil && a.call == call.Span:
 		return Always
-	case a.Clause == nil:
+	case call.deferred && (a.Clause == nil || a.Start > call.Start):
+		return Maybe
+	case a.Clause == nil, a.Start > call.Start:
 		return Never
 	}
 	reach := Always
@@ -98,9 +101,6 @@ func (a *Assignment) Reaches(call Call) Reach {
 			return Never
 		}
 		reach = Maybe
-	}
-	if a.Start > call.Start {
-		return Never
 	}
 	return reach
 }
@@ -130,6 +130,7 @@ type walker struct {
 	*Script
 	statement  Span
 	unexported map[string][]*Assignment
+	functions  int  // how many the walk is inside
 	exportAll  bool // set -a
 }
 
@@ -199,7 +200,9 @@ func (w *walker) compound(node syntax.Node, in *region) bool {
 	case *syntax.ForClause:
 		enter(node.Do, region{})
 	case *syntax.FuncDecl:
+		w.functions++
 		enter([]*syntax.Stmt{node.Body}, region{})
+		w.functions--
 	default:
 		return false
 	}

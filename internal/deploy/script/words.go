@@ -101,7 +101,7 @@ func (w *walker) declaration(node *syntax.DeclClause, in *region) {
 var wrappers = []string{"exec", "env", "nohup", "time", "setsid"}
 
 func (w *walker) call(node *syntax.CallExpr, in *region) {
-	call := Call{Span: spanOf(node), Statement: w.statement}
+	call := Call{Span: spanOf(node), Statement: w.statement, deferred: w.functions > 0}
 	clause := &Clause{Span: call.Span, Words: len(node.Assigns), Nested: in != nil}
 	for _, assign := range node.Assigns {
 		if a := w.assign(assign); len(node.Args) == 0 {
