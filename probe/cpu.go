@@ -40,8 +40,8 @@ func (t ticks) since(before ticks) (busy, interrupts float64, known bool) {
 	var allUsed, all float64
 	for core, now := range t {
 		then := before[core]
-		serving := now.IRQ + now.SoftIRQ - then.IRQ - then.SoftIRQ
-		used := serving + now.User + now.Nice + now.System + now.Steal - then.User - then.Nice - then.System - then.Steal
+		serving := max((now.IRQ+now.SoftIRQ)-(then.IRQ+then.SoftIRQ), 0)
+		used := serving + max((now.User+now.Nice+now.System+now.Steal)-(then.User+then.Nice+then.System+then.Steal), 0)
 		// The kernel's iowait can run backwards.
 		if total := used + max(now.Idle+now.Iowait-then.Idle-then.Iowait, 0); total > 0 && len(before) > 0 {
 			allUsed, all, interrupts = allUsed+used, all+total, max(interrupts, serving/total)

@@ -29,7 +29,7 @@ func (s *survey) readDevices(network dataport.Network) {
 	if err != nil {
 		s.miss("the route to the peer", err)
 	}
-	route.Source = network.Local
+	route.Source, route.Peer = network.Local, network.Peer
 	oneHost := onOneHost(network)
 	for _, a := range adapters {
 		isLoopback := a.Flags&net.FlagLoopback != 0

@@ -70,7 +70,7 @@ type run struct {
 	ports                                   unit.PortRange
 }
 
-func (r run) on(t *testing.T, pair testlab.Pair) *probe.Link {
+func (r run) on(t testing.TB, pair testlab.Pair) *probe.Link {
 	t.Helper()
 	program, err := os.Executable()
 	require.NoError(t, err)
@@ -124,7 +124,7 @@ func (r run) address(host *testlab.Host) netip.Addr {
 	return host.Address
 }
 
-func publicCopy(t *testing.T, program string) string {
+func publicCopy(t testing.TB, program string) string {
 	t.Helper()
 	dir, err := os.MkdirTemp("/tmp", "kvtune-probe") // t.TempDir is closed to other users
 	require.NoError(t, err)

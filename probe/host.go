@@ -33,6 +33,7 @@ func (h *Host) Device(name string) *Device {
 type Route struct {
 	Device  string     `json:"device"`
 	Source  netip.Addr `json:"source"`
+	Peer    netip.Addr `json:"peer"` // differs from the peer's Source where addresses are translated
 	Gateway netip.Addr `json:"gateway,omitzero"`
 	MTU     Bytes      `json:"mtu,omitzero"` // the route's own, or else the device's
 }

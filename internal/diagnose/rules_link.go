@@ -10,7 +10,7 @@ import (
 
 // linkRules judge what a probe saw, the gravest first.
 var linkRules = []rule{
-	{id: finding.PortsBlocked, check: onNetwork(portsBlocked)},
+	{id: finding.PortsBlocked, check: onLink(portsBlocked)},
 	{id: finding.MTUBlackHole, check: onNetwork(mtuBlackHole)},
 	{id: finding.WrongDevice, check: onNetwork(probedWrongDevices)},
 	{id: finding.PacketLoss, check: onNetwork(packetLoss)},

@@ -26,10 +26,18 @@ func portsBlocked(link *probe.Link) []finding.Finding {
 		f.Fix = fmt.Sprintf("Let each host accept TCP from the other on %s, in its firewall, security group or network policy, "+
 			"or give --ports a range that is open.", link.Ports)
 	}
+	if link.Loopback {
+		f.Summary = "The agent answers on this host, but its data port does not. The control connection may be a tunnel or a forwarded port."
+		f.Fix = "Name the agent's host by an address that the workers would use."
+	}
 	for _, role := range unit.Roles() {
 		if d := link.From(role); d.Blocked != "" {
 			f.Evidence = append(f.Evidence, probed("%s to port %d of %s: %s", role, d.Port, role.Other(), d.Blocked))
-			if link.From(role.Other()).Blocked == "" {
+			seen, own := link.Host(role).Route.Peer, link.Host(role.Other()).Route.Source
+			if seen.WithZone("") != own.WithZone("") {
+				f.Evidence = append(f.Evidence,
+					probed("%s sees %s as %s, but its own address is %s: a NAT or proxy is in between, which UCX cannot cross", role, role.Other(), seen, own))
+			} else if back := link.From(role.Other()); back.Port != 0 && back.Blocked == "" {
 				f.Evidence = append(f.Evidence, probed("%s does connect, so only transfers that %s starts are affected", role.Other(), role))
 			}
 		}

@@ -1,7 +1,9 @@
 package diagnose
 
 import (
+	"fmt"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -88,6 +90,17 @@ func TestLinkRulesFire(t *testing.T) {
 			},
 			finding.PortsBlocked, finding.Error, "5000-5009", nil,
 		},
+		"a forwarded control port": {
+			func(l *probe.Link) { l.Loopback, l.FromDecode.Blocked = true, "connection refused" },
+			finding.PortsBlocked, finding.Error, "tunnel", nil,
+		},
+		"a service address": {
+			func(l *probe.Link) {
+				l.Decode.Route.Peer, l.Prefill.Route.Source = netip.MustParseAddr("10.96.0.9"), l.Prefill.Devices[0].Address
+				l.FromDecode.Blocked = "no answer in 2s"
+			},
+			finding.PortsBlocked, finding.Error, "sees prefill as 10.96.0.9", nil,
+		},
 		"black hole": {
 			withBlackHole, finding.MTUBlackHole, finding.Error, "packets of 9000 bytes, and the largest that arrives is 1450",
 			[]string{"ip link set dev eth0 mtu 1450  # on prefill", "ip link set dev eth0 mtu 1450  # on decode"},
@@ -156,11 +169,11 @@ func TestLinkRulesFire(t *testing.T) {
 			assert.Equal(t, c.severity, f.Severity)
 			assert.NotEmpty(t, f.Fix)
 			require.NotEmpty(t, f.Evidence)
-			assert.Contains(t, f.Summary+f.Evidence[0].Text, c.says)
+			assert.Contains(t, fmt.Sprint(f.Summary, f.Evidence), c.says)
 			if c.commands != nil {
 				assert.Equal(t, c.commands, f.Commands)
 			}
-			if link.Loopback = true; c.id != finding.CPUStarved && c.id != finding.RDMAPresent {
+			if link.Loopback = true; !slices.Contains([]finding.ID{finding.CPUStarved, finding.RDMAPresent, finding.PortsBlocked}, c.id) {
 				assert.Empty(t, JudgeLink(link), "loopback is no network")
 			}
 		})

@@ -102,8 +102,8 @@ func (h *Host) feed(input string, words ...string) string {
 	return string(output)
 }
 
-// awaitRunning waits out the time, up to a second, in which a new device is up but UCX would skip it.
-func (h *Host) awaitRunning(device string) {
+// AwaitRunning waits out the time, up to a second, in which a new device is up but UCX would skip it.
+func (h *Host) AwaitRunning(device string) {
 	h.lab.tb.Helper()
 	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
 		if strings.Contains(h.Run("ip link show dev %s", device), "state UP") {

@@ -21,8 +21,8 @@ func (l *Lab) Cable(a, b *Host, n int) {
 	a.Run("ip link add eth%d type veth peer name eth%[1]d netns %s", n, b.namespace)
 	a.configure(n, 1, EthernetMTU)
 	b.configure(n, 2, EthernetMTU)
-	a.awaitRunning(ethernet(n))
-	b.awaitRunning(ethernet(n))
+	a.AwaitRunning(ethernet(n))
+	b.AwaitRunning(ethernet(n))
 }
 
 // Bridge adds count hosts, from 10.77.0.1 up, whose eth0 goes to one switch. The switch has a port portN for hosts[N].
@@ -35,8 +35,8 @@ func (l *Lab) Bridge(count int, mtu unit.Bytes) (hosts []*Host, bridge *Host) {
 		host.Run("ip link add eth0 type veth peer name port%d netns %s", i, bridge.namespace)
 		bridge.Run("ip link set port%d master switch mtu %d up", i, mtu)
 		host.configure(0, i+1, mtu)
-		host.awaitRunning("eth0")
-		bridge.awaitRunning(fmt.Sprint("port", i))
+		host.AwaitRunning("eth0")
+		bridge.AwaitRunning(fmt.Sprint("port", i))
 		hosts = append(hosts, host)
 	}
 	return hosts, bridge
@@ -126,5 +126,5 @@ func (h *Host) AddDecoy() {
 	h.Run("ip link add docker0 mtu 9000 up type veth peer name stub")
 	h.Run("ip link set stub up")
 	h.Run("ip address add 10.77.9.1/24 dev docker0")
-	h.awaitRunning("docker0")
+	h.AwaitRunning("docker0")
 }

@@ -105,7 +105,7 @@ func Distant(tb testing.TB, roundTrip time.Duration) Pair {
 	prefill, decode := p.Prefill.openTunnel("eth0"), p.Decode.openTunnel("eth0")
 	p.Prefill.configure(0, 1, 9000)
 	p.Decode.configure(0, 2, 9000)
-	p.each(func(h *Host) { h.Run("ip link set eth0 txqueuelen 50000") }) // so that a late relay drops nothing
+	p.each(func(h *Host) { h.Run("ip link set eth0 txqueuelen 10000") }) // so that a late relay drops nothing
 	go relay(prefill, decode, roundTrip/2)
 	go relay(decode, prefill, roundTrip/2)
 	return p

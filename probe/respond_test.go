@@ -1,0 +1,158 @@
+package probe
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kvtune/kvtune/internal/dataport"
+	"github.com/kvtune/kvtune/internal/testlab"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/wire"
+)
+
+// respondHere starts a responder on loopback, and gives the driver's session and a wait for the responder's result.
+func respondHere(ctx context.Context, t *testing.T, ports PortRange) (Session, func() error) {
+	t.Helper()
+	here := netip.MustParseAddr("127.0.0.1")
+	near, far := net.Pipe()
+	own, peer := wire.NewConn(ctx, near), wire.NewConn(ctx, far)
+	session := Session{Control: own, Role: unit.Decode, Local: here, Peer: here, Ports: ports, Credential: dataport.NewCredential()}
+	other := session
+	other.Control, other.Role = peer, unit.Prefill
+	done := make(chan error, 1)
+	go func() { done <- Respond(peer.Context(), other) }()
+	return session, func() error {
+		defer peer.Close()
+		defer own.Close()
+		return <-done
+	}
+}
+
+func exchange[T any](t *testing.T, session Session, r request) (T, error) {
+	t.Helper()
+	require.NoError(t, wire.Send(session.Control, r))
+	return wire.Receive[T](t.Context(), session.Control)
+}
+
+func greeted(t *testing.T, session Session) target {
+	t.Helper()
+	hello, err := exchange[greeting](t, session, request{Start: true})
+	require.NoError(t, err)
+	return target{network: session.network(), port: hello.TCPPort}
+}
+
+func TestLoopbackStaysOnLoopback(t *testing.T) {
+	testlab.Exclusive(t)
+	session, wait := respondHere(t.Context(), t, PortRange{})
+	var steps []string
+	link, err := Measure(t.Context(), session, Options{Quick: true, Progress: func(step string) { steps = append(steps, step) }})
+	require.NoError(t, err)
+	require.NoError(t, wait())
+	assert.True(t, link.Loopback)
+	assert.Positive(t, link.SingleFlow)
+	assert.Positive(t, link.MultiFlow)
+	assert.Len(t, link.Paths, 1)
+	assert.Len(t, link.Prefill.Devices, 1)
+	assert.Contains(t, steps, "measuring 8 flows")
+}
+
+func TestResponderRefusesWhatIsPastItsLimits(t *testing.T) {
+	const second = Duration(time.Second)
+	timed := func(sender Role, window, least, most Duration) request {
+		return request{Load: &load{Sender: sender, Window: window, Least: least, Most: most}}
+	}
+	for refusal, r := range map[string]request{
+		"over the limit of 4":         timed(unit.Prefill, second, second, 5*second),
+		"impossible times":            timed(unit.Prefill, -second, second, second),
+		`the sender "both"`:           timed("both", second, second, second),
+		"does not allow":              {DialBack: 1023},
+		"not the address of a device": {Listen: []netip.Addr{netip.MustParseAddr("127.0.0.9")}},
+		"the limit is 16":             {Listen: make([]netip.Addr, maxPaths+1)},
+		"out of turn":                 {Start: true},
+		"unknown":                     {},
+	} {
+		t.Run(refusal, func(t *testing.T) {
+			session, wait := respondHere(t.Context(), t, PortRange{Low: 24000, High: 24999})
+			greeted(t, session)
+			_, err := exchange[string](t, session, r)
+			require.ErrorContains(t, err, refusal)
+			require.ErrorContains(t, wait(), refusal)
+		})
+	}
+}
+
+func TestResponderCapsFlowsAndPackets(t *testing.T) {
+	session, wait := respondHere(t.Context(), t, PortRange{})
+	port := greeted(t, session)
+	conns, err := park(t.Context(), slices.Repeat([]target{port}, maxFlows), 1)
+	require.NoError(t, err)
+	defer abort(conns...)
+	extra, err := park(t.Context(), []target{port}, 1)
+	defer abort(extra...)
+	require.Error(t, err)
+
+	require.Error(t, port.use(t.Context(), time.Minute, func(conn *net.TCPConn) error {
+		_, err := ask(conn, order{verbPull, uint32(maxPacket + 1)})
+		return err
+	}))
+
+	_, err = exchange[map[string]uint64](t, session, request{Finish: true})
+	require.NoError(t, err)
+	require.NoError(t, wait())
+	_, err = io.ReadAll(conns[0])
+	require.Error(t, err, "flows that were never used are reset")
+}
+
+func TestCancellingAtAnyStepLeavesNothing(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("counts descriptors in /proc")
+	}
+	testlab.Exclusive(t)
+	descriptors := func() int {
+		entries, err := os.ReadDir("/proc/self/fd")
+		require.NoError(t, err)
+		return len(entries)
+	}
+	cancelAt := func(step int, delay time.Duration) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		session, wait := respondHere(ctx, t, PortRange{})
+		_, err := Measure(ctx, session, Options{Progress: func(string) {
+			if step--; step == 0 {
+				time.AfterFunc(delay, cancel)
+			}
+		}})
+		require.ErrorIs(t, err, context.Canceled)
+		require.Error(t, wait())
+	}
+	cancelAt(2, 0) // lets the runtime open what it keeps
+	goroutines, open := runtime.NumGoroutine(), descriptors()
+	for step := 1; step <= 4; step++ {
+		cancelAt(step, 0)
+		cancelAt(step, 30*time.Millisecond)
+	}
+	for deadline := time.Now().Add(5 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if runtime.NumGoroutine() <= goroutines && descriptors() <= open {
+			return
+		}
+	}
+	t.Fatalf("%d goroutines and %d descriptors, up from %d and %d", runtime.NumGoroutine(), descriptors(), goroutines, open)
+}
+
+func TestProbeFitsWithinTheResponderLimits(t *testing.T) {
+	for _, s := range []schedule{fullSchedule, quickSchedule} {
+		assert.LessOrEqual(t, mostWarmUp+2*s.first, maxLoadTime)
+		assert.LessOrEqual(t, slices.Max(s.further), maxFlows)
+		assert.Less(t, 3*s.budget, maxProbeTime)
+	}
+}
