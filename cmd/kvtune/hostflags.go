@@ -26,6 +26,7 @@ const (
 // controlFlags are what either end of a control connection needs.
 type controlFlags struct {
 	tokenFile string
+	handed    string // the token that --ssh handed over
 	ports     unit.PortRange
 }
 
@@ -37,7 +38,7 @@ func (f *controlFlags) register(flags *pflag.FlagSet) {
 // token is the shared secret, or "" if none was given.
 func (f *controlFlags) token() (string, error) {
 	if f.tokenFile == "" {
-		return strings.TrimSpace(os.Getenv(tokenVariable)), nil
+		return cmp.Or(f.handed, strings.TrimSpace(os.Getenv(tokenVariable))), nil
 	}
 	text, err := textfile.Read(f.tokenFile, 4*unit.KiB)
 	if err != nil {

@@ -17,6 +17,7 @@ import (
 // peerFlags say how to reach an agent.
 type peerFlags struct {
 	controlFlags
+	ssh  sshFlags // registered by the commands that offer it
 	role unit.Role
 }
 
@@ -26,8 +27,14 @@ func (f *peerFlags) register(flags *pflag.FlagSet) {
 	flags.Var(roleFlag(&f.role), "role", "what this host is; the agent's is the other")
 }
 
-// connect starts a run with the agent on host, or with one in this process if host is "".
+// connect starts a run with the agent on host, or with one that it starts: through ssh, or with no host, in this process.
 func (f *peerFlags) connect(cmd *cobra.Command, host string, local trial.Local) (*agent.Client, error) {
+	if err := f.ssh.check(cmd.Flags()); err != nil {
+		return nil, err
+	}
+	if f.ssh.destination != "" {
+		return f.connectBySSH(cmd, host, local)
+	}
 	if host == "" {
 		return agent.DialSelf(cmd.Context(), f.role, agent.Config{Version: version(), Ports: f.ports, Local: local})
 	}

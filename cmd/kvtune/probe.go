@@ -16,16 +16,20 @@ func newProbeCommand() *cobra.Command {
 		outcome outcomeFlags
 	)
 	cmd := &cobra.Command{
-		Use:   "probe HOST[:PORT]",
+		Use:   "probe [HOST[:PORT]]",
 		Short: "Measure the link to an agent, and name its faults",
 		Example: `  kvtune probe 10.0.0.5
-  kvtune probe 10.0.0.5 --min-gbps 20 --out link.json`,
-		Args: cobra.ExactArgs(1),
+  kvtune probe 10.0.0.5 --min-gbps 20 --out link.json
+  kvtune probe --ssh gpu-1                     # starts the agent there itself`,
+		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if optionalHost(args) == "" && !cmd.Flags().Changed("ssh") {
+				return usagef("probe needs a HOST that runs kvtune serve, or --ssh HOST")
+			}
 			if err := outcome.check(); err != nil {
 				return err
 			}
-			link, err := peer.probeLink(cmd, args[0])
+			link, err := peer.probeLink(cmd, optionalHost(args))
 			if err != nil {
 				return err
 			}
@@ -34,6 +38,7 @@ func newProbeCommand() *cobra.Command {
 		},
 	}
 	peer.register(cmd.Flags())
+	peer.ssh.register(cmd.Flags())
 	outcome.register(cmd.Flags())
 	return cmd
 }

@@ -35,7 +35,6 @@ func newServeCommand() *cobra.Command {
   kvtune serve --once --ports 40000-40031     # behind a firewall, for one run
   KVTUNE_TOKEN=$SECRET kvtune serve --listen 10.0.0.5:7611`,
 		Args: cobra.NoArgs,
-		RunE: c.run,
 	}
 	flags := cmd.Flags()
 	c.control.register(flags)
@@ -43,6 +42,7 @@ func newServeCommand() *cobra.Command {
 	flags.StringVar(&c.listen, "listen", ":"+strconv.Itoa(agent.DefaultPort), "the `address` to listen on")
 	flags.BoolVar(&c.once, "once", false, "exit after one run")
 	flags.DurationVar(&c.maxRun, "max-run", agent.DefaultMaxRun, "end any run that lasts longer")
+	c.offerAttached(cmd)
 	return cmd
 }
 

@@ -46,6 +46,7 @@ type trialFlags struct {
 func (f *trialFlags) register(flags *pflag.FlagSet) {
 	f.job.register(flags)
 	f.peer.register(flags)
+	f.peer.ssh.register(flags)
 	f.outcome.register(flags)
 }
 

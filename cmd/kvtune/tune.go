@@ -32,6 +32,7 @@ network is measured.`,
 		Example: `  kvtune tune 10.0.0.5 --model Qwen3-8B --input-tokens 6000 --out kv.json
   kvtune tune 10.0.0.5 --preset preset.dstack.yml --engine sglang
   kvtune tune 10.0.0.5 --base-env worker.env
+  kvtune tune --ssh gpu-1                      # starts the agent there itself
   kvtune tune                                  # on this host alone`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
