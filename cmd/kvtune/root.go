@@ -28,5 +28,7 @@ func newRootCommand() *cobra.Command {
 		newPlanCommand(),
 		newModelsCommand(),
 	)
+	addVersion(root)
+	addCompletion(root)
 	return root
 }
