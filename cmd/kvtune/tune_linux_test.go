@@ -55,7 +55,7 @@ func TestEveryUCXReleaseMovesEveryKindOfTransfer(t *testing.T) {
 			b := &testbed{Pair: hosts, tb: t, ucx: testenv.FindUCX(t, version)}
 			b.withGPU().serve()
 			for memory, basis := range map[string]unit.Basis{"host": unit.UCXHost, "cuda": unit.UCXGPU} {
-				for _, workload := range []string{"--engine vllm --prefill-tp 2", "--engine sglang --role decode"} {
+				for _, workload := range []string{"--engine vllm --prefill-tp 2 --decode-tp 2", "--engine sglang"} {
 					r := b.run(exitDone, "bench --rounds 1 --duration 20ms --memory "+memory+" "+workload)
 					assert.Equal(t, basis, r.Basis, r.Setup.Fallback)
 					assert.Equal(t, version, r.Setup.Prefill.Version)
