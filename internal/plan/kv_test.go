@@ -11,6 +11,7 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
 	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/ucxenv"
 )
 
 func TestKVLine(t *testing.T) {
@@ -66,6 +67,21 @@ func TestNetworkOfAResult(t *testing.T) {
 	}})
 	require.NoError(t, err)
 	assert.Equal(t, Network{Rate: 8, Basis: unit.UCXGPU, Source: tuned.Source, DefaultRate: 2, DefaultBasis: unit.UCXGPU}, tuned)
+
+	alone, err := NetworkOf(&result.Result{
+		Transfer:   profiles.Transfer{Bytes: 1e9},
+		KV:         &result.KV{Tuned: unit.Duration(2 * time.Second), Default: unit.Duration(8 * time.Second)},
+		Candidates: []result.Candidate{{Marks: []result.Mark{result.Pick}, Fresh: rate(9)}},
+	})
+	require.NoError(t, err)
+	assert.Equal(t, [2]unit.Rate{4, 1}, [2]unit.Rate{alone.Rate, alone.DefaultRate}, "the times that tune printed")
+
+	for assumed, env := range map[bool]ucxenv.Set{false: nil, true: {"UCX_TCP_RX_SEG_SIZE": "1m"}} {
+		benched, err := NetworkOf(&result.Result{Rate: 7, AgedRate: 6, Env: ucxenv.Both(env)})
+		require.NoError(t, err)
+		assert.Equal(t, unit.Rate(6), benched.Rate)
+		assert.Equal(t, assumed, benched.DefaultAssumed)
+	}
 
 	probed, err := NetworkOf(&result.Result{Link: link, Loopback: true})
 	require.NoError(t, err)

@@ -47,12 +47,11 @@ func (n *Network) AssumeDefault(rate unit.Rate) {
 // NetworkOf takes the rates from what probe, bench or tune saved. Of a fresh and an aged server, the slower counts.
 func NetworkOf(r *result.Result) (Network, error) {
 	network := Network{Basis: cmp.Or(r.Basis, unit.Modelled), Loopback: r.Loopback || r.Link != nil && r.Link.Loopback}
-	pick := r.Candidate(result.Pick)
 	switch {
-	case pick != nil && pick.Slowest() > 0:
-		network.Rate, network.Source, network.measured = pick.Slowest(), "from kvtune tune, with its env", r.Transfer
+	case r.Tuned() && tunedRate(r) > 0:
+		network.Rate, network.Source, network.measured = tunedRate(r), "from kvtune tune, with its env", r.Transfer
 	case r.Rate > 0:
-		network.Rate, network.measured = min(r.Rate, cmp.Or(r.AgedRate, r.Rate)), r.Transfer
+		network.Rate, network.measured = slower(r.Rate, r.AgedRate), r.Transfer
 		network.Source = fmt.Sprintf("from kvtune %s, with the env that it ran", r.Command)
 	case r.Link != nil && max(r.Link.MultiFlow, r.Link.SingleFlow) > 0:
 		network.Rate, network.FlowRate = max(r.Link.MultiFlow, r.Link.SingleFlow), max(r.Link.SingleFlow, 0)
@@ -61,14 +60,40 @@ func NetworkOf(r *result.Result) (Network, error) {
 		return Network{}, finding.WithHint(errors.New("the result holds no rate"), "measure again, or give the link with --link-gbps")
 	}
 	if r.NIXL != nil && !r.NIXL.InEnv {
-		network.threaded = min(r.NIXL.Rate, cmp.Or(r.NIXL.AgedRate, r.NIXL.Rate))
+		network.threaded = slower(r.NIXL.Rate, r.NIXL.AgedRate)
 	}
 	network.AssumeDefault(AssumedDefaultRate)
-	if defaults := r.Candidate(result.Defaults); defaults != nil && defaults.Slowest() > 0 {
-		network.DefaultRate, network.DefaultBasis, network.DefaultAssumed = defaults.Slowest(), network.Basis, false
+	if rate := measuredDefault(r); rate > 0 {
+		network.DefaultRate, network.DefaultBasis, network.DefaultAssumed = rate, network.Basis, false
 	}
 	return network, nil
 }
+
+// tunedRate prefers the time of one transfer alone, as a plan's links carry one at a time. Transfers in flight together
+// can use more connections than one does.
+func tunedRate(r *result.Result) unit.Rate {
+	if r.KV != nil && r.KV.Tuned > 0 {
+		return unit.RateOf(r.Transfer.Bytes, r.KV.Tuned.Std())
+	}
+	return r.Candidate(result.Pick).Slowest()
+}
+
+// measuredDefault is the rate with UCX's defaults, or zero if the run did not try them.
+func measuredDefault(r *result.Result) unit.Rate {
+	defaults := r.Candidate(result.Defaults)
+	switch {
+	case r.KV != nil && r.KV.Default > 0:
+		return unit.RateOf(r.Transfer.Bytes, r.KV.Default.Std())
+	case defaults != nil:
+		return defaults.Slowest()
+	case !r.Tuned() && len(r.Env.Prefill)+len(r.Env.Decode) == 0: // a bench with no env
+		return slower(r.Rate, r.AgedRate)
+	}
+	return 0
+}
+
+// slower is the lower of a fresh and an aged rate, of which the aged one is zero where age changes nothing.
+func slower(fresh, aged unit.Rate) unit.Rate { return min(fresh, cmp.Or(aged, fresh)) }
 
 // rateFor is the rate of a transfer, which has one connection for each pair of ranks on a fresh server.
 func (n Network) rateFor(t profiles.Transfer) unit.Rate {
