@@ -105,7 +105,7 @@ type NIXL struct {
 	Needs       string    `json:"needs"`   // the engine version, or "release not verified"
 }
 
-// KV is the time that one transfer alone adds to TTFT, at the slower of fresh and aged.
+// KV is the time of one whole transfer alone, on the slower of a fresh and an aged server. TTFT cannot be less.
 type KV struct {
 	Default unit.Duration `json:"default_ms,omitzero"`
 	Tuned   unit.Duration `json:"tuned_ms"`
