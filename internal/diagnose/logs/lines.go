@@ -1,0 +1,246 @@
+package logs
+
+import (
+	"bytes"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kvtune/kvtune/internal/diagnose/settings"
+	"github.com/kvtune/kvtune/internal/diagnose/traffic"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+var lineForms = []lineForm{
+	// Users' prompts and outputs follow these. They may quote any error, and are nobody else's business.
+	{"Received request ", nil},
+	{"Generated response ", nil},
+	{"Receive: obj=", nil},
+	{"Finish: obj=", nil},
+	{" details: prompt: ", nil},
+
+	{"Num successful transfers=", (*scanner).vllmTransfers},
+	{"transfer_speed=", (*scanner).sglangTransfer},
+	{" reqs, Waiting: ", (*scanner).vllmLoad},
+	{"#running-req: ", (*scanner).sglangLoad},
+	{"UCX_* env variable", (*scanner).ucxVariables},
+	{"non-default args: ", (*scanner).arguments},
+	{"ServerArgs(", (*scanner).arguments},
+	{"RouterArgs(", (*scanner).arguments},
+	{"Registering KV_Caches", (*scanner).arguments},
+	{"--kv-transfer-config", (*scanner).command},
+	{"--disaggregation-mode", (*scanner).command},
+	{"--pd-disaggregation", (*scanner).command},
+	{"Detected attention backend", optionAt(settings.AttentionBackend, `backend\S* \[?'?(\w+)`)},
+	{" LLM engine (v", optionAt(settings.Version, `engine \(v([\w.+-]+)\)`)},
+}
+
+// figure reads the number after a label. A number that runs into other output may be cut, and is not taken.
+func figure(line []byte, label string) (float64, bool) {
+	at := bytes.Index(line, []byte(label))
+	if at < 0 {
+		return 0, false
+	}
+	rest := line[at+len(label):]
+	end := 0
+	for end < len(rest) && (rest[end] == '.' || (rest[end] >= '0' && rest[end] <= '9')) {
+		end++
+	}
+	if end < len(rest) && (rest[end] == '(' || rest[end] == '[') {
+		return 0, false
+	}
+	value, err := strconv.ParseFloat(string(rest[:end]), 64)
+	return value, err == nil && traffic.Plausible(value)
+}
+
+// optional is the first of the labelled figures that the line has, over scale.
+func optional(line []byte, scale float64, labels ...string) *float64 {
+	for _, label := range labels {
+		if value, ok := figure(line, label); ok {
+			return new(value / scale)
+		}
+	}
+	return nil
+}
+
+// near bounds the work on a line that holds a needle many times.
+func near(line []byte, at, before int) []byte {
+	return line[max(at-before, 0):min(at+messageReach, len(line))]
+}
+
+// reportInterval is how often vLLM logs its transfers, unless VLLM_LOG_STATS_INTERVAL says otherwise.
+const reportInterval = unit.Duration(10 * time.Second)
+
+func (s *scanner) vllmTransfers(line []byte, at int) {
+	line = near(line, at, 0)
+	count, _ := figure(line, "transfers=")
+	milliseconds, _ := figure(line, "Avg xfer time (ms)=")
+	// vLLM's MB is MiB. The label that follows shows that the size was not cut short.
+	mebibytes, _ := figure(line, "Avg MB per transfer=")
+	if count == 0 || milliseconds == 0 || mebibytes == 0 || !bytes.Contains(line, []byte(", Throughput")) {
+		return
+	}
+	took, window := traffic.Span(milliseconds, time.Millisecond), reportInterval
+	// Transfers that outlast the interval began before it. Only in a standing backlog do as many end in every interval.
+	if took > reportInterval && !s.backlog {
+		window = took
+	}
+	s.backlog, s.options.Engine = took > reportInterval, settings.VLLM
+	s.transfers.add(func() traffic.Transfers {
+		post, hasPost := figure(line, "Avg post time (ms)=")
+		descriptors, _ := figure(line, "descriptors=")
+		if !hasPost && bytes.Contains(line, []byte("Num failed recvs")) && !slices.ContainsFunc(s.Events, isMooncake) {
+			s.Events = append(s.Events, Event{Kind: Mooncake, At: s.quote(line), Count: 1})
+		}
+		return traffic.Transfers{
+			At: s.quote(line), Count: count, Size: traffic.Size(mebibytes, unit.MiB), Time: took,
+			Post: traffic.Span(post, time.Millisecond), Descriptors: descriptors, Window: window,
+		}
+	})
+}
+
+func isMooncake(e Event) bool { return e.Kind == Mooncake }
+
+func (s *scanner) sglangTransfer(line []byte, at int) {
+	line = near(line, at, 0)
+	gibibytesPerSecond, _ := figure(line, "transfer_speed=")
+	mebibytes, _ := figure(line, "transfer_total=")
+	if gibibytesPerSecond == 0 || mebibytes == 0 {
+		return
+	}
+	s.options.Engine = settings.SGLang
+	s.transfers.add(func() traffic.Transfers {
+		return traffic.Transfers{
+			At: s.quote(line), Count: 1, Size: traffic.Size(mebibytes, unit.MiB),
+			Time: traffic.Span(mebibytes/1024/gibibytesPerSecond, time.Second), Overlapped: true,
+		}
+	})
+}
+
+func (s *scanner) vllmLoad(line []byte, at int) {
+	line = near(line, at, len("Running: 1000000"))
+	start := bytes.Index(line, []byte("Running: "))
+	if start < 0 {
+		return
+	}
+	s.options.Engine = settings.VLLM
+	s.load(line[start:], traffic.Load{
+		Running:      optional(line, 1, "Running: "),
+		Waiting:      optional(line, 1, "Waiting: "),
+		Transferring: optional(line, 1, "Deferred: "),
+		Preempted:    optional(line, 1, "Preemptions: "),
+		KVUsage:      optional(line, 100, "KV cache usage: "),
+	})
+}
+
+var sglangBatch = [][]byte{[]byte("Decode batch"), []byte("Prefill batch")}
+
+func (s *scanner) sglangLoad(line []byte, at int) {
+	line = near(line, at, 200)
+	for _, lead := range sglangBatch {
+		if start := bytes.Index(line, lead); start >= 0 {
+			line = line[start:]
+			break
+		}
+	}
+	s.options.Engine = settings.SGLang
+	load := traffic.Load{
+		Running:      optional(line, 1, "#running-req: "),
+		Waiting:      optional(line, 1, "#queue-req: "),
+		Transferring: optional(line, 1, "#transfer-req: ", "#inflight-req: ", "#transferring-req: "),
+		Preempted:    optional(line, 1, "#retracted-req: "),
+		KVUsage:      optional(line, 1, "token usage: "),
+	}
+	// On decode, these requests wait for KV space. A prefill line once used the label for another queue.
+	if bytes.HasPrefix(line, sglangBatch[0]) {
+		if waiting, ok := figure(line, "#prealloc-req: "); ok && load.Waiting != nil {
+			*load.Waiting += waiting
+		}
+	}
+	s.load(line, load)
+}
+
+func (s *scanner) load(line []byte, load traffic.Load) {
+	if !load.Active() {
+		s.Idle++
+		return
+	}
+	s.loads.add(func() traffic.Load {
+		load.At = []finding.Evidence{s.quote(line)}
+		return load
+	})
+}
+
+var (
+	ucxHost = re(`\[([^\s\[\]:]+): *\d+ *: *\w+\]`)
+	// Other output that lands inside the line starts with a bracket or brings a space.
+	wholeVariable = re(`^(UCX_\w+)=([^()\[\]]*(?:\[[\d-]+\][^()\[\]]*)*)$`)
+)
+
+const keptHosts = 16
+
+// ucxVariables reads the list of variables that UCX prints at UCX_LOG_LEVEL=info.
+func (s *scanner) ucxVariables(line []byte, at int) {
+	if s.costly++; s.costly > triesInFull {
+		return
+	}
+	_, list, _ := strings.Cut(string(line[at:min(len(line), at+16*messageReach)]), ": ")
+	sheet := settings.Sheet{Source: s.Source, Origin: settings.Log, Complete: !s.unfinished}
+	words := strings.Fields(list)
+	for i, word := range words {
+		match := wholeVariable.FindStringSubmatch(word)
+		// The value before a break may have lost its end, or gained the start of the other output.
+		cutNext := i+1 < len(words) && !strings.HasPrefix(words[i+1], "UCX_")
+		if match == nil || cutNext || (s.unfinished && i+1 == len(words)) {
+			sheet.Complete = false
+			break
+		}
+		sheet.SetVariable(match[1], settings.Setting{Value: match[2], Line: s.Lines}, s.redactor)
+	}
+	host := ""
+	if match := ucxHost.FindSubmatch(line[max(at-200, 0):at]); match != nil {
+		host = string(match[1])
+	}
+	switch index := slices.Index(s.hosts, host); {
+	case len(sheet.Variables) == 0:
+	case index < 0 && len(s.hosts) < keptHosts:
+		s.hosts, s.Sheets = append(s.hosts, host), append(s.Sheets, sheet)
+	case index >= 0 && (sheet.Complete || !s.Sheets[index].Complete):
+		s.Sheets[index] = sheet
+	}
+}
+
+// longestArguments is well above SGLang's dump of its several hundred arguments.
+const longestArguments = 64 * 1024
+
+func (s *scanner) arguments(line []byte, at int) {
+	// Every rank and restart repeats the dump, so the first few megabytes of dumps say it all.
+	line = line[at:min(len(line), at+longestArguments)]
+	if s.argumentBytes += len(line); s.argumentBytes <= 64*longestArguments {
+		s.options.ScanOptions(strings.ReplaceAll(string(line), "\n", " "), s.Lines, s.redactor)
+	}
+}
+
+// command reads an echoed command line, and not a message that names a flag as advice.
+func (s *scanner) command(line []byte, at int) {
+	start := max(at-4*messageReach, 0)
+	if bytes.Contains(line[start:at], []byte("vllm")) || bytes.Contains(line[start:at], []byte("sglang")) {
+		if s.costly++; s.costly <= triesInFull && settings.IsCommand(string(line[start:at])) {
+			s.arguments(line, start)
+		}
+	}
+}
+
+func optionAt(option settings.Option, pattern string) func(*scanner, []byte, int) {
+	compiled := re(pattern)
+	return func(s *scanner, line []byte, at int) {
+		if s.costly++; s.costly > triesInFull {
+			return
+		}
+		if match := compiled.FindSubmatch(near(line, at, 0)); match != nil {
+			s.options.SetOption(option, settings.Setting{Value: s.redactor.Text(string(match[1])), Line: s.Lines})
+		}
+	}
+}

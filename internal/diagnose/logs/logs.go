@@ -1,0 +1,200 @@
+// Package logs reads the logs of vLLM, SGLang, NIXL and UCX in one pass and in constant memory.
+// Messages are found anywhere in a line, so prefixes and other output on the same line do not matter.
+package logs
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/kvtune/kvtune/internal/diagnose/redact"
+	"github.com/kvtune/kvtune/internal/diagnose/settings"
+	"github.com/kvtune/kvtune/internal/diagnose/traffic"
+	"github.com/kvtune/kvtune/internal/finding"
+)
+
+// A Summary is what one log holds for a diagnosis.
+type Summary struct {
+	Source string  `json:"source"`
+	Lines  int     `json:"lines"`
+	Events []Event `json:"events,omitempty"`
+	// Sheets has the engine's options, and the last list of variables that UCX printed on each host.
+	Sheets []settings.Sheet `json:"sheets,omitempty"`
+	// Transfers and Loads are spread evenly over the log.
+	Transfers []traffic.Transfers `json:"transfers,omitempty"`
+	Loads     []traffic.Load      `json:"loads,omitempty"` // only moments with requests
+	Idle      int                 `json:"idle_reports,omitempty"`
+	// Damage says why the end of the file could not be read.
+	Damage string `json:"damage,omitempty"`
+}
+
+// Empty reports whether no line was one that a rule reads.
+func (s *Summary) Empty() bool {
+	return len(s.Events)+len(s.Sheets)+len(s.Transfers)+len(s.Loads)+s.Idle == 0
+}
+
+// An Event is the first sight of a message, and how often it came with the same values.
+type Event struct {
+	Kind   Kind             `json:"kind"`
+	At     finding.Evidence `json:"at"`
+	Values []string         `json:"values,omitempty"`
+	Count  int              `json:"count"`
+}
+
+// Value gives one of Values, or "".
+func (e Event) Value(index int) string {
+	if index < len(e.Values) {
+		return e.Values[index]
+	}
+	return ""
+}
+
+const (
+	// eventsPerForm bounds the different values that are kept for one wording.
+	eventsPerForm = 16
+	// A pattern is tried on this many lines, and then on one in thinnedEvery, so that a flood of one message reads fast.
+	triesInFull, thinnedEvery = 5000, 257
+	// messageReach is how far around its needle a message is looked for.
+	messageReach = 1024
+)
+
+// A lineForm is a line with figures or settings in it.
+type lineForm struct {
+	needle string
+	read   func(s *scanner, line []byte, at int)
+}
+
+// The needles are those of lineForms, then those of eventForms.
+var needles = func() *needleSet {
+	var all []string
+	for _, form := range lineForms {
+		all = append(all, form.needle)
+	}
+	for _, form := range eventForms {
+		all = append(all, form.needle)
+	}
+	return newNeedleSet(all)
+}()
+
+type scanner struct {
+	Summary
+	redactor *redact.Redactor
+
+	hits      []hit
+	plain     []byte  // the line without its colour codes
+	tries     []int   // by needle
+	kept      [][]int // by event form, the indexes in Events
+	options   settings.Sheet
+	hosts     []string // of the UCX lines in Sheets
+	transfers thinned[traffic.Transfers]
+	loads     thinned[traffic.Load]
+	backlog   bool // the last transfers that vLLM reported took longer than its report interval
+
+	unfinished    bool // the line at hand goes on in the next piece
+	costly        int  // start-up lines that were parsed
+	argumentBytes int
+}
+
+func newScanner(source string, r *redact.Redactor) *scanner {
+	return &scanner{
+		Summary:  Summary{Source: source},
+		redactor: r,
+		tries:    make([]int, len(needles.needles)),
+		kept:     make([][]int, len(eventForms)),
+		options:  settings.Sheet{Source: source, Origin: settings.Log},
+	}
+}
+
+func (s *scanner) scan(line []byte) {
+	if bytes.IndexByte(line, escape) >= 0 {
+		s.plain = stripColours(s.plain[:0], line)
+		line = s.plain
+	}
+	if s.hits = needles.find(s.hits[:0], line); len(s.hits) == 0 {
+		return
+	}
+	if inner, ok := unwrapJSON(line); ok {
+		line = stripColours(nil, inner)
+		s.hits = needles.find(s.hits[:0], line)
+	}
+	for _, h := range s.hits {
+		if h.needle >= len(lineForms) {
+			s.event(h, line)
+		} else if read := lineForms[h.needle].read; read != nil {
+			read(s, line, h.at)
+		} else {
+			return
+		}
+	}
+}
+
+// worthTrying thins out the costly work on a message that floods the log.
+func (s *scanner) worthTrying(needle int) bool {
+	s.tries[needle]++
+	return s.tries[needle] <= triesInFull || s.tries[needle]%thinnedEvery == 0
+}
+
+func (s *scanner) event(h hit, line []byte) {
+	index := h.needle - len(lineForms)
+	form, quote := eventForms[index], line[h.at:]
+	var values []string
+	if form.pattern != nil {
+		if !s.worthTrying(h.needle) {
+			return
+		}
+		match := form.pattern.FindSubmatch(line[max(h.at-messageReach, 0):min(h.at+messageReach, len(line))])
+		if match == nil {
+			return
+		}
+		quote = match[0]
+		for _, group := range match[1:] {
+			values = append(values, s.redactor.Text(string(group)))
+		}
+	}
+	for _, kept := range s.kept[index] {
+		if slices.Equal(s.Events[kept].Values, values) {
+			s.Events[kept].Count++
+			return
+		}
+	}
+	if len(s.kept[index]) < eventsPerForm {
+		s.kept[index] = append(s.kept[index], len(s.Events))
+		s.Events = append(s.Events, Event{Kind: form.kind, At: s.quote(quote), Values: values, Count: 1})
+	}
+}
+
+func (s *scanner) quote(text []byte) finding.Evidence {
+	text, _, _ = bytes.Cut(text, []byte("\r"))
+	return finding.Evidence{Source: s.Source, Line: s.Lines, Text: s.redactor.Text(string(bytes.TrimSpace(text)))}
+}
+
+func (s *scanner) finish() *Summary {
+	if len(s.options.Options) > 0 || s.options.Engine != "" {
+		s.Sheets = append(s.Sheets, s.options)
+	}
+	s.Transfers, s.Loads = s.transfers.items, s.loads.items
+	return &s.Summary
+}
+
+// keptSamples bounds a thinned series. It is even.
+const keptSamples = 64
+
+// thinned keeps an evenly spaced sample of a series whose length is not known beforehand.
+type thinned[T any] struct {
+	items       []T
+	seen, shift int
+}
+
+// add calls build only if the item is to be kept.
+func (t *thinned[T]) add(build func() T) {
+	t.seen++
+	if (t.seen-1)&(1<<t.shift-1) != 0 {
+		return
+	}
+	if len(t.items) == keptSamples {
+		for i := range keptSamples / 2 {
+			t.items[i] = t.items[2*i]
+		}
+		t.items, t.shift = t.items[:keptSamples/2], t.shift+1
+	}
+	t.items = append(t.items, build())
+}

@@ -1,0 +1,69 @@
+package logs
+
+import (
+	"bytes"
+	"encoding/binary"
+)
+
+// A needleSet finds which of many fixed strings a line holds, and looks at only one position in six to do it.
+// Wherever a needle lies, one of its first six 4-byte pieces starts at such a position.
+type needleSet struct {
+	needles [][]byte
+	// slots has, for the hash of each piece, an index into pieces; 0 means that no needle has it.
+	slots  [1 << slotBits]uint16
+	pieces [][]piece
+}
+
+type piece struct {
+	gram           uint32
+	needle, offset int
+}
+
+const (
+	slotBits       = 14
+	gramSize       = 4
+	stride         = 6
+	shortestNeedle = gramSize + stride - 1
+)
+
+func slotOf(gram uint32) uint32 { return gram * 2654435761 >> (32 - slotBits) }
+
+func newNeedleSet(needles []string) *needleSet {
+	set := &needleSet{pieces: make([][]piece, 1)}
+	for index, needle := range needles {
+		if len(needle) < shortestNeedle {
+			panic("needle too short: " + needle)
+		}
+		set.needles = append(set.needles, []byte(needle))
+		for offset := range stride {
+			gram := binary.LittleEndian.Uint32(set.needles[index][offset:])
+			slot := &set.slots[slotOf(gram)]
+			if *slot == 0 {
+				*slot = uint16(len(set.pieces))
+				set.pieces = append(set.pieces, nil)
+			}
+			set.pieces[*slot] = append(set.pieces[*slot], piece{gram, index, offset})
+		}
+	}
+	return set
+}
+
+// A hit is a needle and where it starts.
+type hit struct{ needle, at int }
+
+// find appends every place where line has a needle.
+func (s *needleSet) find(hits []hit, line []byte) []hit {
+	for at := 0; at+gramSize <= len(line); at += stride {
+		gram := binary.LittleEndian.Uint32(line[at:])
+		slot := s.slots[slotOf(gram)]
+		if slot == 0 {
+			continue
+		}
+		for _, p := range s.pieces[slot] {
+			if start := at - p.offset; p.gram == gram && start >= 0 && bytes.HasPrefix(line[start:], s.needles[p.needle]) {
+				hits = append(hits, hit{p.needle, start})
+			}
+		}
+	}
+	return hits
+}

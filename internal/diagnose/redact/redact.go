@@ -1,0 +1,78 @@
+// Package redact keeps secrets and control characters out of what a diagnosis quotes.
+//
+// The first defence lies elsewhere: collectors keep only the variables, flags and parts of lines that rules read.
+package redact
+
+import (
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/kvtune/kvtune/internal/finding"
+)
+
+// Mask stands for a secret.
+const Mask = "[redacted]"
+
+const (
+	secretWords = `token|secret|passw(?:or)?d|passphrase|credentials?|authorization|signature|cookie|(?:api|access|private|secret)[_-]?key`
+	// Shorter values, such as "1" or "true", would blank out ordinary words.
+	shortestSecret = 6
+	longestQuote   = 400
+)
+
+var (
+	secretName = regexp.MustCompile(`(?i)(?:` + secretWords + `|(?:^|_)(?:key|pass|auth|pat))(?:$|_)`)
+	// Each form keeps its first group and loses the rest.
+	secretForms = []*regexp.Regexp{
+		regexp.MustCompile(`(://)[^/\s@]+@`),
+		regexp.MustCompile(`(://[^\s?'"]+\?)[^\s'"]+`),
+		regexp.MustCompile(`(?i)(\b(?:bearer|basic) +)[\w.~+/=-]{6,}`),
+		regexp.MustCompile(`(?i)((?:` + secretWords + `|_key)\\?['"]?(?:=|: ?)\[?)(?:\\?"[^"]*"?|'[^']*'?|[^\s,;]{6,})`),
+		regexp.MustCompile(`(?i)(--[\w-]*(?:` + secretWords + `) +)\S+`),
+		regexp.MustCompile(`()\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|nvapi-|xox[abp]-|AKIA|ASIA|eyJ)[\w.-]{12,}`),
+	}
+)
+
+// IsSecretName reports whether a variable's name says that its value is a secret.
+func IsSecretName(name string) bool { return secretName.MatchString(name) }
+
+// A Redactor removes secrets by their form, and by their value once it has learnt them. The zero value is ready.
+type Redactor struct{ known []string }
+
+// Learn makes r remove a value wherever it turns up.
+func (r *Redactor) Learn(secret string) {
+	if len(secret) >= shortestSecret && len(r.known) < 1000 && !slices.Contains(r.known, secret) {
+		r.known = append(r.known, secret)
+		// The longest goes first, or a secret that holds another would be left in part.
+		slices.SortFunc(r.known, func(a, b string) int { return len(b) - len(a) })
+	}
+}
+
+// Text makes one short, printable line without secrets.
+func (r *Redactor) Text(text string) string {
+	for _, secret := range r.known {
+		text = strings.ReplaceAll(text, secret, Mask)
+	}
+	// The forms are matched on a bounded text, which is longer than what is kept so that no secret is cut in two first.
+	text = text[:min(len(text), 8*longestQuote)]
+	for _, form := range secretForms {
+		text = form.ReplaceAllString(text, "${1}"+Mask)
+	}
+	text = finding.Printable(strings.ToValidUTF8(text, string(utf8.RuneError)))
+	if len(text) > longestQuote {
+		text = strings.ToValidUTF8(text[:longestQuote], "") + "..."
+	}
+	return text
+}
+
+// URL names an address without its user, query and fragment, and without a path that could be a token.
+func URL(address *url.URL) string {
+	path := address.Path
+	if path != "" && path != "/" && path != "/metrics" && path != "/federate" {
+		path = "/..."
+	}
+	return finding.Printable(address.Scheme + "://" + address.Host + path)
+}
