@@ -28,11 +28,11 @@ type Reading struct {
 	Window    unit.Duration `json:"window_ms,omitzero"`
 	Restarted bool          `json:"restarted,omitempty"`
 
-	Transfers    *traffic.Transfers `json:"transfers,omitempty"`
-	Load         traffic.Load       `json:"load"`
-	Failed       *Count             `json:"failed_transfers,omitempty"`
-	Expired      *Count             `json:"expired_leases,omitempty"`
-	PromptTokens *Count             `json:"prompt_tokens,omitempty"`
+	Transfers *traffic.Transfers `json:"transfers,omitempty"`
+	Load      traffic.Load       `json:"load"`
+	Failed    *Count             `json:"failed_transfers,omitempty"`
+	Expired   *Count             `json:"expired_leases,omitempty"`
+	Served    *Count             `json:"served,omitempty"` // prompt tokens, or else requests
 	// The mean time that a request spent in the queue, and in prefill.
 	QueueTime   *Mean `json:"queue_time,omitempty"`
 	PrefillTime *Mean `json:"prefill_time,omitempty"`
@@ -75,6 +75,7 @@ const (
 	failures
 	expiries
 	promptTokens
+	requests
 	queueSeconds
 	queueCount
 	prefillSeconds
@@ -108,6 +109,7 @@ var figures = map[string]struct {
 	"vllm_nixl_num_failed_transfers":          {failures, 1},
 	"vllm_nixl_num_kv_expired_reqs_total":     {expiries, 1},
 	"vllm_nixl_num_kv_expired_reqs":           {expiries, 1},
+	"vllm_request_success_total":              {requests, 1},
 	"vllm_prompt_tokens_total":                {promptTokens, 1},
 	"vllm_request_queue_time_seconds_sum":     {queueSeconds, 1},
 	"vllm_request_queue_time_seconds_count":   {queueCount, 1},
@@ -128,6 +130,7 @@ var figures = map[string]struct {
 	"sglang_kv_transfer_total_mb_sum":        {transferBytes, float64(unit.MiB)},
 	"sglang_num_transfer_failed_reqs_total":  {failures, 1},
 	"sglang_num_bootstrap_failed_reqs_total": {failures, 1},
+	"sglang_num_requests_total":              {requests, 1},
 	"sglang_prompt_tokens_total":             {promptTokens, 1},
 	"sglang_queue_time_seconds_sum":          {queueSeconds, 1},
 	"sglang_queue_time_seconds_count":        {queueCount, 1},
@@ -218,7 +221,7 @@ func (e *engine) reading() Reading {
 			e.Load.At = append(e.Load.At, e.quote(f))
 		}
 	}
-	e.Failed, e.Expired, e.PromptTokens = e.count(failures), e.count(expiries), e.count(promptTokens)
+	e.Failed, e.Expired, e.Served = e.count(failures), e.count(expiries), cmp.Or(e.count(promptTokens), e.count(requests))
 	e.QueueTime, e.PrefillTime = e.mean(queueSeconds, queueCount), e.mean(prefillSeconds, prefillCount)
 	e.Transfers = cmp.Or(
 		e.transfers(transferSeconds, transferBytes, e.totals[transferCount]),

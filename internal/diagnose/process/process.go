@@ -32,9 +32,9 @@ type Snapshot struct {
 	Sheet  settings.Sheet `json:"sheet"`
 
 	Library    string   `json:"ucx_library,omitempty"`
-	CUDADriver bool     `json:"cuda_driver"`     // libcuda is loaded
-	CUDAModule bool     `json:"ucx_cuda_module"` // so is UCX's module for it
-	RDMA       []string `json:"rdma_devices,omitempty"`
+	CUDADriver bool     `json:"cuda_driver"`          // libcuda is loaded
+	CUDAModule bool     `json:"ucx_cuda_module"`      // so is UCX's module for it
+	RDMA       []string `json:"rdma_ports,omitempty"` // the active ones
 
 	Window    unit.Duration `json:"window_ms"`
 	CPUs      float64       `json:"cpus,omitzero"`      // that its affinity and its cgroup allow
@@ -193,9 +193,12 @@ func (t Table) describe(pid int, r *redact.Redactor) (Snapshot, error) {
 	if s.Library == "" {
 		s.skip("UCX library", "it has loaded none, so it moves no KV through UCX itself; engines do that in child processes", "kvtune diagnose --pid auto")
 	}
-	devices, _ := filepath.Glob(t.path(pid, "root/sys/class/infiniband/*")) // the pattern is well formed
-	for _, device := range devices {
-		s.RDMA = append(s.RDMA, r.Text(filepath.Base(device)))
+	ports, _ := filepath.Glob(t.path(pid, "root/sys/class/infiniband/*/ports/*/state")) // the pattern is well formed
+	for _, port := range ports {
+		if state, err := os.ReadFile(port); err == nil && strings.Contains(string(state), ": ACTIVE") {
+			parts := strings.Split(port, "/")
+			s.RDMA = append(s.RDMA, r.Text(parts[len(parts)-4]+":"+parts[len(parts)-2]))
+		}
 	}
 	return s, nil
 }

@@ -18,7 +18,6 @@ const (
 	KVRole           Option = "kv_role"
 	BufferDevice     Option = "kv_buffer_device"
 	NIXLBackends     Option = "backends"
-	HandshakeCheck   Option = "enforce_handshake_compat"
 	Mode             Option = "disaggregation_mode"
 	Backend          Option = "disaggregation_transfer_backend"
 	IBDevice         Option = "disaggregation_ib_device"
@@ -37,7 +36,7 @@ const (
 var spellings = func() map[string]Option {
 	names := map[string]Option{"tp": TP, "tp_size": TP}
 	for _, option := range []Option{
-		Connector, KVRole, BufferDevice, NIXLBackends, HandshakeCheck, Mode, Backend, IBDevice, PageSize, TP, DType,
+		Connector, KVRole, BufferDevice, NIXLBackends, Mode, Backend, IBDevice, PageSize, TP, DType,
 		KVDType, AttentionBackend, Policy, PrefillPolicy,
 	} {
 		names[string(option)] = option

@@ -55,7 +55,7 @@ const (
 )
 
 var (
-	relevant  = regexp.MustCompile(`^(?i:UCX_)|^(?:NIXL_|VLLM_NIXL_|VLLM_ATTENTION_BACKEND$|SGLANG_DISAGG|MC_(?:FORCE_TCP|TCP_ENABLE_CONNECTION_POOL)$|NCCL_SOCKET_IFNAME$)`)
+	relevant  = regexp.MustCompile(`^(?i:UCX_)|^(?:NIXL_|VLLM_NIXL_|SGLANG_DISAGG|MC_(?:FORCE_TCP|TCP_ENABLE_CONNECTION_POOL)$)`)
 	reference = regexp.MustCompile(`\$[{(\w]|\{\{`)
 )
 

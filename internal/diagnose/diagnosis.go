@@ -1,0 +1,103 @@
+package diagnose
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/result"
+)
+
+// Command is the name in a diagnosis's header.
+const Command = "diagnose"
+
+// A Diagnosis is what kvtune diagnose prints, and saves together with its facts.
+type Diagnosis struct {
+	result.Header
+	Verdict   string              `json:"verdict"`
+	Observed  []finding.Evidence  `json:"observed,omitempty"`
+	Findings  []finding.Finding   `json:"findings"`
+	Unchecked []finding.Unchecked `json:"unchecked,omitempty"`
+	Facts     *Facts              `json:"facts,omitempty"`
+}
+
+// Judge says what the facts show. The diagnosis does not hold them.
+func Judge(facts *Facts) Diagnosis {
+	rules := slices.Concat(causeRules, linkRules, symptomRules)
+	findings, withheld := facts.withhold(applyRules(rules, facts))
+	findings = foldSymptoms(findings, rules)
+	return Diagnosis{
+		Header:    result.HeaderOf(Command),
+		Verdict:   facts.verdict(findings),
+		Observed:  facts.observed(),
+		Findings:  findings,
+		Unchecked: append(withheld, facts.gaps(findings)...),
+	}
+}
+
+// withhold leaves out advice on UCX where it cannot help, and says that it did.
+func (f *Facts) withhold(findings []finding.Finding) ([]finding.Finding, []finding.Unchecked) {
+	without := func(ids []finding.ID) []finding.Finding {
+		return filtered(findings, func(found finding.Finding) bool { return !slices.Contains(ids, found.ID) })
+	}
+	if len(f.otherBackends()) > 0 {
+		return without(ucxOnly), nil
+	}
+	first := slices.IndexFunc(findings, f.comesBeforeSpeed)
+	if rest := without(speedAdvice); first >= 0 && len(rest) < len(findings) {
+		return rest, []finding.Unchecked{{What: "the speed of transfers", Why: fmt.Sprintf("it does not matter until %s is dealt with", findings[first].ID)}}
+	}
+	return findings, nil
+}
+
+func (f *Facts) comesBeforeSpeed(found finding.Finding) bool {
+	switch found.ID {
+	case finding.EngineMismatch, finding.SideChannelHost:
+		return found.Severity == finding.Error
+	case finding.HostKVBuffer:
+		return found.Severity != finding.Note
+	case finding.DecodeBound, finding.PrefillBound:
+		return found.Severity != finding.Note && !f.inDefaultBand()
+	}
+	return false
+}
+
+// offTheNetwork are the causes that no change to the link or to UCX cures.
+var offTheNetwork = []finding.ID{finding.DecodeBound, finding.PrefillBound, finding.RouterPolicy, finding.BackendNotUCX, finding.ProxyLimit}
+
+var sentenceEnd = regexp.MustCompile(`\.(?: |$)`)
+
+func (f *Facts) verdict(findings []finding.Finding) string {
+	faults := filtered(findings, func(found finding.Finding) bool { return found.Severity != finding.Note })
+	if len(faults) == 0 {
+		return f.cleanVerdict(findings)
+	}
+	verdict := sentenceEnd.Split(faults[0].Summary, 2)[0]
+	if slices.Contains(offTheNetwork, faults[0].ID) {
+		verdict += "; that is where to look, not the network"
+	}
+	var others []string
+	for _, fault := range faults[1:] {
+		others = append(others, string(fault.ID))
+	}
+	if len(others) > 0 {
+		verdict += " (also found: " + strings.Join(others, ", ") + ")"
+	}
+	return verdict + "."
+}
+
+func (f *Facts) cleanVerdict(notes []finding.Finding) string {
+	if backends := f.otherBackends(); len(backends) > 0 {
+		return fmt.Sprintf("No fault was found, but KV moves through %s, which kvtune cannot judge: look there first, not the network.", backends[0].name)
+	}
+	if achieved := f.achieved(); achieved.rate > 0 {
+		confirmed := ""
+		if slices.ContainsFunc(notes, func(note finding.Finding) bool { return note.ID == finding.TunedEnvActive }) {
+			confirmed = " with the tuned env"
+		}
+		return fmt.Sprintf("No fault was found, and transfers run at %s%s.", inBothUnits(achieved.rate), confirmed)
+	}
+	return "No fault was found in what could be checked, which does not include the rate of transfers."
+}

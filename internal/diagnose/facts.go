@@ -1,0 +1,174 @@
+package diagnose
+
+import (
+	"slices"
+
+	"github.com/kvtune/kvtune/internal/diagnose/logs"
+	"github.com/kvtune/kvtune/internal/diagnose/metrics"
+	"github.com/kvtune/kvtune/internal/diagnose/process"
+	"github.com/kvtune/kvtune/internal/diagnose/settings"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/probe"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// Facts is everything that was collected. Judging is a pure function of it.
+type Facts struct {
+	Workers unit.PerRole[Side] `json:"workers"`
+	Routers []settings.Sheet   `json:"routers,omitempty"`
+	Library *Library           `json:"ucx_library,omitempty"`
+
+	Link *probe.Link `json:"link,omitempty"`
+	// The rates that the user stated, of many flows and of one. They outrank Link's.
+	LinkRate unit.Rate `json:"link_gbps,omitzero"`
+	FlowRate unit.Rate `json:"flow_gbps,omitzero"`
+
+	Tuned      *Tuned    `json:"tuned,omitempty"`
+	Workload   *Workload `json:"workload,omitempty"`
+	HostMemory bool      `json:"host_memory,omitempty"` // the workers keep KV in host memory
+	// Unchecked is what collecting had to leave out.
+	Unchecked []finding.Unchecked `json:"unchecked,omitempty"`
+}
+
+// A Side is what is known of the workers of one role.
+type Side struct {
+	Sheets    []settings.Sheet   `json:"settings,omitempty"`
+	Logs      []logs.Summary     `json:"logs,omitempty"`
+	Metrics   []metrics.Reading  `json:"metrics,omitempty"`
+	Processes []process.Snapshot `json:"processes,omitempty"`
+}
+
+// A Library is a real UCX that was asked about the workers' variables.
+type Library struct {
+	Path  string          `json:"path"`
+	Reads map[string]bool `json:"reads"` // by variable
+}
+
+// Tuned is what a run of tune advised, and measured.
+type Tuned struct {
+	Source  string       `json:"source"`
+	Env     ucxenv.Pair  `json:"env"`
+	Basis   unit.Basis   `json:"basis"`
+	Default unit.Rate    `json:"default_gbps,omitzero"`
+	Rate    unit.Rate    `json:"gbps"`
+	NIXL    *result.NIXL `json:"nixl,omitempty"`
+}
+
+// A Workload is what the user said of the requests. A zero field was not given.
+type Workload struct {
+	Bytes       unit.Bytes    `json:"bytes,omitzero"` // of one request's KV
+	MaxTTFT     unit.Duration `json:"max_ttft_ms,omitzero"`
+	Concurrency int           `json:"concurrency,omitzero"`
+	// SharedPrefix is in tokens, and nil where the prompts were not described.
+	SharedPrefix *int `json:"shared_prefix_tokens,omitempty"`
+}
+
+// sides gives the named roles, or both.
+func (f *Facts) sides(roles []unit.Role) []*Side {
+	if len(roles) == 0 {
+		return []*Side{&f.Workers.Prefill, &f.Workers.Decode}
+	}
+	return []*Side{f.Workers.Of(roles[0])}
+}
+
+// sheets gives every account of the workers' settings: of one role, or of both.
+func (f *Facts) sheets(role ...unit.Role) []*settings.Sheet {
+	var all []*settings.Sheet
+	for _, side := range f.sides(role) {
+		for i := range side.Sheets {
+			all = append(all, &side.Sheets[i])
+		}
+		for i := range side.Processes {
+			all = append(all, &side.Processes[i].Sheet)
+		}
+		for _, log := range side.Logs {
+			for i := range log.Sheets {
+				all = append(all, &log.Sheets[i])
+			}
+		}
+	}
+	return all
+}
+
+func filtered[T any](items []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
+}
+
+func isLoaded(s *settings.Sheet) bool  { return s.Origin != settings.File && s.Complete }
+func isWritten(s *settings.Sheet) bool { return s.Origin == settings.File }
+
+// inForce gives the sheets that UCX's variables are read from: what the workers loaded where that is known,
+// and otherwise whatever there is.
+func (f *Facts) inForce(role ...unit.Role) []*settings.Sheet {
+	if len(role) == 0 {
+		return append(f.inForce(unit.Prefill), f.inForce(unit.Decode)...)
+	}
+	if loaded := filtered(f.sheets(role...), isLoaded); len(loaded) > 0 {
+		return loaded
+	}
+	return filtered(f.sheets(role...), func(s *settings.Sheet) bool { return s.Complete || len(s.Variables) > 0 })
+}
+
+// events gives the log messages of the given kinds, from both roles.
+func (f *Facts) events(kinds ...logs.Kind) []logs.Event {
+	var found []logs.Event
+	for _, side := range f.sides(nil) {
+		for _, log := range side.Logs {
+			found = append(found, filtered(log.Events, func(e logs.Event) bool { return slices.Contains(kinds, e.Kind) })...)
+		}
+	}
+	return found
+}
+
+func (f *Facts) logged(kinds ...logs.Kind) bool { return len(f.events(kinds...)) > 0 }
+
+func (f *Facts) readings() []metrics.Reading {
+	return slices.Concat(f.Workers.Prefill.Metrics, f.Workers.Decode.Metrics)
+}
+
+func (f *Facts) processes() []process.Snapshot {
+	return slices.Concat(f.Workers.Prefill.Processes, f.Workers.Decode.Processes)
+}
+
+// runs reports whether anything shows the given engine.
+func (f *Facts) runs(engine string, role ...unit.Role) bool {
+	for _, side := range f.sides(role) {
+		if slices.ContainsFunc(side.Metrics, func(r metrics.Reading) bool { return r.Engine == engine }) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(f.sheets(role...), func(s *settings.Sheet) bool { return s.Engine == engine })
+}
+
+// option gives the first sheet of a role that sets an engine option, or nil.
+func (f *Facts) option(option settings.Option, role ...unit.Role) *settings.Sheet {
+	for _, sheet := range f.sheets(role...) {
+		if sheet.Option(option) != "" {
+			return sheet
+		}
+	}
+	return nil
+}
+
+// VariableNames lists the variables that any worker sets.
+func (f *Facts) VariableNames() []string {
+	var names []string
+	for _, sheet := range f.sheets() {
+		names = append(names, sheet.Names()...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Empty reports whether there is nothing to judge.
+func (f *Facts) Empty() bool {
+	for _, side := range f.sides(nil) {
+		if len(side.Sheets)+len(side.Metrics)+len(side.Processes) > 0 ||
+			slices.ContainsFunc(side.Logs, func(log logs.Summary) bool { return !log.Empty() }) {
+			return false
+		}
+	}
+	return f.Link == nil && f.LinkRate == 0 && f.FlowRate == 0 && len(f.Routers) == 0
+}

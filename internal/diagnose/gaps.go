@@ -1,0 +1,122 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kvtune/kvtune/internal/diagnose/logs"
+	"github.com/kvtune/kvtune/internal/diagnose/metrics"
+	"github.com/kvtune/kvtune/internal/diagnose/settings"
+	"github.com/kvtune/kvtune/internal/diagnose/traffic"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+type gapList []finding.Unchecked
+
+func (l *gapList) add(what, why, command string) {
+	*l = appendNew(*l, finding.Unchecked{What: what, Why: why, Command: command})
+}
+
+// gaps lists what the facts leave open, each with what would settle it.
+func (f *Facts) gaps(findings []finding.Finding) []finding.Unchecked {
+	gaps := gapList(slices.Clone(f.Unchecked))
+	for _, role := range unit.Roles() {
+		f.gapsOfSources(role, &gaps)
+	}
+	if len(f.otherBackends()) == 0 {
+		f.gapsOfUCX(&gaps)
+	}
+	// Rates and load mean nothing while transfers do not work.
+	if !finding.HasError(findings) || f.works() {
+		f.gapsOfTraffic(&gaps)
+	}
+	switch {
+	case f.Link != nil && f.Link.Loopback:
+		gaps.add("the link", "it was probed within one host", "kvtune diagnose PREFILL_HOST ...  # with kvtune serve running there")
+	case f.Link != nil:
+		gaps = append(gaps, f.Link.Unchecked...)
+	case f.LinkRate > 0 || f.FlowRate > 0:
+		gaps.add("the link's MTU, loss and ports", "only its rate was given", "kvtune diagnose PREFILL_HOST ...  # with kvtune serve running there")
+	default:
+		gaps.add("the link", "it was not measured", "kvtune diagnose PREFILL_HOST ...  # with kvtune serve running there; or --link-gbps and --flow-gbps")
+	}
+	return gaps
+}
+
+func (f *Facts) gapsOfSources(role unit.Role, gaps *gapList) {
+	side := f.Workers.Of(role)
+	for _, log := range side.Logs {
+		if log.Damage != "" {
+			gaps.add(fmt.Sprintf("%s after line %d", log.Source, log.Lines), "it breaks off there ("+log.Damage+")", "")
+		}
+		if log.Empty() {
+			gaps.add(log.Source, "none of its lines is a message of vLLM, SGLang, NIXL or UCX that kvtune reads", "")
+		}
+	}
+	for _, reading := range side.Metrics {
+		if reading.Restarted {
+			gaps.add("the first scrape of "+reading.Source, "its counters fell afterwards, so the worker restarted or the files are out of order", "")
+		}
+		if reading.Role == role.Other() {
+			gaps.add("the role of "+reading.Source, fmt.Sprintf("it was given as %s, and its labels say %s", role, reading.Role), "")
+		}
+	}
+	for _, p := range side.Processes {
+		*gaps = append(*gaps, p.Unchecked...)
+	}
+	for _, sheet := range f.sheets(role) {
+		if sheet.Role() == role.Other() {
+			gaps.add("the role of "+sheet.Source, fmt.Sprintf("it was given as %s, and its options say %s", role, sheet.Role()), "")
+		}
+		for _, name := range sheet.Names() {
+			if sheet.Variables[name].Opaque && ucxenv.IsOption(name) {
+				gaps.add(name+" in "+sheet.Source, "its value is decided elsewhere", "kvtune diagnose --pid auto  # in the worker's container")
+			}
+		}
+	}
+}
+
+func (f *Facts) gapsOfUCX(gaps *gapList) {
+	for _, role := range unit.Roles() {
+		if !slices.ContainsFunc(f.sheets(role), func(s *settings.Sheet) bool { return s.Complete }) {
+			gaps.add(fmt.Sprintf("the env of %s", role), "nothing shows it whole", fmt.Sprintf("env > %s.env  # in its container; pass it with --%[1]s-env", role))
+		}
+	}
+	if len(f.inForce()) > 0 && !slices.ContainsFunc(f.sheets(), isLoaded) && len(f.processes()) == 0 {
+		gaps.add("the env that the workers really loaded", "an image or a wrapper script can add to a file's", "kvtune diagnose --pid auto  # in the worker's container")
+	}
+	if !f.logged(logs.Lanes) && len(f.busySockets()) == 0 {
+		gaps.add("the transport and device that UCX chose", "no log shows its lanes", "export UCX_LOG_LEVEL=info  # restart a worker with this, then pass its log")
+	}
+}
+
+func (f *Facts) gapsOfTraffic(gaps *gapList) {
+	typical, timed := f.typical()
+	switch {
+	case timed && typical.Window == 0:
+		gaps.add("how many transfers share the path", "one scrape holds only totals since the start",
+			"kvtune diagnose --decode-metrics first.txt --decode-metrics later.txt --interval 60s")
+	case !timed && len(f.busySockets()) == 0 && (f.runs(settings.SGLang) || len(f.transfers()) > 0):
+		gaps.add("the rate of transfers", "SGLang's own figures do not time the link alone", "kvtune diagnose --pid auto  # on prefill, under load")
+	case !timed && len(f.busySockets()) == 0:
+		gaps.add("the rate of transfers", "nothing shows one that ended", "kvtune diagnose --decode-metrics http://DECODE_HOST:8000/metrics  # under load")
+	}
+	for _, role := range unit.Roles() {
+		side := f.Workers.Of(role)
+		inMetrics := slices.ContainsFunc(side.Metrics, func(r metrics.Reading) bool { return showsCapacity(role, r.Load) })
+		inLogs := slices.ContainsFunc(side.Logs, func(log logs.Summary) bool { return len(log.Loads)+log.Idle > 0 })
+		if !inMetrics && !inLogs {
+			gaps.add(fmt.Sprintf("whether %s is at its capacity", role), "nothing shows its queue and KV cache",
+				fmt.Sprintf("kvtune diagnose --%s-metrics http://HOST:8000/metrics  # under load", role))
+		}
+	}
+}
+
+func showsCapacity(role unit.Role, load traffic.Load) bool {
+	if role == unit.Decode {
+		return load.KVUsage != nil
+	}
+	return load.Waiting != nil || traffic.Below(load.Running, 1)
+}

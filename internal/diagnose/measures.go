@@ -1,0 +1,221 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/kvtune/kvtune/internal/diagnose/process"
+	"github.com/kvtune/kvtune/internal/diagnose/settings"
+	"github.com/kvtune/kvtune/internal/diagnose/traffic"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+const (
+	// Published transfers from GPU memory with UCX's default segments run at 2 to 5 Gbit/s, whatever the link.
+	defaultBandLow, defaultBandHigh unit.Rate = 2, 5.5
+	// beyondTCP is more than one transfer gets over TCP, and so shows RDMA or NVLink.
+	beyondTCP unit.Rate = 50
+	// A transfer that takes noticeable adds to TTFT as much as a short prefill does.
+	noticeable = unit.Duration(250 * time.Millisecond)
+	// Below brief, an engine's step is so much of the measured time that no rate follows from it.
+	brief = unit.Duration(50 * time.Millisecond)
+	// Transfers queue when queueDepth requests' worth are in flight, and each takes queueTime.
+	queueDepth = 3
+	queueTime  = unit.Duration(500 * time.Millisecond)
+	// nearLimit is the share of a measured socket rate that a transfer can be expected to reach.
+	nearLimit = 0.8
+)
+
+// transfers gives every account of transfers.
+func (f *Facts) transfers() []traffic.Transfers {
+	var all []traffic.Transfers
+	for _, side := range f.sides(nil) {
+		for _, reading := range side.Metrics {
+			if reading.Transfers != nil {
+				all = append(all, *reading.Transfers)
+			}
+		}
+		for _, log := range side.Logs {
+			all = append(all, log.Transfers...)
+		}
+	}
+	return filtered(all, func(t traffic.Transfers) bool { return t.Count > 0 && t.Time > 0 && t.Size > 0 })
+}
+
+// timed gives the accounts from which a rate follows, those over a known window if there are any.
+func (f *Facts) timed() []traffic.Transfers {
+	timed := filtered(f.transfers(), func(t traffic.Transfers) bool { return !t.Overlapped })
+	if windowed := filtered(timed, func(t traffic.Transfers) bool { return t.Window > 0 }); len(windowed) > 0 {
+		return windowed
+	}
+	return timed
+}
+
+// medianByTime is the account that stands for the others: half of the time that requests spent in transfer saw a lower rate.
+func medianByTime(accounts []traffic.Transfers) (traffic.Transfers, bool) {
+	slices.SortStableFunc(accounts, func(a, b traffic.Transfers) int { return cmp.Compare(a.Together(), b.Together()) })
+	remaining := 0.0
+	for _, t := range accounts {
+		remaining += t.Count * float64(t.Time) / 2
+	}
+	for _, t := range accounts {
+		if remaining -= t.Count * float64(t.Time); remaining <= 0 {
+			return t, true
+		}
+	}
+	return traffic.Transfers{}, false
+}
+
+// typical is the account of transfers that rules judge by.
+func (f *Facts) typical() (traffic.Transfers, bool) { return medianByTime(f.timed()) }
+
+// ranks is the tensor parallelism of a role, or of either, taken as 1 where unknown.
+func (f *Facts) ranks(role ...unit.Role) int {
+	if sheet := f.option(settings.TP, role...); sheet != nil {
+		if ranks, err := strconv.Atoi(sheet.Option(settings.TP)); err == nil {
+			return min(max(ranks, 1), 1024)
+		}
+	}
+	return 1
+}
+
+// queued reports whether transfers wait behind one another.
+func (f *Facts) queued() bool {
+	t, ok := f.typical()
+	return ok && t.Time >= queueTime && t.InFlight() >= float64(queueDepth*f.ranks())
+}
+
+// inDefaultBand reports whether transfers take long, at no more than the rate that default segments give.
+func (f *Facts) inDefaultBand() bool {
+	t, ok := f.typical()
+	return ok && t.Time >= noticeable && t.Together() <= defaultBandHigh
+}
+
+// busySockets gives the sockets that carried data, the fastest of each process first.
+func (f *Facts) busySockets() []process.Socket {
+	var busy []process.Socket
+	for _, p := range f.processes() {
+		busy = append(busy, filtered(p.Sockets, func(s process.Socket) bool { return s.Rate() > 0 && !s.Unanswered })...)
+	}
+	return busy
+}
+
+// works reports whether KV was seen to move.
+func (f *Facts) works() bool { return len(f.transfers()) > 0 || len(f.busySockets()) > 0 }
+
+// A measure is a rate and where it comes from.
+type measure struct {
+	rate unit.Rate
+	at   finding.Evidence
+}
+
+// achieved is the most that one worker's transfers were seen to get: all its engines or processes together.
+func (f *Facts) achieved() measure {
+	var best measure
+	consider := func(m measure) {
+		if m.rate > best.rate {
+			best = m
+		}
+	}
+	if t, ok := f.typical(); ok {
+		consider(measure{t.Together(), t.At})
+	}
+	for _, side := range f.sides(nil) {
+		sums := map[[2]string]unit.Rate{}
+		for _, r := range side.Metrics {
+			if r.Transfers != nil {
+				sums[[2]string{r.Source, r.Worker}] += r.Transfers.Mean()
+				consider(measure{sums[[2]string{r.Source, r.Worker}], r.Transfers.At})
+			}
+		}
+		var sum unit.Rate
+		for _, p := range side.Processes {
+			for _, s := range filtered(p.Sockets, func(s process.Socket) bool { return !staysOnHost(s) }) {
+				sum += s.Rate()
+				consider(measure{sum, quoteSocket(p, p.Sockets[0])})
+			}
+		}
+	}
+	return best
+}
+
+func staysOnHost(s process.Socket) bool {
+	return s.Remote.Addr().IsLoopback() || s.Remote.Addr() == s.Local.Addr()
+}
+
+// linkLimit is what many flows get, and flowLimit what one does. The rate is zero where unknown.
+func (f *Facts) linkLimit() measure {
+	if f.LinkRate == 0 && f.Link != nil && !f.Link.Loopback {
+		return measure{f.Link.MultiFlow, finding.Evidence{Source: "probe", Text: fmt.Sprintf("many flows get %s", f.Link.MultiFlow)}}
+	}
+	return measure{f.LinkRate, finding.Evidence{Source: "--link-gbps", Text: fmt.Sprintf("many flows get %s", f.LinkRate)}}
+}
+
+func (f *Facts) flowLimit() measure {
+	if f.FlowRate == 0 && f.Link != nil && !f.Link.Loopback {
+		return measure{f.Link.SingleFlow, finding.Evidence{Source: "probe", Text: fmt.Sprintf("one flow gets %s", f.Link.SingleFlow)}}
+	}
+	return measure{f.FlowRate, finding.Evidence{Source: "--flow-gbps", Text: fmt.Sprintf("one flow gets %s", f.FlowRate)}}
+}
+
+// fillsLink reports whether transfers were seen to take nearly all of the link.
+func (f *Facts) fillsLink() bool {
+	link := f.linkLimit().rate
+	return link > 0 && f.achieved().rate >= nearLimit*link
+}
+
+// loads gives the moments at which a role's workers had requests.
+func (f *Facts) loads(role unit.Role) []traffic.Load {
+	var all []traffic.Load
+	for _, reading := range f.Workers.Of(role).Metrics {
+		all = append(all, reading.Load)
+	}
+	for _, log := range f.Workers.Of(role).Logs {
+		all = append(all, log.Loads...)
+	}
+	return filtered(all, func(l traffic.Load) bool { return l.Active() || traffic.AtLeast(l.KVUsage, fullCache) })
+}
+
+// often gives a moment at which a role was in some state, if it was in a third of its busy moments.
+func (f *Facts) often(role unit.Role, inState func(traffic.Load) bool) (traffic.Load, bool) {
+	all := f.loads(role)
+	matching := filtered(all, inState)
+	if len(matching) == 0 || 3*len(matching) < len(all) {
+		return traffic.Load{}, false
+	}
+	return matching[len(matching)/2], true
+}
+
+func orZero(figure *float64) float64 {
+	if figure == nil {
+		return 0
+	}
+	return *figure
+}
+
+// inBothUnits gives a rate also as the engines print it.
+func inBothUnits(rate unit.Rate) string {
+	return fmt.Sprintf("%s (%.0f MiB/s)", rate, rate.BytesPerSecond()/float64(unit.MiB))
+}
+
+func quoteSocket(p process.Snapshot, s process.Socket) finding.Evidence {
+	text := fmt.Sprintf("%s to %s", s.Local, s.Remote)
+	if s.Device != "" {
+		text += " on " + s.Device
+	}
+	switch {
+	case s.Unanswered:
+		text += " has had no answer to its SYN for " + p.Window.String()
+	case s.Stalled:
+		text += " keeps retransmitting, and nothing is acknowledged"
+	case s.Sent >= s.Received:
+		text += " sends " + s.Sent.String()
+	default:
+		text += " receives " + s.Received.String()
+	}
+	return finding.Evidence{Source: p.Source, Text: text}
+}

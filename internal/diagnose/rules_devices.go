@@ -1,0 +1,150 @@
+package diagnose
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/diagnose/logs"
+	"github.com/kvtune/kvtune/internal/diagnose/settings"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// dockerBridge is the address that docker0 has on every host.
+var dockerBridge = netip.AddrFrom4([4]byte{172, 17, 0, 1})
+
+// leadsNowhere reports whether a host that dials the address can only reach itself.
+func leadsNowhere(host string) bool {
+	address, err := netip.ParseAddr(host)
+	return err == nil && (address == dockerBridge || address.IsLoopback() || address.IsLinkLocalUnicast())
+}
+
+const timedOut = "Connection timed out"
+
+func (f *Facts) checkDevices() []finding.Finding {
+	var found findingList
+	pinned := func(device string) bool {
+		return slices.ContainsFunc(f.inForce(), func(s *settings.Sheet) bool { return slices.Contains(pinnedDevices(s), device) })
+	}
+	// A tunnel that the user named may be the only way to the peer.
+	chosen := func(device string, at finding.Evidence) {
+		if !isPhysical(device) {
+			found.add(warningIf(!pinned(device) || localDevice.MatchString(device)), quoted(at),
+				"UCX sends KV between hosts over the virtual device %s, not over the physical network.", device)
+		}
+	}
+	for _, lane := range filtered(f.lanes(), func(l laneSeen) bool { return !l.sameNode && l.isTCP() }) {
+		chosen(lane.device, lane.At)
+	}
+	for _, p := range f.processes() {
+		for _, socket := range p.Sockets {
+			if socket.Rate() >= bulkRate && !staysOnHost(socket) {
+				chosen(socket.Device, quoteSocket(p, socket))
+			}
+		}
+	}
+	for _, event := range f.events(logs.ConnectFailed) {
+		// Once transfers have worked, a failed connection more likely means that the peer went away.
+		if leadsNowhere(event.Value(0)) || (!f.works() && (event.Value(1) != timedOut || !f.pinsDevices())) {
+			found.add(errorIf(!f.works()), quoteEvents(event), "UCX dialled %s, an address at which the peer cannot be reached.", event.Value(0))
+		}
+	}
+	for _, event := range f.events(logs.MissingDevice) {
+		asked, offered := namesIn(event.Value(0)), namesIn(event.Value(1))
+		if !slices.ContainsFunc(asked, rdmaDevice.MatchString) || slices.ContainsFunc(offered, rdmaDevice.MatchString) {
+			found.add(warningIf(!f.works()), quoted(event.At), "UCX_NET_DEVICES names %s, which this worker does not have.", strings.Join(asked, ","))
+		}
+	}
+	for _, sheet := range f.inForce() {
+		devices := pinnedDevices(sheet)
+		if len(devices) > 0 && len(filtered(devices, localDevice.MatchString)) == len(devices) && !f.works() {
+			found.add(warningIf(!f.onOneHost()), quoted(sheet.Quote(ucxenv.NetDevices)),
+				"UCX_NET_DEVICES holds UCX to %s, over which no other host can be reached.", strings.Join(devices, ","))
+		}
+	}
+	command := "ip route get PEER_ADDRESS  # the word after dev is the device"
+	if f.Link != nil && !f.Link.Loopback && len(f.Link.Paths) > 0 && f.Link.Paths[0].PrefillDevice == f.Link.Paths[0].DecodeDevice {
+		command = exportLines(ucxenv.Set{ucxenv.NetDevices: f.Link.Paths[0].PrefillDevice})[0]
+	}
+	return found.fixedBy("On each worker, set UCX_NET_DEVICES to the physical device that leads to its peer.", command)
+}
+
+// onOneHost reports whether something shows that prefill and decode share a host.
+func (f *Facts) onOneHost() bool {
+	lanes := f.lanes()
+	return (f.Link != nil && f.Link.Loopback) ||
+		(len(lanes) > 0 && !slices.ContainsFunc(lanes, func(l laneSeen) bool { return !l.sameNode }))
+}
+
+// listeners is how many UCX workers, each with a port on each device, one rank of an engine starts.
+func (f *Facts) listeners(role unit.Role) int {
+	switch {
+	case f.runs(settings.VLLM, role):
+		return 5
+	case f.runs(settings.SGLang, role) && role == unit.Prefill:
+		return 9
+	}
+	return 1
+}
+
+func (f *Facts) checkPorts() []finding.Finding {
+	var found findingList
+	for _, event := range f.events(logs.ConnectFailed) {
+		if event.Value(1) == timedOut && !leadsNowhere(event.Value(0)) && !f.works() {
+			found.add(errorIf(f.pinsDevices()), quoteEvents(event),
+				"A connection to a UCX data port got no answer. UCX listens on random ports, which a firewall may drop.")
+		}
+	}
+	for _, p := range f.processes() {
+		for _, socket := range p.Sockets {
+			if socket.Unanswered {
+				found.add(warningIf(!f.works()), quoted(quoteSocket(p, socket)),
+					"A connection of the worker gets no answer. UCX listens on random ports, which a firewall may drop.")
+			}
+		}
+	}
+	most := 32
+	for _, role := range unit.Roles() {
+		needed := f.listeners(role) * f.ranks(role)
+		most = max(most, 2*needed)
+		for _, sheet := range f.inForce(role) {
+			value, _ := sheet.Value(ucxenv.PortRange)
+			if ports, err := unit.ParsePortRange(value); err == nil && ports.Count() < needed {
+				found.add(warningIf(!f.works()), quoted(sheet.Quote(ucxenv.PortRange)),
+					"%s is too narrow: a %s worker listens on %d ports of each device.", ucxenv.PortRange, role, needed)
+			}
+		}
+	}
+	if events := f.events(logs.BindFailed); len(events) > 0 {
+		found.add(errorIf(!f.works()), quoteEvents(events...), "UCX found no free port in %s.", ucxenv.PortRange)
+	}
+	ports := unit.PortRange{Low: 40000, High: 40000 + uint16(most) - 1}
+	return found.fixedBy("Give UCX a range with a port for each of its workers, and open it between all workers in both directions. "+
+		"kvtune probe --ports checks it.", exportLines(ucxenv.Set{ucxenv.PortRange: ports.String()})...)
+}
+
+func (f *Facts) checkNICs() []finding.Finding {
+	var used, offered []string
+	var evidence []finding.Evidence
+	for _, lane := range filtered(f.lanes(), func(l laneSeen) bool { return !l.sameNode && l.isTCP() }) {
+		used, evidence = appendNew(used, lane.device), append(evidence, lane.At)
+	}
+	for _, sheet := range f.inForce() {
+		if devices := filtered(pinnedDevices(sheet), isPhysical); len(devices) > 1 {
+			offered, evidence = devices, append(evidence, sheet.Quote(ucxenv.NetDevices))
+		}
+	}
+	if f.Link != nil && len(f.Link.Paths) > 1 {
+		for _, path := range f.Link.Paths {
+			offered = appendNew(offered, path.PrefillDevice)
+		}
+	}
+	var found findingList
+	if len(used) == 1 && len(offered) > 1 {
+		found.add(finding.Note, evidence, "Of the devices %s, UCX uses only %s: over TCP, a transfer from GPU memory stays on one.",
+			strings.Join(offered, ", "), used[0])
+	}
+	return found.fixedBy("To spread the load, give each worker on a host its own device in UCX_NET_DEVICES.")
+}

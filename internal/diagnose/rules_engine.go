@@ -1,0 +1,211 @@
+package diagnose
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/diagnose/logs"
+	"github.com/kvtune/kvtune/internal/diagnose/settings"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+const (
+	sideChannelHost = "VLLM_NIXL_SIDE_CHANNEL_HOST"
+	sideChannelPort = "VLLM_NIXL_SIDE_CHANNEL_PORT"
+)
+
+// localSideChannels gives the vLLM workers of a role that tell their peers to come to localhost.
+func (f *Facts) localSideChannels(role unit.Role) []*settings.Sheet {
+	return filtered(f.sheets(role), func(s *settings.Sheet) bool {
+		value, _ := s.Value(sideChannelHost)
+		// Dynamo sets the variable itself.
+		unset := s.Unset(sideChannelHost) && !strings.HasPrefix(s.Option(settings.Launcher), "dynamo")
+		return unset || slices.Contains([]string{"localhost", "127.0.0.1", "0.0.0.0", "::1"}, value)
+	})
+}
+
+func (f *Facts) checkSideChannel() []finding.Finding {
+	var found findingList
+	local := f.localSideChannels(unit.Prefill)
+	prefillKnown := slices.ContainsFunc(f.sheets(unit.Prefill), func(s *settings.Sheet) bool { return s.Complete && s.Origin != settings.Log })
+	if !prefillKnown {
+		local = f.localSideChannels(unit.Decode)
+	}
+	events := f.events(logs.EngineIDMismatch, logs.SideChannelQuiet)
+	if f.logged(logs.TransferFailed, logs.SideChannelQuiet) && !f.onOneHost() && !f.works() {
+		events = append(events, f.events(logs.LocalRemoteHost)...)
+	}
+	if len(events) == 0 {
+		// A file of UCX variables alone says nothing about the engine's.
+		local = filtered(local, func(s *settings.Sheet) bool {
+			return s.Engine == settings.VLLM && !strings.Contains(s.Option(settings.Connector), "mooncake") && !f.works() && !f.onOneHost()
+		})
+	}
+	evidence := quoteEvents(events...)
+	for _, sheet := range local {
+		evidence = append(evidence, sheet.Quote(sideChannelHost))
+	}
+	switch {
+	case len(events) > 0 && len(local) > 0:
+		found.add(finding.Error, evidence, "%s is unset or local, so prefill advertises localhost and decode dials its own host.", sideChannelHost)
+	case len(events) > 0 && prefillKnown:
+		found.add(errorIf(!f.works()), evidence, "Decode does not reach the right prefill engine at the address in %s. "+
+			"The address may be another worker's, the port may be closed, or prefill may have restarted.", sideChannelHost)
+	case len(events) > 0:
+		found.add(errorIf(!f.works()), evidence, "Decode does not reach prefill's side channel, most often because %s is unset and prefill advertises localhost.", sideChannelHost)
+	case len(local) > 0:
+		found.add(warningIf(!f.sideChannelPortsDiffer()), evidence, "%s is unset or local, which works only while prefill and decode share a host.", sideChannelHost)
+	}
+	found.fixedBy("On each worker, set it to that worker's own routable address (in Kubernetes, status.podIP), and open its port, 5600 by default.",
+		`export `+sideChannelHost+`="$(hostname -i | cut -d' ' -f1)"`)
+	for _, event := range f.events(logs.SideChannelBind) {
+		found.add(finding.Error, quoted(event.At), "The side channel cannot listen: %s.", strings.ToLower(event.Value(0))).
+			Fix = "Give each worker on a host its own " + sideChannelPort + ", and a " + sideChannelHost + " that is one of its own addresses."
+	}
+	return found
+}
+
+// sideChannelPortsDiffer is how workers that share a host are set up.
+func (f *Facts) sideChannelPortsDiffer() bool {
+	var ports []string
+	for _, sheet := range filtered(f.sheets(), func(s *settings.Sheet) bool { return s.Complete && s.Origin != settings.Log }) {
+		port, _ := sheet.Value(sideChannelPort)
+		ports = appendNew(ports, cmp.Or(port, "5600"))
+	}
+	return len(ports) > 1
+}
+
+// mustMatch lists the options in which the two roles have to agree.
+var mustMatch = []settings.Option{
+	settings.Version, settings.AttentionBackend, settings.DType, settings.KVDType, settings.Connector, settings.Backend, settings.PageSize,
+}
+
+// spellingsOfOneValue are replaced before two options are compared.
+var spellingsOfOneValue = strings.NewReplacer("nixlpullconnector", "nixlconnector", "mooncake_tcp", "mooncake", "fp8_e4m3", "fp8", "torch.", "")
+
+func (f *Facts) checkEnginesMatch() []finding.Finding {
+	var found findingList
+	if events := f.events(logs.HashMismatch); len(events) > 0 {
+		found.add(finding.Error, quoteEvents(events...),
+			"The handshake fails because the prefill and decode engines are configured differently, even where the access log says 200 OK.")
+	}
+	for _, option := range mustMatch {
+		prefill, decode := f.option(option, unit.Prefill), f.option(option, unit.Decode)
+		if prefill == nil || decode == nil {
+			continue
+		}
+		ours, theirs := spellingsOfOneValue.Replace(prefill.Option(option)), spellingsOfOneValue.Replace(decode.Option(option))
+		// SGLang lets each role have its own attention backend, and "auto" may come to the same as the other side's value.
+		if ours == theirs || slices.Contains([]string{ours, theirs}, "auto") || (option == settings.AttentionBackend && f.runs(settings.SGLang)) {
+			continue
+		}
+		found.add(warningIf(!f.works()), quoted(prefill.QuoteOption(option), decode.QuoteOption(option)),
+			"Prefill and decode differ in %s: %s and %s.", option, prefill.Options[option].Value, decode.Options[option].Value)
+	}
+	found.fixedBy("Compare the engine version, model, dtype, KV cache dtype and attention backend of both sides, and make them equal. "+
+		"Different GPUs pick different attention backends by themselves, so pass the same --attention-backend to both.",
+		"grep -E 'LLM engine|Detected attention backend|non-default args' prefill.log decode.log")
+	if events := f.events(logs.LayoutMismatch); len(events) > 0 {
+		found.add(finding.Error, quoteEvents(events...), "The two engines lay out KV differently, as hybrid models do under different tensor parallelism.").
+			Fix = "Use the same tensor parallelism for prefill and decode."
+	}
+	return found
+}
+
+// hostBuffers gives the NIXL workers that stage KV in host memory.
+func (f *Facts) hostBuffers() []*settings.Sheet {
+	return filtered(f.sheets(), func(s *settings.Sheet) bool {
+		connector := s.Option(settings.Connector)
+		return s.Option(settings.BufferDevice) == "cpu" && (connector == "" || strings.HasPrefix(connector, "nixl"))
+	})
+}
+
+func (f *Facts) checkHostBuffer() []finding.Finding {
+	var found findingList
+	for _, sheet := range f.hostBuffers() {
+		found.add(warningIf(!f.HostMemory), quoted(sheet.QuoteOption(settings.BufferDevice)),
+			"kv_buffer_device=cpu mirrors the whole KV cache in pinned host memory. The copies to and from it are not counted as transfer time, "+
+				"so transfers look fast while TTFT suffers.").Gain = "published runs with the host buffer had 5 to 75 times the TTFT, or ran out of memory"
+	}
+	return found.fixedBy(`Set "kv_buffer_device":"cuda" in --kv-transfer-config, and keep cuda_copy in UCX_TLS if that is set. ` +
+		"Then kvtune tune finds the larger segments that make GPU memory fast over TCP.")
+}
+
+// A backendSeen is a way of moving KV other than UCX.
+type backendSeen struct {
+	name string
+	at   finding.Evidence
+}
+
+// otherBackends is empty unless KV is known to move without UCX.
+func (f *Facts) otherBackends() []backendSeen {
+	var seen []backendSeen
+	usesUCX := f.logged(logs.UCXBackend, logs.Lanes)
+	for _, sheet := range f.sheets() {
+		if other, isUCX := backendOf(sheet); other.name != "" {
+			seen = append(seen, other)
+		} else if isUCX {
+			usesUCX = true
+		}
+	}
+	for _, event := range f.events(logs.OtherBackend, logs.Mooncake) {
+		// Mooncake also serves as a cache beside a transfer over UCX.
+		if !usesUCX {
+			seen = append(seen, backendSeen{cmp.Or(event.Value(0), mooncake), event.At})
+		}
+	}
+	return seen
+}
+
+const mooncake = "Mooncake"
+
+func backendOf(sheet *settings.Sheet) (other backendSeen, isUCX bool) {
+	const sglangPlugin = "SGLANG_DISAGGREGATION_NIXL_BACKEND"
+	backend, connector, plugins := sheet.Option(settings.Backend), sheet.Option(settings.Connector), sheet.Option(settings.NIXLBackends)
+	_, backendGiven := sheet.Options[settings.Backend]
+	plugin, _ := sheet.Value(sglangPlugin)
+	switch {
+	case strings.HasPrefix(backend, "mooncake"):
+		return backendSeen{mooncake, sheet.QuoteOption(settings.Backend)}, false
+	case backend != "" && backend != "nixl":
+		return backendSeen{backend, sheet.QuoteOption(settings.Backend)}, false
+	case !backendGiven && sheet.Engine == settings.SGLang && sheet.Option(settings.Mode) != "" && sheet.Option(settings.Launcher) != "":
+		return backendSeen{mooncake, finding.Evidence{Source: sheet.Source, Text: "--disaggregation-transfer-backend is not given, and defaults to mooncake"}}, false
+	case plugin != "" && !strings.EqualFold(plugin, "ucx"):
+		return backendSeen{plugin, sheet.Quote(sglangPlugin)}, false
+	case connector == "mooncakeconnector":
+		return backendSeen{mooncake, sheet.QuoteOption(settings.Connector)}, false
+	case connector == "p2pncclconnector", connector == "moriioconnector":
+		return backendSeen{sheet.Options[settings.Connector].Value, sheet.QuoteOption(settings.Connector)}, false
+	case plugins != "" && plugins != "ucx":
+		return backendSeen{sheet.Options[settings.NIXLBackends].Value, sheet.QuoteOption(settings.NIXLBackends)}, false
+	}
+	return backendSeen{}, backend == "nixl" || strings.HasPrefix(connector, "nixl")
+}
+
+func (f *Facts) checkBackend() []finding.Finding {
+	var found findingList
+	var ignored []finding.Evidence
+	for _, sheet := range f.sheets() {
+		for _, name := range sheet.Names() {
+			if strings.HasPrefix(name, "UCX_") && !buildVariable.MatchString(name) {
+				ignored = append(ignored, sheet.Quote(name))
+			}
+		}
+	}
+	_, waits := f.waitsForKV()
+	for _, backend := range f.otherBackends() {
+		other := found.add(warningIf(waits || len(ignored) > 0), append(quoted(backend.at), ignored...),
+			"KV moves through %s, which ignores every UCX_* variable.", backend.name)
+		other.Fix = "Tune that backend by its own means, or move to NIXL's UCX backend, which kvtune can measure."
+		if backend.name == mooncake {
+			other.Fix = "Over TCP, have Mooncake reuse its connections, and in SGLang use --page-size 64. " +
+				"Or move to NIXL (--disaggregation-transfer-backend nixl, or NixlConnector), which kvtune can measure."
+			other.Commands = []string{"export MC_TCP_ENABLE_CONNECTION_POOL=1"}
+			other.Gain = "uncertain: 96 became 119 tokens/s in one published run, which was within its noise"
+		}
+	}
+	return found
+}

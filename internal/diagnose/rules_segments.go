@@ -1,0 +1,259 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kvtune/kvtune/internal/diagnose/logs"
+	"github.com/kvtune/kvtune/internal/diagnose/settings"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+const (
+	// From ampleSegment up, most of the gain is had.
+	ampleSegment = 64 * unit.KiB
+	// advisedSegment is on the plateau in every published measurement.
+	advisedSegment = unit.MiB
+	// Above costlySegment nothing is gained, and above brokenSegment UCX has failed to allocate its receive pool.
+	costlySegment, brokenSegment = 4 * unit.MiB, 16 * unit.MiB
+
+	restartTogether = "Restart all workers together, or raise RX everywhere before TX: a sender above its peer's RX size crashes the peer."
+)
+
+// sizeIn gives a variable's size, or UCX's default where the sheet is known to lack it.
+func sizeIn(sheet *settings.Sheet, name string, fallback unit.Bytes) (unit.Bytes, bool) {
+	if value, ok := sheet.Value(name); ok {
+		size, err := ucxenv.ParseSize(value)
+		return size, err == nil
+	}
+	return fallback, sheet.Unset(name)
+}
+
+func txOf(sheet *settings.Sheet) (unit.Bytes, bool) {
+	return sizeIn(sheet, ucxenv.TXSegSize, ucxenv.DefaultTXSegment)
+}
+
+func rxOf(sheet *settings.Sheet) (unit.Bytes, bool) {
+	return sizeIn(sheet, ucxenv.RXSegSize, ucxenv.DefaultRXSegment)
+}
+
+// senders gives the sheets that say how KV is cut up: prefill's, or decode's where nothing is known of prefill.
+func (f *Facts) senders() []*settings.Sheet {
+	known := func(s *settings.Sheet) bool { _, ok := txOf(s); return ok }
+	if prefill := filtered(f.inForce(unit.Prefill), known); len(prefill) > 0 {
+		return prefill
+	}
+	return filtered(f.inForce(unit.Decode), known)
+}
+
+func hasSmallSegments(sheet *settings.Sheet) bool {
+	tx, _ := txOf(sheet)
+	return tx < ampleSegment
+}
+
+func (f *Facts) checkSegmentSize() []finding.Finding {
+	if !f.mayUseTCP() {
+		return nil
+	}
+	var found findingList
+	typical, timed := f.typical()
+	senders := f.senders()
+	for _, sheet := range filtered(senders, hasSmallSegments) {
+		tx, _ := txOf(sheet)
+		size := fmt.Sprintf("is only %s", tx)
+		if tx == ucxenv.DefaultTXSegment {
+			size = "is at its default of 8 KiB"
+		}
+		harmless := f.whySegmentsAreHarmless(sheet)
+		found.add(warningIf(harmless == ""), quoted(sheet.Quote(ucxenv.TXSegSize)),
+			"%s %s, so UCX sends KV over TCP in small messages, each with a GPU copy of its own.%s", ucxenv.TXSegSize, size, harmless)
+	}
+	if len(senders) == 0 && f.inDefaultBand() && !f.fillsLink() && !f.fillsFlow() {
+		found.add(finding.Warning, nil,
+			"%s is probably at its default of 8 KiB: transfers run no faster than that default allows. The workers' env would settle it.",
+			ucxenv.TXSegSize)
+	}
+	if len(found) == 0 {
+		return nil
+	}
+	if timed {
+		found[0].Evidence = append(found[0].Evidence, typical.At)
+	}
+	env := ucxenv.SegmentsOf(advisedSegment)
+	found[0].Gain = "2 to 5 times the transfer rate in published runs on GPUs; kvtune tune measures it on your link"
+	if flow := f.flowLimit().rate; flow > 0 {
+		found[0].Gain += fmt.Sprintf(". One connection stops at %s", flow)
+	}
+	if f.Tuned != nil && f.Tuned.Env.Prefill[ucxenv.TXSegSize] != "" {
+		size, _ := ucxenv.ParseSize(f.Tuned.Env.Prefill[ucxenv.TXSegSize]) // a damaged file gives the least that helps
+		env, found[0].Gain = ucxenv.SegmentsOf(max(size, ampleSegment)), f.Tuned.gain()
+	}
+	return found.fixedBy("Set both segment sizes on every prefill and decode worker. "+restartTogether, exportLines(env)...)
+}
+
+// whySegmentsAreHarmless is a sentence to append, or "" if small segments may well be what holds transfers back.
+func (f *Facts) whySegmentsAreHarmless(sheet *settings.Sheet) string {
+	typical, timed := f.typical()
+	link := f.linkLimit().rate
+	switch {
+	case f.fillsLink() || (link > 0 && link <= defaultBandLow):
+		return " On this link that costs only CPU time: the link itself is the limit."
+	case f.fillsFlow():
+		return " Transfers already get what one flow can carry here."
+	case timed && typical.Time < brief:
+		return fmt.Sprintf(" Transfers take only %s, so there is little to gain.", typical.Time)
+	case timed && typical.Together() > 3*defaultBandHigh:
+		return " Transfers are faster than such segments usually allow, so they may take another path."
+	case switchedOn(sheet, ucxenv.RMAPipeline):
+		return " With the RMA pipeline of UCX 1.22 on, large descriptors bypass those messages."
+	case f.Tuned != nil && f.Tuned.Env.Prefill[ucxenv.TXSegSize] == "":
+		return " Tuning found that larger segments do not pay on this link."
+	}
+	return ""
+}
+
+// fillsFlow reports whether transfers get what one flow does, and no more than that.
+func (f *Facts) fillsFlow() bool {
+	flow, achieved := f.flowLimit().rate, f.achieved().rate
+	return flow > 0 && achieved >= 0.9*flow && achieved <= 1.2*flow
+}
+
+func (f *Facts) checkTXOverRX() []finding.Finding {
+	var found findingList
+	var largest unit.Bytes
+	for _, sheet := range f.sheets() {
+		tx, txKnown := txOf(sheet)
+		if rx, rxKnown := rxOf(sheet); txKnown && rxKnown && tx > rx && allowsTransport(sheet, "tcp") {
+			largest = max(largest, tx)
+			found.add(finding.Error, quoted(sheet.Quote(ucxenv.TXSegSize), sheet.Quote(ucxenv.RXSegSize)),
+				"The worker cannot start: %s is %s while %s is %s, and UCX needs RX to be at least TX.",
+				ucxenv.TXSegSize, ucxenv.FormatSize(tx), ucxenv.RXSegSize, describeRX(rx))
+		}
+	}
+	if events := f.events(logs.RXBelowTX); len(events) > 0 && len(found) > 0 {
+		found[0].Evidence = append(found[0].Evidence, quoteEvents(events...)...)
+	} else if len(events) > 0 {
+		largest = advisedSegment
+		found.add(finding.Error, quoteEvents(events...), "The worker cannot start: %s is above %s, which is 64k by default.",
+			ucxenv.TXSegSize, ucxenv.RXSegSize)
+	}
+	return found.fixedBy("Set the RX size to at least the TX size, on every worker.", exportLines(ucxenv.SegmentsOf(largest))...)
+}
+
+func describeRX(rx unit.Bytes) string {
+	if rx == ucxenv.DefaultRXSegment {
+		return "at its default of 64k"
+	}
+	return ucxenv.FormatSize(rx)
+}
+
+// A segmentEnd is the sheet with the largest TX size of a role, or with the smallest RX size.
+type segmentEnd struct {
+	sheet *settings.Sheet
+	size  unit.Bytes
+}
+
+func segmentEnds(sheets []*settings.Sheet) (largestTX, smallestRX segmentEnd) {
+	for _, sheet := range sheets {
+		if tx, ok := txOf(sheet); ok && tx > largestTX.size {
+			largestTX = segmentEnd{sheet, tx}
+		}
+		if rx, ok := rxOf(sheet); ok && (smallestRX.sheet == nil || rx < smallestRX.size) {
+			smallestRX = segmentEnd{sheet, rx}
+		}
+	}
+	return largestTX, smallestRX
+}
+
+func (f *Facts) checkSegmentPairs() []finding.Finding {
+	var found findingList
+	largest, compared := unit.Bytes(0), 0
+	written := func(role ...unit.Role) []*settings.Sheet { return filtered(f.sheets(role...), isWritten) }
+	// The files count too, since they are what the next restart brings.
+	for _, view := range []func(...unit.Role) []*settings.Sheet{f.inForce, written} {
+		for _, sender := range unit.Roles() {
+			tx, _ := segmentEnds(view(sender))
+			_, rx := segmentEnds(view(sender.Other()))
+			if largest = max(largest, tx.size); tx.sheet == nil || rx.sheet == nil {
+				continue
+			}
+			compared++
+			if tx.size > rx.size && allowsTransport(tx.sheet, "tcp") {
+				found.add(finding.Error, quoted(tx.sheet.Quote(ucxenv.TXSegSize), rx.sheet.Quote(ucxenv.RXSegSize)),
+					"The TX segment of %s (%s) is above the RX segment of %s (%s), so a large message crashes %[3]s.",
+					sender, ucxenv.FormatSize(tx.size), sender.Other(), ucxenv.FormatSize(rx.size))
+			}
+		}
+	}
+	events := f.events(logs.OversizeMessage)
+	if f.logged(logs.RecvFailed) && f.logged(logs.Crash) && (compared == 0 || len(found) > 0) {
+		events = append(events, f.events(logs.RecvFailed)...)
+	}
+	switch {
+	case len(events) > 0 && len(found) > 0:
+		found[0].Evidence = append(found[0].Evidence, quoteEvents(events...)...)
+	case len(events) > 0:
+		found.add(finding.Error, quoteEvents(events...),
+			"A worker crashed as it does on a message larger than its RX segment. Either a peer has a larger TX segment, "+
+				"as during a rolling update, or something other than UCX, such as a port scanner, wrote to its port.")
+	}
+	if largest < ampleSegment {
+		largest = advisedSegment
+	}
+	return found.fixedBy("Give every prefill and decode worker the same two sizes. "+restartTogether, exportLines(ucxenv.SegmentsOf(largest))...)
+}
+
+func (f *Facts) checkLargeSegments() []finding.Finding {
+	var found findingList
+	failures := f.events(logs.NoRecvDescriptor)
+	if len(failures) > 0 {
+		found.add(finding.Error, quoteEvents(failures...), "UCX could not allocate a receive buffer, as happens with segments above 16m.")
+	}
+	for _, sheet := range f.inForce() {
+		switch rx, _ := rxOf(sheet); {
+		case rx > brokenSegment:
+			found.add(finding.Warning, quoted(sheet.Quote(ucxenv.RXSegSize)),
+				"Segments of %s are beyond what UCX's receive pool is known to handle, and gain nothing over 1m.", ucxenv.FormatSize(rx))
+		case rx > costlySegment:
+			// The pool grows by 8 buffers at a time, and each is twice the segment.
+			found.add(finding.Note, quoted(sheet.Quote(ucxenv.RXSegSize)),
+				"Segments of %s make each UCX worker take host memory in steps of %s, and gain nothing over 1m.", ucxenv.FormatSize(rx), 16*rx)
+		}
+	}
+	return found.fixedBy("Use smaller segments. Lower TX everywhere before RX, or restart all workers together.",
+		exportLines(ucxenv.SegmentsOf(advisedSegment))...)
+}
+
+// tightBuffer holds less than a millisecond of a 10 Gbit/s flow.
+const tightBuffer = unit.MiB
+
+func (f *Facts) checkSocketBuffers() []finding.Finding {
+	var found findingList
+	for _, role := range unit.Roles() {
+		limits := map[string]unit.Bytes{}
+		if f.Link != nil {
+			limits[ucxenv.SendBuffer], limits[ucxenv.RecvBuffer] = f.Link.Host(role).MaxSendBuffer, f.Link.Host(role).MaxRecvBuffer
+		}
+		for _, sheet := range f.inForce(role) {
+			for _, name := range []string{ucxenv.SendBuffer, ucxenv.RecvBuffer} {
+				asked, _ := sizeIn(sheet, name, 0)
+				if asked == 0 || (f.Tuned != nil && sameValue(f.Tuned.Env.Of(role)[name], sheet.Variables[name].Value)) {
+					continue
+				}
+				got, evidence := asked, quoted(sheet.Quote(name))
+				if limit := limits[name]; limit > 0 && limit < asked {
+					got = limit
+					evidence = append(evidence, finding.Evidence{
+						Source: "probe", Text: fmt.Sprintf("%s's kernel clamps %s to %s", role, name, limit),
+					})
+				}
+				found.add(warningIf(got < tightBuffer || slices.ContainsFunc(f.busySockets(), heldByWindow)), evidence,
+					"%s and %s switch off the kernel's buffer autotuning, and may be clamped to net.core.wmem_max and net.core.rmem_max.",
+					ucxenv.SendBuffer, ucxenv.RecvBuffer).Gain = "small on a short path: 5 to 10% in the one published comparison"
+			}
+		}
+	}
+	return found.fixedBy("Leave both unset.", "unset "+ucxenv.SendBuffer+" "+ucxenv.RecvBuffer)
+}

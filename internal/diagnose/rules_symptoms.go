@@ -1,0 +1,122 @@
+package diagnose
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/kvtune/kvtune/internal/diagnose/logs"
+	"github.com/kvtune/kvtune/internal/diagnose/metrics"
+	"github.com/kvtune/kvtune/internal/diagnose/traffic"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+const (
+	// fewLines of trouble, in a log that also shows transfers at work, are what a peer's restart leaves.
+	fewLines = 3
+	// Shares of all transfers.
+	someFail, manyFail = 0.01, 0.1
+)
+
+func lineCount(events []logs.Event) int {
+	count := 0
+	for _, event := range events {
+		count += event.Count
+	}
+	return count
+}
+
+// shareOfTransfers holds a counter against the transfers that succeeded. With none, it is 1.
+func (f *Facts) shareOfTransfers(count *metrics.Count) float64 {
+	succeeded := 0.0
+	for _, t := range f.transfers() {
+		succeeded += t.Count
+	}
+	return count.Value / (count.Value + succeeded)
+}
+
+func (f *Facts) checkFailures() []finding.Finding {
+	var found findingList
+	const summary = "KV transfers fail, whatever status the access log shows."
+	events := f.events(logs.TransferFailed, logs.BackendFailed, logs.Crash, logs.RDMAError)
+	if len(events) == 0 {
+		events = f.events(logs.Unreachable, logs.ConnectFailed, logs.RecvFailed)
+	}
+	switch {
+	case len(events) == 0:
+	case f.logged(logs.Crash):
+		found.add(finding.Error, quoteEvents(events...), "A worker crashed.")
+	case !f.works() && !f.logged(logs.TransferFailed) && f.logged(logs.BackendFailed):
+		found.add(finding.Error, quoteEvents(events...), "NIXL reports an error of its backend.")
+	case !f.works():
+		found.add(finding.Error, quoteEvents(events...), summary)
+	default:
+		found.add(warningIf(lineCount(events) > fewLines), quoteEvents(events...), "Some KV transfers fail.")
+	}
+	for _, reading := range f.readings() {
+		if reading.Failed == nil || reading.Failed.Value <= 0 {
+			continue
+		}
+		// SGLang's decode side counts failures and no successes.
+		if share := f.shareOfTransfers(reading.Failed); share >= manyFail && (f.works() || !traffic.AtLeast(reading.Load.Running, 1)) {
+			found.add(finding.Error, quoted(reading.Failed.At), summary)
+		} else {
+			found.add(warningIf(share >= someFail && reading.Failed.Value > fewLines), quoted(reading.Failed.At), "Some KV transfers fail.")
+		}
+	}
+	return found.fixedBy("Nothing here shows why. Pass the env and the whole log of both sides, from a start with this set, and check the path.",
+		"export UCX_LOG_LEVEL=info", probeCommand)
+}
+
+// waitsForKV gives a moment at which most of decode's requests were waiting for their KV, if that is usual.
+func (f *Facts) waitsForKV() (traffic.Load, bool) {
+	return f.often(unit.Decode, func(l traffic.Load) bool {
+		return traffic.AtLeast(l.Transferring, backlog) && traffic.Below(l.Running, *l.Transferring)
+	})
+}
+
+func (f *Facts) checkQueue() []finding.Finding {
+	var found findingList
+	if typical, _ := f.typical(); f.queued() {
+		queue := found.add(finding.Warning, quoted(typical.At),
+			"Transfers queue: about %.0f share the path and together move %s, so each takes %s. The rate of one is not the link's.",
+			typical.InFlight(), inBothUnits(typical.Together()), typical.Time)
+		if calm := slices.MinFunc(f.timed(), func(a, b traffic.Transfers) int { return cmp.Compare(a.InFlight(), b.InFlight()) }); calm.InFlight() <= 1 {
+			queue.Summary += " Without a queue they moved " + inBothUnits(calm.Together()) + "."
+			queue.Evidence = append(queue.Evidence, calm.At)
+		}
+	}
+	if load, ok := f.waitsForKV(); ok {
+		found.add(finding.Warning, load.At, "%.0f of %.0f requests on decode are waiting for their KV. That wait includes prefill's queue and compute.",
+			*load.Transferring, *load.Transferring+*load.Running)
+	}
+	return found.fixedBy("Measure what the link and UCX can carry, and pass the result with --from, along with prefill's metrics.", tuneCommand)
+}
+
+const tuneCommand = "kvtune tune PREFILL_HOST --out kv.json  # with kvtune serve running there"
+
+func (f *Facts) checkTimeouts() []finding.Finding {
+	var found findingList
+	const expired = "KV leases expire on prefill before decode has read them, which follows from slow or failed transfers or from a full decode."
+	if events := f.events(logs.LeaseExpired); len(events) > 0 {
+		found.add(warningIf(lineCount(events) > fewLines || !f.works()), quoteEvents(events...), expired)
+	}
+	for _, reading := range f.readings() {
+		if count := reading.Expired; count != nil && count.Value > 0 {
+			found.add(warningIf(count.Value > fewLines && f.shareOfTransfers(count) >= someFail), quoted(count.At), expired)
+		}
+	}
+	if events := f.events(logs.WaitTimedOut); len(events) > 0 {
+		found.add(finding.Warning, quoteEvents(events...), "Requests time out waiting for their KV. Either the transfer hangs, or prefill is overloaded.")
+	}
+	return found.fixedBy("A longer timeout only hides it. Pass both sides' logs and metrics to find the cause, and check the path.", probeCommand)
+}
+
+func (f *Facts) checkOutOfMemory() []finding.Finding {
+	var found findingList
+	if events := f.events(logs.OutOfMemory); len(events) > 0 {
+		found.add(finding.Error, quoteEvents(events...), "The kernel killed a worker for lack of host memory.")
+	}
+	return found.fixedBy("Check that the engine does not mirror its KV cache in host memory, which its log shows at start-up, and raise the memory limit.",
+		"grep 'Registering KV_Caches' worker.log")
+}

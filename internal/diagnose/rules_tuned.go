@@ -1,0 +1,131 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/diagnose/settings"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+func (t *Tuned) sets(name string) bool {
+	return t != nil && (t.Env.Prefill[name] != "" || t.Env.Decode[name] != "")
+}
+
+func (t *Tuned) gain() string {
+	if t.Default <= 0 {
+		return fmt.Sprintf("%s with the tuned env in %s (%s)", t.Rate, t.Source, t.Basis)
+	}
+	return fmt.Sprintf("%s with UCX's defaults became %s in %s (%s)", t.Default, t.Rate, t.Source, t.Basis)
+}
+
+// sameValue knows that 1m is 1024K.
+func sameValue(a, b string) bool {
+	sizeA, errA := ucxenv.ParseSize(a)
+	sizeB, errB := ucxenv.ParseSize(b)
+	return a == b || (errA == nil && errB == nil && sizeA == sizeB)
+}
+
+// lacks reports whether the sheet is known not to have the value.
+func lacks(sheet *settings.Sheet, name, want string) bool {
+	have, known := sheet.Value(name)
+	// UCX logs only what it read, and it reads its TCP options only if it opens TCP.
+	unread := sheet.Origin == settings.Log && !allowsTransport(sheet, "tcp")
+	return (known && !sameValue(have, want)) || (sheet.Unset(name) && !unread)
+}
+
+// decisive are the variables whose loss between a file and a worker is worth a warning.
+var decisive = []string{ucxenv.TXSegSize, ucxenv.RXSegSize, ucxenv.TLS, ucxenv.NetDevices, ucxenv.PortRange}
+
+// perHost are the variables that rightly differ from one node to the next.
+var perHost = []string{ucxenv.NetDevices, ucxenv.PortRange}
+
+func (f *Facts) checkEnvApplied() []finding.Finding {
+	var found findingList
+	for _, role := range unit.Roles() {
+		files := filtered(f.sheets(role), func(s *settings.Sheet) bool { return isWritten(s) && s.Complete })
+		for _, loaded := range filtered(f.sheets(role), isLoaded) {
+			for _, name := range decisive {
+				// Of several files, any one may be this worker's.
+				if len(files) > 0 && !slices.ContainsFunc(files, func(file *settings.Sheet) bool {
+					want, set := file.Value(name)
+					return !set || !lacks(loaded, name, want)
+				}) {
+					found.add(finding.Warning, quoted(files[0].Quote(name), loaded.Quote(name)), "The %s worker does not run with the env that its file gives it.", role).
+						Fix = "Restart the worker, and check that no wrapper script, container boundary or Ray actor drops or overrides the variables."
+				}
+			}
+		}
+		if f.Tuned != nil {
+			found = append(found, f.tunedEnvMissing(role)...)
+		}
+	}
+	return found
+}
+
+func (f *Facts) tunedEnvMissing(role unit.Role) []finding.Finding {
+	var found findingList
+	tuned := f.Tuned.Env.Of(role)
+	for _, sheet := range f.inForce(role) {
+		for _, name := range tuned.Names() {
+			_, set := sheet.Variables[name]
+			if lacks(sheet, name, tuned[name]) && (!set || !slices.Contains(perHost, name)) {
+				wanted := finding.Evidence{Source: f.Tuned.Source, Text: name + "=" + tuned[name]}
+				found.add(finding.Warning, quoted(wanted, sheet.Quote(name)), "The %s worker has not picked up the tuned env.", role).Gain = f.Tuned.gain()
+			}
+		}
+	}
+	lines := exportLines(tuned)
+	if other := exportLines(f.Tuned.Env.Of(role.Other())); !slices.Equal(lines, other) {
+		for i := range lines {
+			lines[i] += "  # on " + string(role)
+		}
+	}
+	return found.fixedBy("Deploy the tuned env, by hand or with kvtune inject. "+restartTogether, lines...)
+}
+
+func (f *Facts) checkTunedEnv() []finding.Finding {
+	if f.Tuned == nil {
+		return nil
+	}
+	var evidence []finding.Evidence
+	var roles []string
+	running := true
+	for _, role := range unit.Roles() {
+		if len(f.tunedEnvMissing(role)) > 0 {
+			return nil
+		}
+		names := f.Tuned.Env.Of(role).Names()
+		for _, sheet := range f.inForce(role) {
+			held := filtered(names, func(name string) bool { _, known := sheet.Value(name); return known })
+			if len(held) == 0 || (len(held) < len(names) && sheet.Origin != settings.Log) {
+				continue
+			}
+			roles, running = appendNew(roles, string(role)), running && !isWritten(sheet)
+			for _, name := range held {
+				evidence = append(evidence, sheet.Quote(name))
+			}
+		}
+	}
+	if len(roles) == 0 {
+		return nil
+	}
+	var found findingList
+	where := "is in the files of"
+	if running {
+		where = "is in force on"
+	}
+	active := found.add(finding.Note, evidence, "The tuned env %s %s.", where, strings.Join(roles, " and "))
+	active.Gain = f.Tuned.gain()
+	if achieved := f.achieved(); achieved.rate > 0 {
+		active.Evidence = append(active.Evidence, achieved.at)
+		active.Gain += fmt.Sprintf("; the workers now get at least %s", achieved.rate)
+		if f.Tuned.Default > 0 {
+			active.Gain += fmt.Sprintf(", %.1f times what the defaults got in that test", achieved.rate/f.Tuned.Default)
+		}
+	}
+	return found
+}
