@@ -1,5 +1,162 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"os"
+	"slices"
+	"strconv"
 
-func newDiagnoseCommand() *cobra.Command { return &cobra.Command{Use: "diagnose", Hidden: true} }
+	"github.com/spf13/cobra"
+
+	"github.com/kvtune/kvtune/internal/diagnose"
+	"github.com/kvtune/kvtune/internal/diagnose/collect"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/report"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+type diagnoseFlags struct {
+	evidence           evidenceFlags
+	peer               peerFlags
+	workload           workloadFlags
+	linkRate, flowRate unit.Rate
+	memory             string
+	save               string
+}
+
+func newDiagnoseCommand() *cobra.Command {
+	var f diagnoseFlags
+	cmd := &cobra.Command{
+		Use:   "diagnose [HOST[:PORT]]",
+		Short: "Say why prefill/decode throughput is low, from env, logs, metrics, a running worker or the link",
+		Long: `Say why prefill/decode throughput is low, from whatever evidence there is, in any combination.
+
+It gives a verdict, then each cause with its evidence and its fix, then what could not be checked.
+It only reads, and sends nothing to the workers but a scrape of a metrics URL that you name.
+With HOST it also probes the link to kvtune serve there, which loads that link for some seconds.`,
+		Example: `  kvtune diagnose --prefill-env p.env --decode-env d.env --decode-log decode.log
+  kubectl logs decode-0 | kvtune diagnose --decode-log - --config deploy.yaml
+  kvtune diagnose --decode-metrics http://10.0.0.6:8000/metrics --link-gbps 25
+  kvtune diagnose --pid auto --from kv.json --save diagnosis.json`,
+		RunE: f.run,
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	f.evidence.register(flags)
+	flags.Var(rateFlag(&f.linkRate), "link-gbps", "what many flows get between the hosts, as from iperf3 -P 8")
+	flags.Var(rateFlag(&f.flowRate), "flow-gbps", "what one flow gets")
+	flags.Var(choiceFlag(&f.memory, "cuda", "host"), "memory", "where the workers keep KV (default cuda)")
+	flags.StringVar(&f.save, "save", "", "write the diagnosis and its facts to this `file`, for --from")
+	f.peer.register(flags)
+	flags.Lookup("role").Usage = "what this host is, and a --pid whose command line does not show it"
+	f.workload.register(flags)
+	// No workload is assumed here, so the other commands' defaults would mislead.
+	for _, name := range slices.Concat(modelFlagNames, shapeFlagNames, []string{"concurrency"}) {
+		flags.Lookup(name).DefValue = ""
+	}
+	return cmd
+}
+
+func (f *diagnoseFlags) run(cmd *cobra.Command, args []string) error {
+	sources, host, err := f.evidence.resolve(args)
+	switch {
+	case err != nil:
+		return err
+	case host == "" && !f.evidence.given() && f.linkRate == 0 && f.flowRate == 0:
+		return usagef("nothing to diagnose: give an env, a log, metrics, a deployment file, a --pid or a HOST")
+	case f.evidence.reads(f.save):
+		return usagef("--save would overwrite %s, which is evidence", f.save)
+	case f.linkRate > 0 && f.flowRate > f.linkRate:
+		return usagef("--flow-gbps is one flow's rate, and cannot be above --link-gbps")
+	}
+	workload, err := f.describedWorkload()
+	if err != nil {
+		return err
+	}
+	progress := report.NewProgress(cmd.ErrOrStderr())
+	sources.Role, sources.Stdin, sources.Progress = f.peer.role, cmd.InOrStdin(), progress.Step
+	sources.Secrets = []string{os.Getenv(tokenVariable)}
+	// The workers are watched before the probe, whose traffic would disturb them.
+	facts, err := collect.Facts(cmd.Context(), sources)
+	progress.Done()
+	if err != nil {
+		return err
+	}
+	if host != "" {
+		if facts.Link, err = f.peer.probeLink(cmd, host); err != nil {
+			return err
+		}
+	}
+	f.addStated(facts, workload)
+	if facts.Empty() {
+		return finding.WithHint(errors.New("nothing to diagnose: the files hold no message of vLLM, SGLang, NIXL or UCX that kvtune reads"),
+			"pass a worker's whole log, from its start; UCX_LOG_LEVEL=info makes it say more")
+	}
+	return f.deliver(cmd, facts)
+}
+
+// addStated lays the flags over what a saved diagnosis brought.
+func (f *diagnoseFlags) addStated(facts *diagnose.Facts, workload *diagnose.Workload) {
+	if f.linkRate > 0 {
+		facts.LinkRate = f.linkRate
+	}
+	if f.flowRate > 0 {
+		facts.FlowRate = f.flowRate
+	}
+	if f.memory != "" {
+		facts.HostMemory = f.memory == "host"
+	}
+	if workload != nil {
+		facts.Workload = workload
+	}
+}
+
+func (f *diagnoseFlags) deliver(cmd *cobra.Command, facts *diagnose.Facts) error {
+	diagnosis := diagnose.Judge(facts)
+	// The file comes first, since a reader such as head can end the program while it prints.
+	var saveErr error
+	if f.save != "" {
+		withFacts := diagnosis
+		withFacts.Facts = facts
+		saveErr = result.Save(f.save, withFacts)
+	}
+	if err := errors.Join(saveErr, emit(cmd, diagnosis, (*report.Printer).Diagnosis)); err != nil {
+		return err
+	}
+	return verdictOf(diagnosis.Findings)
+}
+
+// describedWorkload takes from the workload flags only what was given.
+func (f *diagnoseFlags) describedWorkload() (*diagnose.Workload, error) {
+	if !f.workload.given() {
+		return nil, nil
+	}
+	j, err := f.workload.resolve()
+	if err != nil {
+		return nil, err
+	}
+	given := func(names ...string) bool { return f.workload.firstGiven(names) != "" }
+	described := &diagnose.Workload{MaxTTFT: j.MaxTTFT}
+	switch {
+	case given("preset") || given(shapeFlagNames...) || (given("model") && given("input-tokens")):
+		described.Bytes = j.Transfer.Bytes
+	case given("model", "input-tokens"):
+		// Half a description still says what the user has in mind, as long as the rest is not passed off as known.
+		described.Bytes, described.Assumed = j.Transfer.Bytes, describeDefault(j, given("model"))
+	}
+	if given("preset", "concurrency") {
+		described.Concurrency = j.Concurrency
+	}
+	if j.Workload != nil && given("preset", "shared-prefix-tokens") {
+		described.SharedPrefix = &j.Workload.SharedPrefixTokens
+	}
+	return described, nil
+}
+
+func describeDefault(j job, modelGiven bool) string {
+	if modelGiven {
+		return strconv.Itoa(j.Workload.InputTokens) + " input tokens"
+	}
+	return "the model " + j.Workload.Model.Name
+}

@@ -25,7 +25,7 @@ type Diagnosis struct {
 
 // Judge says what the facts show. The diagnosis does not hold them.
 func Judge(facts *Facts) Diagnosis {
-	rules := slices.Concat(causeRules, linkRules, symptomRules)
+	rules := slices.Concat(causeRules, linkRulesForWorkers(), symptomRules)
 	findings, withheld := facts.withhold(applyRules(rules, facts))
 	findings = foldSymptoms(findings, rules)
 	return Diagnosis{
@@ -96,6 +96,9 @@ func (f *Facts) cleanVerdict(notes []finding.Finding) string {
 		confirmed := ""
 		if slices.ContainsFunc(notes, func(note finding.Finding) bool { return note.ID == finding.TunedEnvActive }) {
 			confirmed = " with the tuned env"
+		}
+		if typical, timed := f.typical(); timed && typical.Window == 0 {
+			confirmed = " or more" + confirmed
 		}
 		return fmt.Sprintf("No fault was found, and transfers run at %s%s.", inBothUnits(achieved.rate), confirmed)
 	}

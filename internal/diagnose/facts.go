@@ -58,7 +58,8 @@ type Tuned struct {
 
 // A Workload is what the user said of the requests. A zero field was not given.
 type Workload struct {
-	Bytes       unit.Bytes    `json:"bytes,omitzero"` // of one request's KV
+	Bytes       unit.Bytes    `json:"bytes,omitzero"`    // of one request's KV
+	Assumed     string        `json:"assumed,omitempty"` // what Bytes rests on besides the user's word
 	MaxTTFT     unit.Duration `json:"max_ttft_ms,omitzero"`
 	Concurrency int           `json:"concurrency,omitzero"`
 	// SharedPrefix is in tokens, and nil where the prompts were not described.

@@ -56,6 +56,9 @@ func (f *Facts) gapsOfSources(role unit.Role, gaps *gapList) {
 		}
 	}
 	for _, reading := range side.Metrics {
+		if reading.Transfers == nil && len(reading.Load.At) == 0 {
+			gaps.add(reading.Source, "it shows neither the time of a transfer nor a queue", "")
+		}
 		if reading.Restarted {
 			gaps.add("the first scrape of "+reading.Source, "its counters fell afterwards, so the worker restarted or the files are out of order", "")
 		}

@@ -105,7 +105,8 @@ func foldSymptoms(findings []finding.Finding, rules []rule) []finding.Finding {
 				cause.Severity = finding.Error
 			}
 			// The cause's fix is the one to follow.
-			brief := finding.Finding{ID: symptom.ID, Severity: symptom.Severity, Summary: symptom.Summary, Evidence: symptom.Evidence}
+			brief := finding.Finding{ID: symptom.ID, Severity: symptom.Severity, Summary: symptom.Summary}
+			brief.Evidence = filtered(symptom.Evidence, func(e finding.Evidence) bool { return !slices.Contains(cause.Evidence, e) })
 			cause.Symptoms = append(append(cause.Symptoms, brief), symptom.Symptoms...)
 		}
 	}

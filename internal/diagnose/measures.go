@@ -95,11 +95,11 @@ func (f *Facts) inDefaultBand() bool {
 	return ok && t.Time >= noticeable && t.Together() <= defaultBandHigh
 }
 
-// busySockets gives the sockets that carried data, the fastest of each process first.
+// busySockets gives the sockets that carried data for a process with UCX, the fastest of each process first.
 func (f *Facts) busySockets() []process.Socket {
 	var busy []process.Socket
 	for _, p := range f.processes() {
-		busy = append(busy, filtered(p.Sockets, func(s process.Socket) bool { return s.Rate() > 0 && !s.Unanswered })...)
+		busy = append(busy, filtered(p.Sockets, func(s process.Socket) bool { return s.Rate() > 0 && !s.Unanswered && p.Library != "" })...)
 	}
 	return busy
 }

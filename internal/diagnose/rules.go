@@ -3,13 +3,16 @@ package diagnose
 import (
 	"slices"
 
+	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/ucxenv"
 )
 
 // What the causes explain.
 var (
 	breakage = []finding.ID{finding.TransfersFailing, finding.KVTimeouts}
-	slowness = []finding.ID{finding.TransfersQueue, finding.KVTimeouts}
+	slowness = []finding.ID{finding.TransfersQueue, finding.SlowTransfers, finding.KVTimeouts}
 )
 
 func with(symptoms []finding.ID, more ...finding.ID) []finding.ID {
@@ -30,10 +33,10 @@ var causeRules = []rule{
 	{finding.MTUBlackHole, breakage, (*Facts).checkStalledSockets},
 	{finding.HostKVBuffer, with(slowness, finding.OutOfMemory), (*Facts).checkHostBuffer},
 	{finding.DecodeBound, []finding.ID{finding.KVTimeouts}, (*Facts).checkDecodeCapacity},
-	{finding.RouterPolicy, with(slowness, finding.PrefillBound), (*Facts).checkRouting},
-	{finding.PrefillBound, slowness, (*Facts).checkPrefillCapacity},
+	{finding.RouterPolicy, []finding.ID{finding.PrefillBound, finding.KVTimeouts}, (*Facts).checkRouting},
+	{finding.PrefillBound, []finding.ID{finding.TransfersQueue, finding.KVTimeouts}, (*Facts).checkPrefillCapacity},
 	{finding.BackendNotUCX, slowness, (*Facts).checkBackend},
-	{finding.RDMAUnavailable, with(breakage, finding.TransfersQueue, finding.TLSLacksTCP), (*Facts).checkRDMA},
+	{finding.RDMAUnavailable, with(slowness, finding.TransfersFailing, finding.TLSLacksTCP), (*Facts).checkRDMA},
 	{finding.TLSExcludesFastPath, with(slowness, finding.SameNodeTCP, finding.RDMAPresent), (*Facts).checkFastPaths},
 	{finding.LinkTooSlow, slowness, (*Facts).checkLinkSpeed},
 	{finding.WrongDevice, breakage, (*Facts).checkDevices},
@@ -61,6 +64,7 @@ var symptomRules = []rule{
 	{finding.OutOfMemory, nil, (*Facts).checkOutOfMemory},
 	{finding.TransfersFailing, []finding.ID{finding.KVTimeouts}, (*Facts).checkFailures},
 	{finding.TransfersQueue, []finding.ID{finding.KVTimeouts}, (*Facts).checkQueue},
+	{finding.SlowTransfers, []finding.ID{finding.KVTimeouts}, (*Facts).checkSlowness},
 	{finding.KVTimeouts, nil, (*Facts).checkTimeouts},
 }
 
@@ -73,3 +77,49 @@ var speedAdvice = []finding.ID{
 var ucxOnly = with(speedAdvice,
 	finding.InvalidValue, finding.UnknownVariable, finding.SegmentTXOverRX, finding.SegmentMismatch, finding.SegmentsTooLarge,
 	finding.TLSLacksCUDA, finding.TLSLacksTCP, finding.UCXLacksCUDA, finding.EnvNotApplied, finding.TunedEnvActive, finding.UCXVersion)
+
+// linkRulesForWorkers are linkRules, less what they say about faults that the workers are already set up to avoid.
+func linkRulesForWorkers() []rule {
+	rules := slices.Clone(linkRules)
+	for i, r := range linkRules {
+		rules[i].check = func(f *Facts) []finding.Finding {
+			found := r.check(f)
+			for j := range found {
+				if why := f.whyProbeFaultIsHarmless(r.id); why != "" {
+					found[j].Severity, found[j].Summary = finding.Note, found[j].Summary+" "+why
+				}
+			}
+			return found
+		}
+	}
+	return rules
+}
+
+func (f *Facts) whyProbeFaultIsHarmless(id finding.ID) string {
+	sheets, flow := f.inForce(), f.flowLimit().rate
+	pinsPorts := len(sheets) > 0 && !slices.ContainsFunc(sheets, func(s *settings.Sheet) bool { return s.Variables[ucxenv.PortRange].Value == "" })
+	switch achieved := f.achieved().rate; {
+	case id == finding.WrongDevice && f.pinsDevices() && !f.pinsWrongDevice():
+		return "The workers' " + ucxenv.NetDevices + " already avoids that."
+	case id == finding.PortsBlocked && pinsPorts && f.Link.Ports.IsZero():
+		return "The workers have a " + ucxenv.PortRange + ", which this probe did not try."
+	case (id == finding.WrongDevice || id == finding.PortsBlocked) && f.works():
+		return "The workers' transfers get through all the same."
+	case id == finding.SingleFlowCeiling && achieved > 0 && (achieved < nearLimit*flow || achieved > 1.2*flow):
+		return "That is not what limits the workers' transfers now."
+	}
+	return ""
+}
+
+func (f *Facts) pinsWrongDevice() bool {
+	for _, role := range unit.Roles() {
+		for _, sheet := range f.inForce(role) {
+			for _, name := range pinnedDevices(sheet) {
+				if device := f.Link.Host(role).Device(name); device != nil && device.Wrong {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}

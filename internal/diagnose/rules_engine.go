@@ -7,6 +7,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/diagnose/settings"
+	"github.com/kvtune/kvtune/internal/diagnose/traffic"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
 )
@@ -143,16 +144,18 @@ type backendSeen struct {
 func (f *Facts) otherBackends() []backendSeen {
 	var seen []backendSeen
 	usesUCX := f.logged(logs.UCXBackend, logs.Lanes)
+	// Only NIXL reports a post time.
+	usesNIXL := slices.ContainsFunc(f.transfers(), func(t traffic.Transfers) bool { return t.Post > 0 })
 	for _, sheet := range f.sheets() {
-		if other, isUCX := backendOf(sheet); other.name != "" {
+		if other, isNIXL := backendOf(sheet); other.name != "" {
 			seen = append(seen, other)
-		} else if isUCX {
-			usesUCX = true
+		} else if isNIXL {
+			usesNIXL = true
 		}
 	}
 	for _, event := range f.events(logs.OtherBackend, logs.Mooncake) {
 		// Mooncake also serves as a cache beside a transfer over UCX.
-		if !usesUCX {
+		if !usesUCX && (!usesNIXL || event.Kind == logs.OtherBackend) {
 			seen = append(seen, backendSeen{cmp.Or(event.Value(0), mooncake), event.At})
 		}
 	}
@@ -161,12 +164,14 @@ func (f *Facts) otherBackends() []backendSeen {
 
 const mooncake = "Mooncake"
 
-func backendOf(sheet *settings.Sheet) (other backendSeen, isUCX bool) {
+func backendOf(sheet *settings.Sheet) (other backendSeen, isNIXL bool) {
 	const sglangPlugin = "SGLANG_DISAGGREGATION_NIXL_BACKEND"
 	backend, connector, plugins := sheet.Option(settings.Backend), sheet.Option(settings.Connector), sheet.Option(settings.NIXLBackends)
 	_, backendGiven := sheet.Options[settings.Backend]
 	plugin, _ := sheet.Value(sglangPlugin)
 	switch {
+	case sheet.Option(settings.Mode) == "null": // SGLang logs its default backend even when it does not disaggregate
+		return backendSeen{}, false
 	case strings.HasPrefix(backend, "mooncake"):
 		return backendSeen{mooncake, sheet.QuoteOption(settings.Backend)}, false
 	case backend != "" && backend != "nixl":

@@ -24,7 +24,11 @@ func (f *Facts) requestSize() (unit.Bytes, finding.Evidence) {
 	if t, ok := medianByTime(f.transfers()); ok && (described == 0 || f.option(settings.TP) != nil) {
 		return t.Size * unit.Bytes(f.ranks(unit.Decode)), t.At
 	}
-	return described, finding.Evidence{Source: "workload", Text: fmt.Sprintf("one request has %s of KV", described)}
+	at := finding.Evidence{Source: "workload", Text: fmt.Sprintf("one request has %s of KV", described)}
+	if f.Workload != nil && f.Workload.Assumed != "" {
+		at.Text += ", assuming " + f.Workload.Assumed
+	}
+	return described, at
 }
 
 func (f *Facts) checkLinkSpeed() []finding.Finding {

@@ -106,6 +106,8 @@ func (f *Facts) whySegmentsAreHarmless(sheet *settings.Sheet) string {
 		return fmt.Sprintf(" Transfers take only %s, so there is little to gain.", typical.Time)
 	case timed && typical.Together() > 3*defaultBandHigh:
 		return " Transfers are faster than such segments usually allow, so they may take another path."
+	case f.expectsRDMA(sheet):
+		return " The workers are set up for RDMA, so that matters only if UCX falls back to TCP."
 	case switchedOn(sheet, ucxenv.RMAPipeline):
 		return " With the RMA pipeline of UCX 1.22 on, large descriptors bypass those messages."
 	case f.Tuned != nil && f.Tuned.Env.Prefill[ucxenv.TXSegSize] == "":

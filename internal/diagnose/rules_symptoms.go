@@ -93,6 +93,30 @@ func (f *Facts) checkQueue() []finding.Finding {
 	return found.fixedBy("Measure what the link and UCX can carry, and pass the result with --from, along with prefill's metrics.", tuneCommand)
 }
 
+// checkSlowness keeps a low rate that no cause explains from passing as healthy.
+func (f *Facts) checkSlowness() []finding.Finding {
+	typical, timed := f.typical()
+	if !timed || typical.Time < noticeable || f.queued() || f.fillsLink() || f.fillsFlow() {
+		return nil
+	}
+	var found findingList
+	rate := typical.Together() * unit.Rate(f.ranks(unit.Decode))
+	expected := f.flowLimit().rate
+	if f.Tuned != nil {
+		expected = f.Tuned.Rate
+	}
+	switch {
+	case typical.Window == 0 && rate <= defaultBandHigh:
+		found.add(warningIf(typical.Time >= queueTime), quoted(typical.At),
+			"A transfer of %s takes %s, and one scrape cannot tell a slow path from a queue.", typical.Size, typical.Time)
+	case rate <= defaultBandHigh || rate < expected/3:
+		found.add(warningIf(typical.Time >= queueTime || rate < expected/3), quoted(typical.At),
+			"Transfers are slow: one of %s takes %s, and they move %s.", typical.Size, typical.Time, inBothUnits(typical.Together()))
+	}
+	return found.fixedBy("Measure what the link and UCX can carry. If that is far more, look at the workers under load with --pid auto: "+
+		"a busy CPU or GPU slows transfers that are fast when idle.", tuneCommand)
+}
+
 const tuneCommand = "kvtune tune PREFILL_HOST --out kv.json  # with kvtune serve running there"
 
 func (f *Facts) checkTimeouts() []finding.Finding {
@@ -117,6 +141,7 @@ func (f *Facts) checkOutOfMemory() []finding.Finding {
 	if events := f.events(logs.OutOfMemory); len(events) > 0 {
 		found.add(finding.Error, quoteEvents(events...), "The kernel killed a worker for lack of host memory.")
 	}
-	return found.fixedBy("Check that the engine does not mirror its KV cache in host memory, which its log shows at start-up, and raise the memory limit.",
+	return found.fixedBy("Check that the engine does not mirror its KV cache in host memory, which its log shows at start-up. "+
+		"If memory grows over hours under an older vLLM, set UCX_RCACHE_MAX_UNRELEASED=1024. Otherwise raise the memory limit.",
 		"grep 'Registering KV_Caches' worker.log")
 }

@@ -46,7 +46,7 @@ func (f *Facts) checkTLSForCUDA() []finding.Finding {
 	var found findingList
 	const summary = "UCX_TLS=%s leaves out cuda_copy, so UCX cannot handle the KV cache in GPU memory."
 	for _, sheet := range f.sheets() {
-		if !allowsTransport(sheet, "cuda_copy", "rocm_copy", "ze_copy", "gaudi_gdr") && f.needsGPUMemory() {
+		if !allowsOnGPU(sheet, "copy") && f.needsGPUMemory() {
 			found.add(errorIf(len(f.transfers()) == 0), f.quoteTLS(sheet), summary, sheet.Variables[ucxenv.TLS].Value).
 				Commands = exportLines(ucxenv.Set{ucxenv.TLS: withTransport(sheet, "cuda_copy")})
 		}
@@ -84,7 +84,7 @@ func (f *Facts) missingCUDA() []logs.Event {
 func (f *Facts) checkCUDASupport() []finding.Finding {
 	var found findingList
 	const summary = "The UCX that the worker loaded has no working CUDA support, so it cannot move GPU memory."
-	tlsAtFault := f.blamesTLSForHostVRAM() || slices.ContainsFunc(f.sheets(), func(s *settings.Sheet) bool { return !allowsTransport(s, "cuda_copy") })
+	tlsAtFault := f.blamesTLSForHostVRAM() || slices.ContainsFunc(f.sheets(), func(s *settings.Sheet) bool { return !allowsOnGPU(s, "copy") })
 	events := f.missingCUDA()
 	if !tlsAtFault {
 		events = append(events, f.events(logs.NoCUDASupport, logs.VRAMAsHost)...)
@@ -163,7 +163,7 @@ func (f *Facts) checkFastPaths() []finding.Finding {
 	hardware := f.rdmaSeen()
 	sameNode := filtered(f.lanes(), func(l laneSeen) bool { return l.sameNode && l.isTCP() })
 	for _, sheet := range f.inForce() {
-		noRDMA, noIPC := !allowsRDMA(sheet), !allowsTransport(sheet, "cuda_ipc", "rocm_ipc", "ze_ipc")
+		noRDMA, noIPC := !allowsRDMA(sheet), !allowsOnGPU(sheet, "ipc")
 		switch {
 		case noRDMA && len(hardware) > 0:
 			found.add(finding.Warning, append(f.quoteTLS(sheet), hardware...), "UCX_TLS leaves out RDMA, although the hosts have RDMA hardware.").

@@ -32,9 +32,15 @@ func sameValue(a, b string) bool {
 // lacks reports whether the sheet is known not to have the value.
 func lacks(sheet *settings.Sheet, name, want string) bool {
 	have, known := sheet.Value(name)
+	if name == ucxenv.RXSegSize && sheet.Unset(name) {
+		have, known = ucxenv.FormatSize(ucxenv.DefaultRXSegment), true
+	}
 	// UCX logs only what it read, and it reads its TCP options only if it opens TCP.
 	unread := sheet.Origin == settings.Log && !allowsTransport(sheet, "tcp")
-	return (known && !sameValue(have, want)) || (sheet.Unset(name) && !unread)
+	if sheet.Unset(name) && unread {
+		return false
+	}
+	return (known && !sameValue(have, want)) || (!known && sheet.Unset(name))
 }
 
 // decisive are the variables whose loss between a file and a worker is worth a warning.
@@ -101,7 +107,8 @@ func (f *Facts) checkTunedEnv() []finding.Finding {
 		names := f.Tuned.Env.Of(role).Names()
 		for _, sheet := range f.inForce(role) {
 			held := filtered(names, func(name string) bool { _, known := sheet.Value(name); return known })
-			if len(held) == 0 || (len(held) < len(names) && sheet.Origin != settings.Log) {
+			open := filtered(names, func(name string) bool { return !slices.Contains(held, name) && !sheet.Unset(name) })
+			if len(held) == 0 || len(open) > 0 {
 				continue
 			}
 			roles, running = appendNew(roles, string(role)), running && !isWritten(sheet)

@@ -81,7 +81,7 @@ func (f *Facts) checkNames() []finding.Finding {
 func unknownName(name string, evidence []finding.Evidence, setBy []*settings.Sheet, certain bool) finding.Finding {
 	unknown := finding.Finding{
 		Evidence: evidence, Summary: name + " is no UCX option, so it does nothing.",
-		Fix: "Correct or remove it.", Commands: []string{"unset " + deploy.Quote(name)},
+		Fix: "Correct or remove what UCX does not read.", Commands: []string{"unset " + deploy.Quote(name)},
 	}
 	nearest := ucxenv.NearestOption(name)
 	unknown.Severity = warningIf(nearest != "" || strings.HasPrefix(name, "UCX_TCP_"))

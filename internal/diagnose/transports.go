@@ -65,6 +65,15 @@ func allowsTransport(sheet *settings.Sheet, transports ...string) bool {
 	})
 }
 
+// allowsOnGPU is allowsTransport for the "copy" or "ipc" transport of the worker's GPU, which is taken to be NVIDIA's
+// unless the list asks for another's.
+func allowsOnGPU(sheet *settings.Sheet, kind string) bool {
+	if value, _ := sheet.Value(ucxenv.TLS); strings.HasPrefix(value, "^") {
+		return allowsTransport(sheet, "cuda_"+kind)
+	}
+	return allowsTransport(sheet, "cuda_"+kind, "rocm_"+kind, "ze_"+kind, "gaudi_gdr")
+}
+
 func allowsRDMA(sheet *settings.Sheet) bool { return allowsTransport(sheet, rdmaTransports...) }
 
 // withTransport is the sheet's UCX_TLS, changed to allow one more transport.
@@ -152,4 +161,14 @@ func (f *Facts) mayUseTCP() bool {
 // fellBackToTCP reports whether a worker that names RDMA devices lacks them, and has a TCP device to use instead.
 func (f *Facts) fellBackToTCP(sheet *settings.Sheet) bool {
 	return f.logged(logs.MissingDevice) && slices.ContainsFunc(pinnedDevices(sheet), func(d string) bool { return !rdmaDevice.MatchString(d) })
+}
+
+// expectsRDMA reports whether a worker has RDMA or settings for it, and nothing shows that KV goes over TCP all the same.
+func (f *Facts) expectsRDMA(sheet *settings.Sheet) bool {
+	if !allowsRDMA(sheet) || len(f.lanes()) > 0 || len(f.busySockets()) > 0 || f.inDefaultBand() || f.logged(logs.MissingDevice, logs.MissingTransport) {
+		return false
+	}
+	list, _ := sheet.Value(ucxenv.TLS)
+	return len(f.rdmaSeen()) > 0 || slices.ContainsFunc(sheet.Names(), rdmaVariable.MatchString) ||
+		(!strings.HasPrefix(list, "^") && slices.ContainsFunc(splitList(list), isRDMATransport))
 }

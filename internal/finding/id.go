@@ -46,5 +46,6 @@ const (
 	OutOfMemory         ID = "out-of-memory"
 	TransfersFailing    ID = "transfers-failing"
 	TransfersQueue      ID = "transfers-queue"
+	SlowTransfers       ID = "slow-transfers"
 	KVTimeouts          ID = "kv-timeouts"
 )

@@ -48,7 +48,7 @@ func figure(line []byte, label string) (float64, bool) {
 	for end < len(rest) && (rest[end] == '.' || (rest[end] >= '0' && rest[end] <= '9')) {
 		end++
 	}
-	if end < len(rest) && (rest[end] == '(' || rest[end] == '[') {
+	if after := rest[end:]; len(after) > 0 && !strings.ContainsRune(", %)\r\t\"", rune(after[0])) && !bytes.HasPrefix(after[1:], []byte("B")) {
 		return 0, false
 	}
 	value, err := strconv.ParseFloat(string(rest[:end]), 64)
@@ -122,7 +122,7 @@ func (s *scanner) sglangTransfer(line []byte, at int) {
 func (s *scanner) vllmLoad(line []byte, at int) {
 	line = near(line, at, len("Running: 1000000"))
 	start := bytes.Index(line, []byte("Running: "))
-	if start < 0 {
+	if start < 0 || s.passesOverLoad(line[start:], "Running: ") {
 		return
 	}
 	s.options.Engine = settings.VLLM
@@ -138,6 +138,9 @@ func (s *scanner) vllmLoad(line []byte, at int) {
 var sglangBatch = [][]byte{[]byte("Decode batch"), []byte("Prefill batch")}
 
 func (s *scanner) sglangLoad(line []byte, at int) {
+	if s.passesOverLoad(line[at:], "#running-req: ") {
+		return
+	}
 	line = near(line, at, 200)
 	for _, lead := range sglangBatch {
 		if start := bytes.Index(line, lead); start >= 0 {
@@ -160,6 +163,11 @@ func (s *scanner) sglangLoad(line []byte, at int) {
 		}
 	}
 	s.load(line, load)
+}
+
+// passesOverLoad saves parsing a line that shows running requests and will not be kept. The line starts with label.
+func (s *scanner) passesOverLoad(line []byte, label string) bool {
+	return len(line) > len(label) && line[len(label)] != '0' && s.loads.passesOver()
 }
 
 func (s *scanner) load(line []byte, load traffic.Load) {
@@ -187,7 +195,7 @@ func (s *scanner) ucxVariables(line []byte, at int) {
 		return
 	}
 	_, list, _ := strings.Cut(string(line[at:min(len(line), at+16*messageReach)]), ": ")
-	sheet := settings.Sheet{Source: s.Source, Origin: settings.Log, Complete: !s.unfinished}
+	sheet := settings.Sheet{Source: s.Source, Line: s.Lines, Origin: settings.Log, Complete: !s.unfinished}
 	words := strings.Fields(list)
 	for i, word := range words {
 		match := wholeVariable.FindStringSubmatch(word)

@@ -32,7 +32,7 @@ func (s *Summary) Empty() bool {
 	return len(s.Events)+len(s.Sheets)+len(s.Transfers)+len(s.Loads)+s.Idle == 0
 }
 
-// An Event is the first sight of a message, and how often it came with the same values.
+// An Event is the first sight of a message, and how often it came with the same values: in a flood, roughly.
 type Event struct {
 	Kind   Kind             `json:"kind"`
 	At     finding.Evidence `json:"at"`
@@ -127,18 +127,25 @@ func (s *scanner) scan(line []byte) {
 	}
 }
 
-// worthTrying thins out the costly work on a message that floods the log.
-func (s *scanner) worthTrying(needle int) bool {
-	s.tries[needle]++
-	return s.tries[needle] <= triesInFull || s.tries[needle]%thinnedEvery == 0
+// sample thins out the costly work on a message that floods the log.
+// It gives the number of lines that this one stands for, or 0 if it is to be passed over.
+func (s *scanner) sample(needle int) int {
+	switch s.tries[needle]++; {
+	case s.tries[needle] <= triesInFull:
+		return 1
+	case s.tries[needle]%thinnedEvery == 0:
+		return thinnedEvery
+	}
+	return 0
 }
 
 func (s *scanner) event(h hit, line []byte) {
 	index := h.needle - len(lineForms)
 	form, quote := eventForms[index], line[h.at:]
 	var values []string
+	standsFor := 1
 	if form.pattern != nil {
-		if !s.worthTrying(h.needle) {
+		if standsFor = s.sample(h.needle); standsFor == 0 {
 			return
 		}
 		match := form.pattern.FindSubmatch(line[max(h.at-messageReach, 0):min(h.at+messageReach, len(line))])
@@ -152,7 +159,7 @@ func (s *scanner) event(h hit, line []byte) {
 	}
 	for _, kept := range s.kept[index] {
 		if slices.Equal(s.Events[kept].Values, values) {
-			s.Events[kept].Count++
+			s.Events[kept].Count += standsFor
 			return
 		}
 	}
@@ -184,12 +191,21 @@ type thinned[T any] struct {
 	seen, shift int
 }
 
+// passesOver counts the next item and reports true, unless it is one to keep.
+func (t *thinned[T]) passesOver() bool {
+	if t.seen&(1<<t.shift-1) == 0 {
+		return false
+	}
+	t.seen++
+	return true
+}
+
 // add calls build only if the item is to be kept.
 func (t *thinned[T]) add(build func() T) {
-	t.seen++
-	if (t.seen-1)&(1<<t.shift-1) != 0 {
+	if t.passesOver() {
 		return
 	}
+	t.seen++
 	if len(t.items) == keptSamples {
 		for i := range keptSamples / 2 {
 			t.items[i] = t.items[2*i]

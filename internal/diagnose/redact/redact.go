@@ -30,7 +30,8 @@ var (
 		regexp.MustCompile(`(://)[^/\s@]+@`),
 		regexp.MustCompile(`(://[^\s?'"]+\?)[^\s'"]+`),
 		regexp.MustCompile(`(?i)(\b(?:bearer|basic) +)[\w.~+/=-]{6,}`),
-		regexp.MustCompile(`(?i)((?:` + secretWords + `|_key)\\?['"]?(?:=|: ?)\[?)(?:\\?"[^"]*"?|'[^']*'?|[^\s,;]{6,})`),
+		// SGLang's "#token: 4096" is a count.
+		regexp.MustCompile(`(?i)((?:^|[^#\w-])[\w-]*(?:` + secretWords + `|_key)\\?['"]?(?:=|: ?)\[?)(?:\\?"[^"]*"?|'[^']*'?|[^\s,;]{6,})`),
 		regexp.MustCompile(`(?i)(--[\w-]*(?:` + secretWords + `) +)\S+`),
 		regexp.MustCompile(`()\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|nvapi-|xox[abp]-|AKIA|ASIA|eyJ)[\w.-]{12,}`),
 	}

@@ -52,6 +52,7 @@ var (
 	optionName = regexp.MustCompile(`(?:^|[\s,({'"])(?:--?(?:[\w-]+\.)*([a-z][\w-]*)(?:=|(?:\s|\\\n)+|['"], *)|([a-z]\w*)\\*['"]?(?:=|: *))`)
 	// Of a list, the first item; of a URL, the scheme.
 	optionValue = regexp.MustCompile(`^[\\'"\[ ]*([\w.]+(?:[:-]\d+)?)`)
+	secretValue = regexp.MustCompile(`^[\\'"\[]*[^-\s'",\\][^\s'",\\]{0,500}`)
 	commentLine = regexp.MustCompile(`(?m)^[ \t]*#.*$`)
 )
 
@@ -78,11 +79,14 @@ func (s *Sheet) ScanOptions(text string, line int, r *redact.Redactor) {
 			return
 		}
 		start, end := max(match[2], match[4]), max(match[3], match[5])
-		option, wanted := spellings[strings.ReplaceAll(text[at+start:at+end], "-", "_")]
-		if rest := text[at+match[1]:]; wanted {
+		name, rest := strings.ReplaceAll(text[at+start:at+end], "-", "_"), text[at+match[1]:]
+		if redact.IsSecretName(name) {
+			r.Learn(strings.TrimLeft(secretValue.FindString(rest), `\'"[`))
+		}
+		if option, wanted := spellings[name]; wanted {
 			value := optionValue.FindStringSubmatch(rest)
 			switch {
-			case value != nil && value[1] != "None" && value[1] != "null" && !s.keeps(option, value[1]):
+			case value != nil && value[1] != "None" && (value[1] != "null" || option == Mode) && !s.keeps(option, value[1]):
 				set(option, value[1], at+start)
 			case strings.HasPrefix(strings.TrimLeft(rest, `'"\`), "$"):
 				s.SetOption(option, Setting{Opaque: true})

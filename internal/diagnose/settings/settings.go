@@ -4,6 +4,7 @@ package settings
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -31,6 +32,7 @@ const (
 // A Setting is the value of a variable or an engine option.
 type Setting struct {
 	Value string `json:"value"`
+	File  string `json:"file,omitempty"` // where that is not the sheet's source
 	Line  int    `json:"line,omitempty"`
 	// Opaque says that the value is decided elsewhere, as with $VAR or valueFrom.
 	Opaque bool `json:"opaque,omitempty"`
@@ -39,6 +41,8 @@ type Setting struct {
 // A Sheet is one worker's settings as one source gives them.
 type Sheet struct {
 	Source string `json:"source"`
+	Line   int    `json:"line,omitempty"` // where the worker starts in a file that has several, or UCX's line in a log
+	Name   string `json:"name,omitempty"` // the worker's, in a file that has several
 	Origin Origin `json:"origin"`
 	// Complete says that a variable that is missing here is unset. Otherwise it is unknown.
 	Complete  bool               `json:"complete"`
@@ -112,10 +116,15 @@ func (s *Sheet) Unset(name string) bool {
 // Quote shows a variable, or its absence.
 func (s *Sheet) Quote(name string) finding.Evidence {
 	setting, ok := s.Variables[name]
-	if !ok {
+	switch {
+	case !ok && s.Origin == Log:
+		return finding.Evidence{Source: s.Source, Line: s.Line, Text: name + " is not among the variables that UCX read"}
+	case !ok && s.Name != "":
+		return finding.Evidence{Source: s.Source, Line: s.Line, Text: name + " is not set for " + s.Name}
+	case !ok:
 		return finding.Evidence{Source: s.Source, Text: name + " is not set"}
 	}
-	return finding.Evidence{Source: s.Source, Line: setting.Line, Text: name + "=" + setting.Value}
+	return finding.Evidence{Source: cmp.Or(setting.File, s.Source), Line: setting.Line, Text: name + "=" + setting.Value}
 }
 
 // Overwritten reports whether a process has put its title where its NUL-separated environment was.

@@ -1,0 +1,154 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/kvtune/kvtune/internal/diagnose/collect"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+// evidenceFlags name what diagnose reads.
+type evidenceFlags struct {
+	sources collect.Sources
+	named   []namedFile // in the order of the command line
+	pids    []string
+}
+
+// A namedFile is one use of a flag that takes files.
+type namedFile struct {
+	list       *[]string
+	path       string
+	argsBefore int // how many plain arguments came before it
+}
+
+// A filesFlag may be repeated, or be followed by more files, as a shell's wildcard leaves them.
+type filesFlag struct {
+	owner *evidenceFlags
+	flags *pflag.FlagSet
+	list  *[]string
+}
+
+func (filesFlag) Type() string   { return "file" }
+func (filesFlag) String() string { return "" }
+
+func (f filesFlag) Set(path string) error {
+	if path == "" {
+		return errors.New("want the name of a file")
+	}
+	f.owner.named = append(f.owner.named, namedFile{f.list, path, f.flags.NArg()})
+	return nil
+}
+
+func (f *evidenceFlags) register(flags *pflag.FlagSet) {
+	files := func(list *[]string, name, usage string) { flags.Var(filesFlag{f, flags, list}, name, usage) }
+	for _, role := range unit.Roles() {
+		files(f.sources.Env.Of(role), string(role)+"-env", fmt.Sprintf("a %s worker's env, launch script or command line", role))
+		files(f.sources.Logs.Of(role), string(role)+"-log", "its log, plain or gzip; - is standard input")
+		files(f.sources.Metrics.Of(role), string(role)+"-metrics", "a scrape of its metrics, or a URL to scrape twice")
+	}
+	flags.DurationVar(&f.sources.Interval, "interval", 0, fmt.Sprintf(
+		"time between a role's metrics files, which are otherwise different workers; or how long to watch a URL (%s) or a --pid", collect.ScrapeInterval))
+	files(&f.sources.Configs, "config", "a deployment file, read as inject reads it")
+	flags.StringSliceVar(&f.pids, "pid", nil, "a running worker's `pid`, or auto for every process that has loaded UCX")
+	files(&f.sources.Saved, "from", "a result of probe or tune, or a saved diagnosis to judge again")
+	flags.StringVar(&f.sources.Library, "ucx-lib", "", "`path` of the workers' libucp, to check names against (default "+libraryVariable+", then the one that --pid finds)")
+}
+
+func (f *evidenceFlags) given() bool { return len(f.named)+len(f.pids) > 0 }
+
+// reads reports whether path is one of the files that the resolved flags name.
+func (f *evidenceFlags) reads(path string) bool {
+	target, err := os.Stat(path)
+	return err == nil && target.Mode().IsRegular() && slices.ContainsFunc(f.named, func(file namedFile) bool {
+		return slices.ContainsFunc(*file.list, func(source string) bool {
+			info, err := os.Stat(source)
+			return err == nil && os.SameFile(info, target)
+		})
+	})
+}
+
+// The limits of --interval.
+const shortestInterval, longestInterval = 100 * time.Millisecond, 30 * 24 * time.Hour
+
+// resolve gives the sources, and the host if the arguments name one.
+func (f *evidenceFlags) resolve(args []string) (collect.Sources, string, error) {
+	hosts := f.assignFiles(args)
+	s := &f.sources
+	all := slices.Concat(s.Env.Prefill, s.Env.Decode, s.Logs.Prefill, s.Logs.Decode, s.Metrics.Prefill, s.Metrics.Decode)
+	watches := len(f.pids) > 0 || slices.ContainsFunc(slices.Concat(s.Metrics.Prefill, s.Metrics.Decode), collect.IsURL)
+	err := f.resolvePIDs()
+	switch stdin := slices.Index(all, collect.Stdin); {
+	case err != nil:
+	case slices.ContainsFunc(slices.Concat(hosts, s.Env.Prefill, s.Env.Decode, s.Logs.Prefill, s.Logs.Decode, s.Configs, s.Saved), collect.IsURL):
+		err = usagef("only --prefill-metrics and --decode-metrics take a URL")
+	case len(hosts) > 1:
+		err = usagef("%q is not a file, and there can be only one HOST", hosts[1])
+	case len(hosts) == 1 && isFile(hosts[0]):
+		err = usageError{finding.WithHint(fmt.Errorf("%s is a file, not a host", hosts[0]), "say what it is, as in --decode-log %s", hosts[0])}
+	case stdin >= 0 && slices.Contains(all[stdin+1:], collect.Stdin):
+		err = usagef("standard input can be read only once")
+	case s.Interval != 0 && (s.Interval < shortestInterval || s.Interval > longestInterval):
+		err = usagef("--interval must be from %s to %s", shortestInterval, longestInterval)
+	case s.Interval != 0 && !watches && len(s.Metrics.Prefill) < 2 && len(s.Metrics.Decode) < 2:
+		err = usagef("--interval needs two metrics files of one role, a metrics URL or a --pid")
+	}
+	if s.Library = cmp.Or(s.Library, os.Getenv(libraryVariable)); err == nil && s.Library != "" {
+		if s.Library, err = filepath.Abs(s.Library); !isFile(s.Library) {
+			err = fmt.Errorf("the UCX library %s is not a file", s.Library)
+		}
+	}
+	return *s, optionalHost(hosts), err
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.IsDir()
+}
+
+// assignFiles gives each flag the files that follow it, and returns the other arguments.
+func (f *evidenceFlags) assignFiles(args []string) (others []string) {
+	next := 0
+	take := func(upTo int, list *[]string) {
+		for ; next < upTo; next++ {
+			if list != nil && (isFile(args[next]) || collect.IsURL(args[next])) {
+				*list = append(*list, args[next])
+			} else {
+				others = append(others, args[next])
+			}
+		}
+	}
+	var list *[]string
+	for _, file := range f.named {
+		take(file.argsBefore, list)
+		list = file.list
+		*list = append(*list, file.path)
+	}
+	take(len(args), list)
+	return others
+}
+
+func (f *evidenceFlags) resolvePIDs() error {
+	for _, text := range f.pids {
+		pid, err := strconv.Atoi(text)
+		switch {
+		case strings.EqualFold(text, "auto"):
+			f.sources.FindPIDs = true
+		case err != nil || pid < 1:
+			return usagef("--pid takes a process id or auto, not %q", text)
+		default:
+			f.sources.PIDs = append(f.sources.PIDs, pid)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+package settings
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kvtune/kvtune/internal/diagnose/redact"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+func parse(t *testing.T, text string) Sheet {
+	sheet, err := Parse("f", []byte(text), new(redact.Redactor))
+	require.NoError(t, err)
+	return sheet
+}
+
+func TestOnlyWhatRulesReadIsKept(t *testing.T) {
+	sheet := parse(t, "HF_TOKEN=opensesame\nHOME=/root\nUCX_LOG_FILE=/logs/opensesame\nNIXL_ETCD_PASSWORD=hunter2\nUCX_IB_PKEY=0x1\n"+
+		"NIXL_ETCD_ENDPOINTS=http://me:hunter3@etcd\n")
+	assert.Equal(t, []string{"NIXL_ETCD_ENDPOINTS", "NIXL_ETCD_PASSWORD", "UCX_IB_PKEY", "UCX_LOG_FILE"}, sheet.Names())
+	assert.NotRegexp(t, "opensesame|hunter", fmt.Sprint(sheet))
+	assert.Equal(t, "f:5: UCX_IB_PKEY=0x1", sheet.Quote("UCX_IB_PKEY").String())
+}
+
+func TestOptionsInEveryForm(t *testing.T) {
+	for _, c := range []struct {
+		text   string
+		option Option
+		want   string
+	}{
+		{`--kv-transfer-config '{"kv_connector": "NixlConnector","kv_buffer_device":"cpu"}'`, BufferDevice, "cpu"},
+		{`--kv-transfer-config "{\"kv_buffer_device\":\"cpu\"}"`, BufferDevice, "cpu"},
+		{`--kv-transfer-config.kv_buffer_device cpu`, BufferDevice, "cpu"},
+		{`KVTransferConfig(kv_connector='NixlConnector', kv_buffer_device='cuda', kv_role=None)`, BufferDevice, "cuda"},
+		{`{"kv_connector":"MultiConnector","connectors":[{"kv_connector":"NixlConnector"},{"kv_connector":"LMCacheConnectorV1"}]}`, Connector, "nixlconnector"},
+		{`"kv_connector_extra_config":{"backends":["LIBFABRIC"]}`, NIXLBackends, "libfabric"},
+		{`--trust-remote-code --tp-size 4`, TP, "4"},
+		{`-tp=2`, TP, "2"},
+		{"--page-size \\\n  64", PageSize, "64"},
+		{`['--page-size', '32']`, PageSize, "32"},
+		{`schedule_policy='fcfs', --decode-policy cache_aware`, Policy, ""},
+		{"# --page-size 1\n", PageSize, ""},
+		{`--page-size $PAGE`, PageSize, ""},
+	} {
+		var sheet Sheet
+		sheet.ScanOptions(c.text, 1, new(redact.Redactor))
+		assert.Equal(t, c.want, sheet.Option(c.option), c.text)
+	}
+}
+
+func TestALaunchScriptGivesVariablesAndOptions(t *testing.T) {
+	sheet := parse(t, "#!/bin/bash\r\nexport UCX_TLS=tcp\r\npython -m sglang.launch_server \\\r\n  --disaggregation-mode prefill \\\r\n  --page-size 1\r\n")
+	assert.True(t, sheet.Unset(ucxenv.TXSegSize))
+	assert.Equal(t, "f:5: page_size=1", sheet.QuoteOption(PageSize).String())
+	assert.Equal(t, ucxenv.Prefill, sheet.Role())
+}
+
+func TestWhatIsUnknownIsNotUnset(t *testing.T) {
+	for name, text := range map[string]string{
+		"a command alone":        "vllm serve m --tensor-parallel-size 2",
+		"a copy of cmdline":      "vllm\x00serve\x00m\x00--tensor-parallel-size\x002\x00",
+		"an overwritten environ": "ineCore\x00\x00\x00A=1\x00B=2\x00C=3\x00",
+		"a reference":            "UCX_TCP_TX_SEG_SIZE=${SEG}",
+	} {
+		sheet := parse(t, text)
+		_, known := sheet.Value(ucxenv.TXSegSize)
+		assert.False(t, known || sheet.Unset(ucxenv.TXSegSize), name)
+	}
+	whole := parse(t, "A=1\x00B=two words\x00")
+	assert.True(t, whole.Unset(ucxenv.TXSegSize))
+	_, err := Parse("f", []byte("\x00\x00\x00\x00"), new(redact.Redactor))
+	assert.ErrorContains(t, err, "wrote its title")
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add("export UCX_TLS=tcp HF_TOKEN='abc'\nvllm serve m --api-key k --kv-transfer-config '{\"kv_role\":\"kv_both\"}'")
+	f.Add("A=1\x00\x00")
+	f.Fuzz(func(t *testing.T, text string) {
+		sheet, _ := Parse("f", []byte(text), new(redact.Redactor))
+		assert.NotContains(t, fmt.Sprint(sheet), "\x1b")
+	})
+}
