@@ -125,8 +125,8 @@ func (l *sshLab) leftovers() []string {
 }
 
 const (
-	smallShape = " --memory host --descriptors 8 --descriptor-size 64KiB"
-	quickBench = "bench --rounds 1 --duration 50ms" + smallShape
+	sshShape = " --memory host --descriptors 8 --descriptor-size 64KiB"
+	sshBench = "bench --rounds 1 --duration 50ms" + sshShape
 )
 
 func TestSSHProbeKeepsToThePortsOfAFirewall(t *testing.T) {
@@ -147,7 +147,7 @@ func TestSSHTunesThroughAJumpHost(t *testing.T) {
 		t.Skip("a whole search")
 	}
 	l := newSSHLab(t, testlab.Decoy(t))
-	r := l.result("tune --ssh tunnelled --transport builtin --budget 5s" + smallShape)
+	r := l.result("tune --ssh tunnelled --transport builtin --budget 5s" + sshShape)
 	assert.True(t, r.Tuned())
 	assert.Equal(t, l.Prefill.Address, r.Link.Prefill.Route.Source)
 }
@@ -155,7 +155,7 @@ func TestSSHTunesThroughAJumpHost(t *testing.T) {
 func TestSSHNamesTheLibraryThere(t *testing.T) {
 	here, there := testenv.NewestUCX(t), testenv.FindUCX(t, testenv.UCXVersions[1])
 	l := newSSHLab(t, testlab.Open(t))
-	line := quickBench + " --ssh gpu-1 --transport ucx --ucx-lib " + here.Library()
+	line := sshBench + " --ssh gpu-1 --transport ucx --ucx-lib " + here.Library()
 	assert.Equal(t, testenv.UCXVersions[2], l.result(line).Setup.Prefill.Version)
 	assert.Equal(t, testenv.UCXVersions[1], l.result(line, "--ssh-ucx-lib", there.Library()).Setup.Prefill.Version)
 	assert.Equal(t, testenv.UCXVersions[1], l.result(line, "--ssh-env", libraryVariable+"="+there.Library()).Setup.Prefill.Version)
@@ -197,7 +197,7 @@ func TestSSHLeavesNothingWhenTheClientDies(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
 		t.Run(signal.String(), func(t *testing.T) {
 			l := newSSHLab(t, testlab.Open(t))
-			line := "bench --ssh gpu-1 --transport builtin --rounds 1000 --duration 50ms" + smallShape
+			line := "bench --ssh gpu-1 --transport builtin --rounds 1000 --duration 50ms" + sshShape
 			client := l.startOn(l.Decode, " s] ", "kvtune", l.args(line)...)
 
 			agents := 0
