@@ -47,7 +47,7 @@ func printError(stderr io.Writer, err error) {
 }
 
 func configureLog(cmd *cobra.Command) {
-	logrus.SetOutput(cmd.ErrOrStderr())
+	logrus.SetOutput(report.OverProgress(cmd.ErrOrStderr()))
 	logrus.SetFormatter(lineFormatter{})
 	if verbose, _ := cmd.Flags().GetBool("verbose"); verbose {
 		logrus.SetLevel(logrus.DebugLevel)

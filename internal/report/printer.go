@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"strings"
-	"unicode/utf8"
 
 	"golang.org/x/term"
 
@@ -32,7 +31,8 @@ const (
 // A Printer writes to a terminal or a file. No control character in the text that it is given gets through.
 type Printer struct {
 	out      io.Writer
-	width    int
+	width    int // of prose
+	window   int // of the terminal, or 0 for a file or a pipe
 	coloured bool
 	started  bool
 }
@@ -41,7 +41,8 @@ type Printer struct {
 func NewPrinter(out io.Writer) *Printer {
 	p := &Printer{out: out, width: widest}
 	if columns, ok := terminalWidth(out); ok {
-		p.width = min(max(columns, narrowest), widest)
+		p.window = max(columns, narrowest)
+		p.width = min(p.window, widest)
 		p.coloured = os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 	}
 	return p
@@ -81,40 +82,27 @@ func (p *Printer) heading(text string) {
 }
 
 // wrap breaks text at spaces. The first line starts with lead, and the others line up under its end.
-func (p *Printer) wrap(c colour, lead, text string) {
-	indent := strings.Repeat(" ", utf8.RuneCountInString(lead))
-	current, empty := lead, true
+func (p *Printer) wrap(c colour, lead, text string) { p.wrapAt(p.width, c, lead, text) }
+
+func (p *Printer) wrapAt(width int, c colour, lead, text string) {
+	room := width - textWidth(lead)
+	for _, line := range fold(text, room, room) {
+		p.line(c, lead+line)
+		lead = strings.Repeat(" ", textWidth(lead))
+	}
+}
+
+// fold breaks text at spaces into at least one line. A word is never cut, since it may be a path or a value to copy.
+func fold(text string, firstWidth, laterWidth int) []string {
+	lines, width := []string{""}, firstWidth
 	for word := range strings.FieldsSeq(text) {
-		if !empty && utf8.RuneCountInString(current+word) > p.width {
-			p.line(c, current)
-			current = indent
-		}
-		current, empty = current+word+" ", false
-	}
-	p.line(c, current)
-}
-
-// table lines up rows under an indent of two. The first row is the header.
-func (p *Printer) table(rows [][]string) {
-	for _, line := range align(rows) {
-		p.line(plain, "  "+line)
-	}
-}
-
-func align(rows [][]string) []string {
-	var widths []int
-	for _, row := range rows {
-		for column, cell := range row {
-			if column == len(widths) {
-				widths = append(widths, 0)
-			}
-			widths[column] = max(widths[column], utf8.RuneCountInString(cell))
-		}
-	}
-	lines := make([]string, len(rows))
-	for i, row := range rows {
-		for column, cell := range row {
-			lines[i] += fmt.Sprintf("%-*s  ", widths[column], cell)
+		switch current := &lines[len(lines)-1]; {
+		case *current == "":
+			*current = word
+		case textWidth(*current)+1+textWidth(word) <= width:
+			*current += " " + word
+		default:
+			lines, width = append(lines, word), laterWidth
 		}
 	}
 	return lines

@@ -44,3 +44,18 @@ func (p *Progress) Done() {
 	}
 	p.last = ""
 }
+
+// OverProgress wraps the stream of a log, so that on a terminal each of its lines replaces the progress line.
+func OverProgress(out io.Writer) io.Writer {
+	if _, ok := NewProgress(out).terminal(); ok {
+		return erasingWriter{out}
+	}
+	return out
+}
+
+type erasingWriter struct{ out io.Writer }
+
+func (w erasingWriter) Write(line []byte) (int, error) {
+	fmt.Fprint(w.out, eraseLine)
+	return w.out.Write(line)
+}
