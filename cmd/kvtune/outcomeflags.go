@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,22 +13,30 @@ import (
 
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
 // outcomeFlags say what becomes of a measurement.
 type outcomeFlags struct {
 	out     string
+	html    string
 	minRate unit.Rate
 }
 
 func (f *outcomeFlags) register(flags *pflag.FlagSet) {
 	flags.StringVarP(&f.out, "out", "o", "", "save the result to this `file`")
+	flags.StringVar(&f.html, "html", "", "write the result to this `file`, as one page that needs no other")
 	flags.Var(rateFlag(&f.minRate), "min-gbps", "exit with 3 if the rate is below this")
 }
 
 // check finds a wrong path before a minute of measuring, not after.
-func (f *outcomeFlags) check() error { return checkOutputPath(f.out) }
+func (f *outcomeFlags) check() error {
+	if f.out != "" && filepath.Clean(f.out) == filepath.Clean(f.html) {
+		return usagef("--out and --html name the same file")
+	}
+	return cmp.Or(checkOutputPath(f.out), checkOutputPath(f.html))
+}
 
 func checkOutputPath(path string) error {
 	if path == "" {
@@ -49,7 +58,7 @@ func (f *outcomeFlags) deliver(cmd *cobra.Command, r *result.Result, rate unit.R
 	if f.out != "" {
 		saveErr = result.Save(f.out, r)
 	}
-	if err := errors.Join(saveErr, emit(cmd, r, asText)); err != nil {
+	if err := errors.Join(saveErr, f.savePage(r, asText), emit(cmd, r, asText)); err != nil {
 		return err
 	}
 	if rate < f.minRate {
@@ -57,4 +66,15 @@ func (f *outcomeFlags) deliver(cmd *cobra.Command, r *result.Result, rate unit.R
 		return errVerdict
 	}
 	return verdictOf(r.Findings)
+}
+
+func (f *outcomeFlags) savePage(r *result.Result, asText func(*report.Printer, *result.Result)) error {
+	if f.html == "" {
+		return nil
+	}
+	page, err := report.HTML(r, asText)
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", f.html, err)
+	}
+	return textfile.Write(f.html, page)
 }

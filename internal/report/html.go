@@ -1,0 +1,165 @@
+package report
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	_ "embed"
+	"encoding/base64"
+	"fmt"
+	"html/template"
+	"slices"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+var (
+	//go:embed html/page.html
+	pageTemplate string
+	//go:embed html/page.css
+	pageStyle string
+	//go:embed html/page.js
+	pageScript string
+)
+
+// A page is what the template shows of a result.
+type page struct {
+	*result.Result
+	Style  template.CSS
+	Script template.JS
+	Policy string
+
+	Headline  string
+	Subject   string
+	Tiles     []tile
+	Charts    []chart
+	Tried     triedTable
+	Matrix    *pairMatrix
+	EnvBlocks []envBlock
+	NodeEnv   []envBlock
+	Caveats   []string
+	Facts     []fact
+	Text      string // what the terminal shows
+}
+
+// A tile is one headline figure.
+type tile struct{ Name, Figure, Detail string }
+
+type fact struct{ Name, Text string }
+
+// HTML is one page that loads nothing else. It ends with the report that asText prints.
+func HTML(r *result.Result, asText func(*Printer, *result.Result)) ([]byte, error) {
+	layout, err := template.New("page").Funcs(template.FuncMap{"join": strings.Join}).Parse(pageTemplate)
+	if err != nil {
+		return nil, err
+	}
+	var text strings.Builder
+	asText(NewPrinter(&text), r)
+	scriptHash := sha256.Sum256([]byte(pageScript))
+	p := page{
+		Result: r, Style: template.CSS(pageStyle), Script: template.JS(pageScript),
+		Policy:   "default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-" + base64.StdEncoding.EncodeToString(scriptHash[:]) + "'",
+		Headline: cmp.Or(r.Verdict, probeHeadline(r)), Subject: subjectOf(r), Tiles: tilesOf(r),
+		Charts: slices.DeleteFunc([]chart{segmentChart(r), flowChart(r.Link)}, func(c chart) bool { return len(c.Series) == 0 }),
+		Tried:  triedTableOf(r), Matrix: pairMatrixOf(&r.Fleet), Facts: factsOf(r), Text: text.String(),
+	}
+	if r.Tuned() {
+		p.EnvBlocks, p.NodeEnv, p.Caveats = envBlocksOf(r), nodeEnvOf(r.Nodes), TuningCaveats(r)
+	}
+	var out bytes.Buffer
+	if err := layout.Execute(&out, p); err != nil {
+		return nil, err
+	}
+	// As in the terminal, no control character from a peer or a log gets through to reorder the text.
+	var printable bytes.Buffer
+	for line := range strings.Lines(out.String()) {
+		printable.WriteString(finding.Printable(strings.TrimSuffix(line, "\n")) + "\n")
+	}
+	return printable.Bytes(), nil
+}
+
+// probeHeadline stands in for the verdict, which a probe does not give.
+func probeHeadline(r *result.Result) string {
+	switch {
+	case len(r.Findings) > 0 && r.Findings[0].Severity != finding.Note:
+		return r.Findings[0].Summary
+	case r.Loopback:
+		return "Both ends ran on one host, so no network was measured."
+	}
+	return "No fault found in what was checked."
+}
+
+func subjectOf(r *result.Result) string {
+	switch {
+	case r.IsFleet():
+		return fmt.Sprintf("%d nodes", len(r.Nodes))
+	case r.Loopback:
+		return "loopback"
+	case r.Link != nil:
+		return r.Link.Prefill.Name + " to " + r.Link.Decode.Name
+	}
+	return "one pair"
+}
+
+func tilesOf(r *result.Result) []tile {
+	var tiles []tile
+	addRate := func(name string, rate, aged unit.Rate) {
+		detail := "basis " + string(r.Basis)
+		if aged > 0 {
+			detail = aged.Number() + " on an aged server; " + detail
+		}
+		if rate > 0 {
+			tiles = append(tiles, tile{name, rate.String(), detail})
+		}
+	}
+	addRate("KV with this env", r.Rate, r.AgedRate)
+	if c := r.Candidate(result.Defaults); c != nil && r.Tuned() && !c.Has(result.Pick) {
+		addRate("KV with UCX's defaults", c.Fresh.Median, c.Aged.Median)
+	}
+	if kv := r.KV; kv != nil {
+		var detail phrase
+		detail.addIf(kv.Default > 0 && kv.Default != kv.Tuned, "%s with the defaults", kv.Default)
+		detail.addIf(kv.Cap > 0, "TTFT cap %s", kv.Cap)
+		tiles = append(tiles, tile{"One transfer alone", kv.Tuned.String(), detail.String()})
+	}
+	if l := r.Link; l != nil && l.MultiFlow > 0 {
+		name := "Link, many flows"
+		if l.Loopback {
+			name = "Loopback, many flows"
+		}
+		tiles = append(tiles, tile{name, l.MultiFlow.String(), "one flow: " + limitedRate(l.SingleFlow, "", "")})
+	}
+	return tiles
+}
+
+func factsOf(r *result.Result) []fact {
+	var facts []fact
+	if r.TunedOn != nil {
+		facts = append(facts, fact{"Tuned on", r.TunedOn.String()})
+	}
+	if l := r.Link; l != nil {
+		facts = append(facts,
+			fact{"Link", fmt.Sprintf("prefill %s to decode %s", linkEnd(&l.Prefill), linkEnd(&l.Decode))},
+			fact{"Path MTU", pathMTU(l)}, fact{"Round trip", roundTrip(l)},
+			fact{"One flow", limitedRate(l.SingleFlow, "", l.SingleFlowLimit)},
+			fact{"Many flows", limitedRate(l.MultiFlow, "", l.MultiFlowLimit)})
+	}
+	if len(r.Candidates) > 0 {
+		facts = append(facts,
+			fact{"Transfer", describeTransfer(r)}, fact{"Transport", r.Setup.Transport},
+			fact{"Prefill", describeEnd(r.Setup.Prefill)}, fact{"Decode", describeEnd(r.Setup.Decode)},
+			fact{"Fallback", r.Setup.Fallback})
+	}
+	if len(r.Candidates) > 0 && !r.Tuned() {
+		for _, role := range unit.Roles() {
+			facts = append(facts, fact{"Env of " + string(role), cmp.Or(assignments(r.Env.Of(role)), "UCX's defaults")})
+		}
+	}
+	for _, note := range r.Notes {
+		facts = append(facts, fact{"Note", note})
+	}
+	return slices.DeleteFunc(facts, func(f fact) bool { return f.Text == "" })
+}

@@ -1,0 +1,123 @@
+package report
+
+import (
+	"fmt"
+
+	"github.com/kvtune/kvtune/internal/deploy"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+// A percent is a place or a length in the page's layout, so that drawings stretch while their text keeps its size.
+type percent float64
+
+func (p percent) String() string { return fmt.Sprintf("%.2f%%", float64(p)) }
+
+func percentOf(rate, whole unit.Rate) percent {
+	if whole <= 0 {
+		return 0
+	}
+	return percent(100 * rate / whole)
+}
+
+type triedTable struct {
+	Header []string
+	Rows   []triedRow
+}
+
+type triedRow struct {
+	Label, Failure string
+	Picked         bool
+	Figures        []string
+	Fresh, Aged    percent
+}
+
+func triedTableOf(r *result.Result) triedTable {
+	all := compare(r.Candidates)
+	var table triedTable
+	table.Header, _ = all.header()
+	for _, c := range r.Candidates {
+		table.Rows = append(table.Rows, triedRow{
+			Label: markedLabel(&c), Failure: c.Failure, Picked: c.Has(result.Pick), Figures: all.figures(&c),
+			Fresh: percentOf(c.Fresh.Median, all.fastest), Aged: percentOf(c.Aged.Median, all.fastest),
+		})
+	}
+	return table
+}
+
+// A pairMatrix has a row for each prefill node and a column for each decode node.
+type pairMatrix struct {
+	Columns []result.Node
+	Rows    []pairRow
+}
+
+type pairRow struct {
+	Node  result.Node
+	Cells []pairCell
+}
+
+type pairCell struct {
+	*result.Pair         // nil if it was not tried
+	Share        percent // of the fastest pair's rate
+}
+
+func pairMatrixOf(f *result.Fleet) *pairMatrix {
+	if !f.IsFleet() {
+		return nil
+	}
+	var fastest unit.Rate
+	tried := map[result.Ranks]*result.Pair{}
+	for _, pairs := range [][]result.Pair{f.FailedPairs, f.Pairs} {
+		for _, pair := range pairs {
+			tried[pair.Ranks], fastest = &pair, max(fastest, pair.Rate)
+		}
+	}
+	matrix := &pairMatrix{Columns: f.NodesOf(unit.Decode)}
+	for _, prefill := range f.NodesOf(unit.Prefill) {
+		row := pairRow{Node: prefill, Cells: make([]pairCell, len(matrix.Columns))}
+		for i, decode := range matrix.Columns {
+			if pair := tried[result.Ranks{Prefill: prefill.Rank, Decode: decode.Rank}]; pair != nil {
+				row.Cells[i] = pairCell{pair, percentOf(pair.Rate, fastest)}
+			}
+		}
+		matrix.Rows = append(matrix.Rows, row)
+	}
+	return matrix
+}
+
+// An envBlock is text to copy, or the reason why its reader cannot take this env.
+type envBlock struct {
+	Title, Text, Refusal string
+	Open                 bool
+}
+
+func envBlocksOf(r *result.Result) []envBlock {
+	formats := []struct {
+		title  string
+		format deploy.Format
+	}{
+		{"Shell", deploy.Shell}, {"dstack service", deploy.Dstack}, {"dstack preset prompt", deploy.DstackPrompt},
+		{"Kubernetes container", deploy.Kubernetes}, {"Compose override", deploy.Compose}, {"Env file", deploy.Dotenv},
+	}
+	var blocks []envBlock
+	for i, f := range formats {
+		block := envBlock{Title: f.title, Open: i == 0}
+		var err error
+		block.Text, err = deploy.Block{Tuning: deploy.Tuning{Env: r.Env, Evidence: TuningEvidence(r)}, Format: f.format}.Text()
+		if err != nil {
+			block.Refusal = err.Error()
+		}
+		blocks = append(blocks, block)
+	}
+	return blocks
+}
+
+func nodeEnvOf(nodes []result.Node) []envBlock {
+	var blocks []envBlock
+	for _, node := range nodes {
+		if len(node.Env) > 0 {
+			blocks = append(blocks, envBlock{Title: fmt.Sprintf("Also on %s: %s", node, node.Why), Text: deploy.ShellExports(node.Env), Open: true})
+		}
+	}
+	return blocks
+}
