@@ -54,10 +54,11 @@ func (f *File) readGroup(root, group *yamldoc.Node, index string, common *common
 			"write the server's command under commands, and run again"}
 	default:
 		c, err := readCommands(list, list.Items(), dstackDialect)
-		if err != nil {
+		if err == nil {
+			candidates = c.workers(f, base)
+		} else if group.Get("router") == nil {
 			return err
 		}
-		candidates = c.workers(f, base)
 	}
 	if router := group.Get("router"); router != nil && group != root {
 		for _, w := range candidates {

@@ -122,6 +122,9 @@ func (p *Plan) keepPairRules(goals []*goal, request Request) error {
 			"so that the pair can be checked", goals[0].Worker, other)
 		absentTX, _ = ucxenv.ParseSize(request.Env.Of(other)[ucxenv.TXSegSize]) // 0 where it is not set
 		absentRX, _ = ucxenv.ParseSize(request.Env.Of(other)[ucxenv.RXSegSize])
+		if request.Env.Of(roles[0])[ucxenv.TXSegSize] != "" {
+			absentRX = cmp.Or(absentRX, ucxenv.DefaultRXSegment)
+		}
 	}
 	if request.Rollout != Together {
 		if err := p.holdRX(ends, request.Rollout, absentTX); err != nil {
@@ -180,7 +183,7 @@ type extreme struct {
 }
 
 func (p *Plan) checkSegments(ends []*end, rollout Rollout, absentTX, absentRX unit.Bytes) error {
-	absent := "the " + string(ends[0].worker().Role.Other()) + " env"
+	absent := string(ends[0].worker().Role.Other()) + " (not in these files)"
 	newTX, newRX, oldRX := extreme{absentTX, absent}, extreme{absentRX, absent}, extreme{}
 	var doubtful *segment
 	changed := false

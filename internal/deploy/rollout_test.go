@@ -95,3 +95,10 @@ func TestTheUsersTXSegmentCounts(t *testing.T) {
 	_, err := Inject([]string{path}, request(ucxenv.Pair{Decode: ucxenv.Set{tx: "64k", rx: "256k"}}, Together))
 	assert.ErrorContains(t, err, "s.yml:4) would be 1m and the RX segment of decode")
 }
+
+func TestOneRolesFileIsCheckedAgainstWhatTheOtherIsToGet(t *testing.T) {
+	path := save(t, t.TempDir(), "p.yaml", deployment("prefill", "image: x"))
+	_, err := Inject([]string{path}, request(ucxenv.Pair{Prefill: tuned.Prefill}, Rolling))
+	assert.ErrorContains(t, err, "decode (not in these files) only 64k")
+	assert.Contains(t, inject(t, request(tuned, Rolling), path), "has no decode worker beside it")
+}

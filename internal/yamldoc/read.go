@@ -34,8 +34,9 @@ type File struct {
 	Name       string
 	Documents  []*Node // the root of each document that is not empty
 	text       string
-	lineStarts []int // filled when first needed
-	host       *Node // the scalar that an embedded file is the text of
+	aliased    extent // what aliases add, those of embedded files included
+	lineStarts []int  // filled when first needed
+	host       *Node  // the scalar that an embedded file is the text of
 }
 
 // Read parses the file at path, which may have a byte order mark, be UTF-16 or have any line ends.
@@ -80,7 +81,10 @@ func parse(name, text string, host *Node) (*File, error) {
 		return nil, finding.WithHint(fmt.Errorf("%s:%d: the text is not UTF-8", name, firstBadLine(text)), "save the file as UTF-8")
 	}
 	file := &File{Name: name, text: text, host: host}
-	b := builder{file: file, anchors: map[*yaml.Node]*Node{}}
+	b := builder{file: file, anchors: map[*yaml.Node]*Node{}, aliased: &file.aliased}
+	if host != nil {
+		b.aliased = &host.file.aliased
+	}
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	for {
 		var document yaml.Node
@@ -138,7 +142,24 @@ func (f *File) syntaxError(err error) error {
 	case load.Mark.Line == 0:
 		return fmt.Errorf("%s is not valid YAML: %s", f.Name, load.Message)
 	}
+	for _, slip := range slips {
+		if at := slip.sign.FindStringIndex(f.text); at != nil {
+			if line := 1 + strings.Count(f.text[:at[0]], "\n"); line <= load.Mark.Line && line >= load.Mark.Line-1 {
+				return fmt.Errorf("%s:%d: not valid YAML: %s", f.Name, f.outerLine(line), slip.cause)
+			}
+		}
+	}
 	return fmt.Errorf("%s:%d: not valid YAML: %s", f.Name, f.outerLine(load.Mark.Line), load.Message)
+}
+
+// What pasting leaves behind, and the parser's own messages do not name.
+var slips = []struct {
+	sign  *regexp.Regexp
+	cause string
+}{
+	{regexp.MustCompile("(?m)^```"), "a Markdown code fence was copied with it"},
+	{regexp.MustCompile(`(?m)^ *\t`), "the line is indented with a tab, and YAML takes only spaces"},
+	{regexp.MustCompile(`(?m)(?:^ *|[:-])\x{a0}`), "the line holds a no-break space where a space belongs"},
 }
 
 func (f *File) template(line int) error {
@@ -154,7 +175,7 @@ func (f *File) tooDeep(line int) error {
 type builder struct {
 	file    *File
 	anchors map[*yaml.Node]*Node // only finished nodes, so that a cycle finds nothing
-	aliased extent
+	aliased *extent
 }
 
 // An extent is the cost of a node with its aliases expanded.

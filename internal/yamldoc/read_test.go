@@ -33,19 +33,21 @@ func aliasBomb() string {
 
 func TestRefusals(t *testing.T) {
 	for want, text := range map[string]string{
-		`f:3: the key "a" is already on line 1`: "a: 1\nb: 2\n'a': 3\n",
-		"f:2: this is a template":               "a: 1\nb: {{ .Values.x }}\n",
-		"f:3: this is a template":               "a:\n  b: 1\n{{- if .Values.x }}\nc: 1\n",
-		"f:2: not valid YAML":                   "a:\n\tb: 1\n",
-		"f:2: the text is not UTF-8":            "a: 1\n# caf\xe9\n",
-		"binary file":                           "a\x00",
-		"refers to a value that holds it":       "a: &a [*a]",
-		"aliases expand":                        aliasBomb(),
-		"values or 16 MiB":                      "a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 20) + "]",
-		"f:1: nested deeper":                    strings.Repeat("[", 101) + strings.Repeat("]", 101),
-		"limit of 100 levels":                   strings.Repeat("[", 100_000),
-		"larger than the limit of 4 MiB":        strings.Repeat("#", int(MaxSize)+1),
-		"only a map can be merged":              "<<: 1",
+		`f:3: the key "a" is already on line 1`:                "a: 1\nb: 2\n'a': 3\n",
+		"f:2: this is a template":                              "a: 1\nb: {{ .Values.x }}\n",
+		"f:3: this is a template":                              "a:\n  b: 1\n{{- if .Values.x }}\nc: 1\n",
+		"f:2: not valid YAML: the line is indented with a tab": "a:\n\tb: 1\n",
+		"f:2: the text is not UTF-8":                           "a: 1\n# caf\xe9\n",
+		"f:1: not valid YAML: a Markdown":                      "```yaml\na: 1\n```\n",
+		"f:1: not valid YAML: the line holds a no-break":       "a:\u00a01\nb: 2\n",
+		"binary file":                     "a\x00",
+		"refers to a value that holds it": "a: &a [*a]",
+		"aliases expand":                  aliasBomb(),
+		"values or 16 MiB":                "a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 20) + "]",
+		"f:1: nested deeper":              strings.Repeat("[", 101) + strings.Repeat("]", 101),
+		"limit of 100 levels":             strings.Repeat("[", 100_000),
+		"larger than the limit of 4 MiB":  strings.Repeat("#", int(MaxSize)+1),
+		"only a map can be merged":        "<<: 1",
 	} {
 		_, err := Parse("f", text)
 		assert.ErrorContains(t, err, want)

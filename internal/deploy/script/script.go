@@ -113,6 +113,9 @@ func Parse(text string) (*Script, error) {
 	if unit.Bytes(len(text)) > MaxSize {
 		return nil, fmt.Errorf("the script is longer than the limit of %s", MaxSize)
 	}
+	if nestsTooDeep(text) {
+		return nil, fmt.Errorf("the script nests deeper than the limit of %d brackets", maxNesting)
+	}
 	masked := placeholder.ReplaceAllStringFunc(text, func(match string) string { return "$" + strings.Repeat("_", len(match)-1) })
 	file, err := syntax.NewParser().Parse(strings.NewReader(masked), "")
 	if err != nil {
@@ -124,6 +127,24 @@ func Parse(text string) (*Script, error) {
 		w.walk(statement, nil)
 	}
 	return w.Script, nil
+}
+
+// maxNesting bounds the parser's stack, which takes several kilobytes for each level.
+const maxNesting = 1000
+
+func nestsTooDeep(text string) bool {
+	depth := 0
+	for _, c := range []byte(text) {
+		switch c {
+		case '(', '{':
+			if depth++; depth > maxNesting {
+				return true
+			}
+		case ')', '}':
+			depth = max(depth-1, 0)
+		}
+	}
+	return false
 }
 
 type walker struct {
