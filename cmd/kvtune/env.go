@@ -49,10 +49,10 @@ To edit your own files, and to have the new values checked against those in them
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&from, "from", "", "the `file` that kvtune tune --out saved")
-	flags.Var(choiceFlag(&block.Format, deploy.Formats()...), "format", "who reads the block")
+	flags.Var(choiceFlag(&block.Format, deploy.Formats()...), "format", "the block's `format`: shell, dotenv, dstack, dstack-prompt, k8s, kustomize, compose or json")
 	flags.Var(roleFlag(&block.Role), "role", "print one role only (default both)")
-	flags.StringVar(&block.Names.Prefill, "prefill", "prefill", "compose and kustomize: the `name` of the prefill service or Deployment")
-	flags.StringVar(&block.Names.Decode, "decode", "decode", "compose and kustomize: the `name` of the decode service or Deployment")
+	flags.StringVar(&block.Names.Prefill, "prefill", "prefill", "the `name` of the prefill Compose service or Deployment")
+	flags.StringVar(&block.Names.Decode, "decode", "decode", "the `name` of the decode Compose service or Deployment")
 	flags.StringVar(&block.Container, "container", "modelserver", "kustomize: the `name` of the server's container")
 	flags.StringVar(&folder, "dir", ".", "kustomize: the `folder` for the patches")
 	cobra.CheckErr(cmd.MarkFlagRequired("from"))

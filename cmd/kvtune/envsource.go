@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/kvtune/kvtune/internal/deploy"
@@ -66,6 +67,9 @@ func loadTuned(path string) (*result.Result, error) {
 
 func loadWantedEnv(path string) (ucxenv.Set, error) {
 	entries, err := envfile.Read(path)
+	if errors.Is(err, envfile.ErrEmpty) {
+		return nil, finding.WithHint(err, "to ask for no variables, put a comment line in it")
+	}
 	env := envfile.Set(entries)
 	if env["PATH"] != "" && env["HOME"]+env["PWD"]+env["HOSTNAME"] != "" {
 		return nil, finding.WithHint(fmt.Errorf("%s is a whole environment, and inject would write all of it, secrets included", path),
