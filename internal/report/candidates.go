@@ -76,6 +76,8 @@ func (all comparison) bar(rate unit.Rate, room int) string {
 	return strings.Repeat("#", max(1, int(math.Round(float64(rate/all.fastest)*float64(min(room, longestBar))))))
 }
 
+func (p *Printer) tableWidth() int { return max(p.width, p.window) }
+
 func colourOf(c *result.Candidate) colour {
 	if c.Has(result.Pick) {
 		return green
@@ -102,7 +104,7 @@ func (p *Printer) candidates(r *result.Result) {
 			rows = append(rows, all.figures(&c)[:shown])
 		}
 		figures := align(rows)
-		if room := p.width - len(tableIndent) - len(columnGap) - textWidth(figures[0]) - barRoom; room >= shortestLabel {
+		if room := p.tableWidth() - len(tableIndent) - len(columnGap) - textWidth(figures[0]) - barRoom; room >= shortestLabel {
 			p.candidateRows(all, figures, min(room, longestLabel))
 			return
 		}
@@ -114,7 +116,7 @@ func (p *Printer) candidates(r *result.Result) {
 func (p *Printer) candidateRows(all comparison, figures []string, labelWidth int) {
 	start := func(label string) string { return fmt.Sprintf("%s%-*s%s", tableIndent, labelWidth, label, columnGap) }
 	p.line(plain, start(labelHeader)+figures[0])
-	room := p.width - textWidth(start("")+figures[0])
+	room := p.tableWidth() - textWidth(start("")+figures[0])
 	twoToned := false
 	for i, c := range all.candidates {
 		slower, faster := all.bar(c.Slowest(), room), all.bar(max(c.Fresh.Median, c.Aged.Median), room)
@@ -145,7 +147,7 @@ func (p *Printer) candidateBlocks(all comparison, shown int) {
 		p.wrap(colourOf(&c), tableIndent, markedLabel(&c))
 		for j, line := range lines[i*shown : (i+1)*shown] {
 			if j < rates {
-				line += all.bar([]unit.Rate{c.Fresh.Median, c.Aged.Median}[j], p.width-textWidth(line))
+				line += all.bar([]unit.Rate{c.Fresh.Median, c.Aged.Median}[j], p.tableWidth()-textWidth(line))
 			}
 			if c.Fresh.Known() || j == 0 {
 				p.line(colourOf(&c), line)

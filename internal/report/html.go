@@ -52,7 +52,7 @@ type fact struct{ Name, Text string }
 
 // HTML is one page that loads nothing else. It ends with the report that asText prints.
 func HTML(r *result.Result, asText func(*Printer, *result.Result)) ([]byte, error) {
-	layout, err := template.New("page").Funcs(template.FuncMap{"join": strings.Join}).Parse(pageTemplate)
+	layout, err := template.New("page").Funcs(template.FuncMap{"join": strings.Join, "beforeSpread": cutBeforeSpread}).Parse(pageTemplate)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +67,9 @@ func HTML(r *result.Result, asText func(*Printer, *result.Result)) ([]byte, erro
 		Tried:  triedTableOf(r), Matrix: pairMatrixOf(&r.Fleet), Facts: factsOf(r), Text: text.String(),
 	}
 	if r.Tuned() {
-		p.EnvBlocks, p.NodeEnv, p.Caveats = envBlocksOf(r), nodeEnvOf(r.Nodes), TuningCaveats(r)
+		envOnly := *r
+		envOnly.NIXL = nil // which has a block of its own here
+		p.EnvBlocks, p.NodeEnv, p.Caveats = envBlocksOf(r), nodeEnvOf(r.Nodes), TuningCaveats(&envOnly)
 	}
 	var out bytes.Buffer
 	if err := layout.Execute(&out, p); err != nil {
@@ -107,12 +109,12 @@ func subjectOf(r *result.Result) string {
 func tilesOf(r *result.Result) []tile {
 	var tiles []tile
 	addRate := func(name string, rate, aged unit.Rate) {
-		detail := "basis " + string(r.Basis)
-		if aged > 0 {
-			detail = aged.Number() + " on an aged server; " + detail
-		}
+		var detail phrase
+		detail.addIf(r.TunedOn != nil, "%s", r.TunedOn)
+		detail.addIf(aged > 0, "%s on an aged server", aged.Number())
+		detail.addIf(true, "basis %s", r.Basis)
 		if rate > 0 {
-			tiles = append(tiles, tile{name, rate.String(), detail})
+			tiles = append(tiles, tile{name, rate.String(), detail.String()})
 		}
 	}
 	addRate("KV with this env", r.Rate, r.AgedRate)
@@ -123,6 +125,7 @@ func tilesOf(r *result.Result) []tile {
 		var detail phrase
 		detail.addIf(kv.Default > 0 && kv.Default != kv.Tuned, "%s with the defaults", kv.Default)
 		detail.addIf(kv.Cap > 0, "TTFT cap %s", kv.Cap)
+		detail.addIf(true, "basis %s", r.Basis)
 		tiles = append(tiles, tile{"One transfer alone", kv.Tuned.String(), detail.String()})
 	}
 	if l := r.Link; l != nil && l.MultiFlow > 0 {

@@ -16,6 +16,7 @@ import (
 // A chart is rates, from zero, over a quantity that doubles. Places count from the top left, as SVG's do.
 type chart struct {
 	Title, Caption string
+	XName          string
 	Series         []series
 	Ceilings       []ceiling
 	XTicks, YTicks []tick
@@ -58,7 +59,7 @@ func segmentChart(r *result.Result) chart {
 		}
 	}
 	c := chart{
-		Title: "KV rate against segment size",
+		Title: "KV rate against segment size", XName: "segment size",
 		Caption: fmt.Sprintf("Medians, with whiskers over the quartiles of repeated runs; basis %s. UCX's default TX segment is %s.",
 			r.Basis, ucxenv.FormatSize(ucxenv.DefaultTXSegment)),
 		Series: []series{fresh, aged},
@@ -75,7 +76,7 @@ func segmentChart(r *result.Result) chart {
 }
 
 func flowChart(l *probe.Link) chart {
-	c := chart{Title: "Link rate against TCP flows", Caption: "Goodput of plain TCP at the receiver, all flows together."}
+	c := chart{Title: "Link rate against TCP flows", XName: "flows", Caption: "Goodput of plain TCP at the receiver, all flows together."}
 	if l == nil {
 		return c
 	}

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/result"
@@ -18,6 +19,14 @@ func percentOf(rate, whole unit.Rate) percent {
 		return 0
 	}
 	return percent(100 * rate / whole)
+}
+
+// cutBeforeSpread parts a median from its quartiles, which a narrow page puts below it.
+func cutBeforeSpread(figure string) []string {
+	if at := strings.Index(figure, " ("); at >= 0 {
+		return []string{figure[:at], figure[at+1:]}
+	}
+	return []string{figure}
 }
 
 type triedTable struct {
@@ -98,6 +107,9 @@ func envBlocksOf(r *result.Result) []envBlock {
 	}{
 		{"Shell", deploy.Shell}, {"dstack service", deploy.Dstack}, {"dstack preset prompt", deploy.DstackPrompt},
 		{"Kubernetes container", deploy.Kubernetes}, {"Compose override", deploy.Compose}, {"Env file", deploy.Dotenv},
+	}
+	if len(r.Env.Prefill)+len(r.Env.Decode) == 0 {
+		formats = formats[:1] // which says that there is nothing to set
 	}
 	var blocks []envBlock
 	for i, f := range formats {

@@ -85,10 +85,17 @@ func (p *Printer) heading(text string) {
 func (p *Printer) wrap(c colour, lead, text string) { p.wrapAt(p.width, c, lead, text) }
 
 func (p *Printer) wrapAt(width int, c colour, lead, text string) {
-	room := width - textWidth(lead)
+	room, indent := width-textWidth(lead), strings.Repeat(" ", textWidth(lead))
 	for _, line := range fold(text, room, room) {
+		// A long word moves left, rather than have the terminal cut it.
+		if excess := textWidth(line) - room; excess > 0 && textWidth(line) <= p.window {
+			if lead != indent {
+				p.line(c, lead)
+			}
+			lead = indent[min(excess, len(indent)):]
+		}
 		p.line(c, lead+line)
-		lead = strings.Repeat(" ", textWidth(lead))
+		lead = indent
 	}
 }
 

@@ -21,6 +21,9 @@ func textWidth(text string) int { return utf8.RuneCountInString(text) }
 func (p *Printer) table(rows [][]string) {
 	widths := columnWidths(rows)
 	last := len(widths) - 1
+	for last > 0 && widths[last] == 0 {
+		last--
+	}
 	if p.window == 0 || last < 1 {
 		p.tablePart(rows, 1, len(widths))
 		return

@@ -45,6 +45,17 @@ func TestAWideTableIsSplitOnlyInAWindow(t *testing.T) {
 	assert.Equal(t, 2, strings.Count(piped.String(), "\n"))
 }
 
+func TestAnEmptyColumnGetsNoPart(t *testing.T) {
+	full := strings.Repeat("x", 35)
+	assert.Equal(t, "  a  "+full+"\n", inWindow(40, func(p *Printer) { p.table([][]string{{"a", full, ""}}) }))
+}
+
+func TestALongWordMovesLeft(t *testing.T) {
+	const word = "--prefill-tokens-per-second-of-all"
+	assert.Equal(t, "  the flags\n      "+word+"\n            and\n      "+word+"\n",
+		inWindow(40, func(p *Printer) { p.wrap(plain, "  the flags ", word+" and "+word) }))
+}
+
 func TestProgressInALog(t *testing.T) {
 	var log strings.Builder
 	progress := NewProgress(OverProgress(&log))
