@@ -38,7 +38,8 @@ type binary struct {
 func readBinary(path string) (binary, error) {
 	b := binary{name: cmp.Or(path, "this kvtune")}
 	var err error
-	if path == "" {
+	given := path != ""
+	if !given {
 		if path, err = os.Executable(); err != nil {
 			return b, err
 		}
@@ -47,7 +48,8 @@ func readBinary(path string) (binary, error) {
 		return b, err
 	}
 	info, err := buildinfo.Read(bytes.NewReader(b.content))
-	if err != nil {
+	// Another program would be run there with the agent's arguments.
+	if err != nil || (given && !strings.HasSuffix(info.Path, "/cmd/kvtune")) {
 		return b, finding.WithHint(fmt.Errorf("%s is not a kvtune binary", path), "if it is a release archive, unpack it first")
 	}
 	for _, setting := range info.Settings {

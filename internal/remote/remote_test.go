@@ -41,6 +41,9 @@ func TestPlatforms(t *testing.T) {
 	self, err := readBinary("")
 	require.NoError(t, err)
 	assert.Equal(t, platform{runtime.GOOS, runtime.GOARCH}, self.platform)
+
+	_, err = readBinary(os.Args[0])
+	assert.ErrorContains(t, err, "is not a kvtune binary", "a Go program, but another")
 }
 
 func TestAttachedAgentOutlivesHeartbeatsButNotSilence(t *testing.T) {
