@@ -10,6 +10,7 @@ func newRootCommand() *cobra.Command {
 		Short: "Tune UCX for KV cache transfers between prefill and decode workers over plain TCP",
 		Example: `  kvtune serve                                     # on the prefill node; prints the next line
   KVTUNE_TOKEN=... kvtune tune HOST --out kv.json  # on the decode node
+  kvtune tune --ssh HOST --html kv.html            # or both in one, from the decode node
   kvtune inject service.dstack.yml --from kv.json --write`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -30,5 +31,6 @@ func newRootCommand() *cobra.Command {
 	)
 	addVersion(root)
 	addCompletion(root)
+	tidyHelp(root)
 	return root
 }
