@@ -31,8 +31,8 @@ func (s *survey) readCounters() (map[string]uint64, error) {
 		return counters, err
 	}
 	if self, err := proc.Self(); err == nil {
-		if stats, err := self.Snmp(); err == nil && stats.Tcp.InErrs != nil {
-			counters["TcpInErrs"] = uint64(*stats.Tcp.InErrs)
+		if stats, err := self.Snmp(); err == nil && stats.InErrs != nil {
+			counters["TcpInErrs"] = uint64(*stats.InErrs)
 		}
 	}
 	cpus, err := proc.NetSoftnetStat()
