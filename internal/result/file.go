@@ -34,19 +34,33 @@ func Save[Document any](path string, document Document) error {
 	return textfile.Write(path, data)
 }
 
-// Decode reads any of kvtune's documents, once its header shows that this version can.
+var errCutShort = finding.WithHint(errors.New("the file is cut short"), "copy it again, or save it anew")
+
+// Decode reads any of kvtune's documents, or the last one in a job's log, once its header shows that this version can.
 func Decode[Document any](text string) (*Document, error) {
 	if strings.TrimSpace(text) == "" {
 		return nil, errors.New("the file is empty")
 	}
 	var header Header
 	err := json.Unmarshal([]byte(text), &header)
-	syntax, isSyntax := errors.AsType[*json.SyntaxError](err)
+	if syntax, isSyntax := errors.AsType[*json.SyntaxError](err); isSyntax {
+		endsEarly := syntax.Offset >= int64(len(text)) && strings.HasPrefix(strings.TrimSpace(text), "{")
+		text, err = fromLog(text)
+		switch {
+		case errors.Is(err, errNoDocument) && endsEarly:
+			return nil, errCutShort
+		case errors.Is(err, errNoDocument):
+			return nil, finding.WithHint(err, "give a file from --out or --json, or the whole log of rank 0 of kvtune fleet")
+		case err != nil:
+			return nil, err
+		}
+		if err = json.Unmarshal([]byte(text), &header); err != nil {
+			return nil, fmt.Errorf("the file is damaged: %w", err)
+		}
+	}
 	switch {
-	case isSyntax && syntax.Offset >= int64(len(text)):
-		return nil, finding.WithHint(errors.New("the file is cut short"), "copy it again, or save it anew")
 	case err != nil || header.Schema < 1:
-		return nil, errors.New("this is not a file that kvtune saved")
+		return nil, errNoDocument
 	case header.Schema > Schema:
 		return nil, finding.WithHint(fmt.Errorf("the file has schema %d, and this kvtune reads up to %d", header.Schema, Schema),
 			"use a newer kvtune")
