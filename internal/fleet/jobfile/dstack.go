@@ -1,0 +1,121 @@
+package jobfile
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/yamldoc"
+)
+
+// dstackPart leaves room within dstack's 2 MiB for the tar archive that it wraps each item in.
+const dstackPart = 2*unit.MiB - 64*unit.KiB
+
+var (
+	// dstackImageKeys stand in for an image, and dstack refuses them beside one.
+	dstackImageKeys = []string{"python", "nvcc", "docker"}
+	dstackPlaceKeys = []string{
+		"registry_auth", "privileged", "backends", "regions", "availability_zones", "instance_types", "reservation", "spot_policy",
+	}
+	installsPackages = regexp.MustCompile(`\b(?:pip3?|apt(?:-get)?|conda) +(?:-\S+ +)*install\b`)
+	envReference     = regexp.MustCompile(`\$\{\{ *env\.(\w+) *}}`)
+)
+
+// Dstack writes a task.
+func Dstack(s Spec) (*Job, error) {
+	w := s.Workers.Prefill
+	if w.Holder != nil && (!w.Dstack || !s.Workers.Decode.Dstack) {
+		return nil, finding.WithHint(errors.New("the workers are not those of a dstack file"), "for Kubernetes manifests, run kvtune fleet init k8s")
+	}
+	job := s.start()
+	parts, commands, err := s.Binary.deliver(job, dstackPart)
+	if err != nil {
+		return nil, err
+	}
+	// One failed job ends a run, and a node that is lost must not take rank 0's result with it.
+	commands = append(commands, fmt.Sprintf(`{ %s || test "$DSTACK_NODE_RANK" != 0; }`, s.command()))
+
+	task := yamldoc.Map().With("type", yamldoc.String("task")).With("name", yamldoc.String(s.Name))
+	task = s.dstackMachines(job, task)
+	task = task.With("stop_criteria", yamldoc.String("master-done")).With("max_duration", yamldoc.Int(int(s.Duration.Seconds())))
+	if env := s.dstackEnv(); len(env) > 0 {
+		task = task.With("env", texts(env...))
+	}
+	shipped := slices.Concat(parts, s.Extras)
+	var files []yamldoc.Value
+	for _, file := range shipped {
+		files = append(files, yamldoc.Map().With("local_path", yamldoc.String(file.Name)).With("path", yamldoc.String(file.Name)))
+	}
+	if len(files) > 0 {
+		task = task.With("files", yamldoc.List(files...))
+	}
+	task = s.dstackNodes(job, task, texts(commands...))
+	const header = "# Written by kvtune fleet init. The result is in the log of rank 0, which --from reads.\n"
+	job.Files = append([]File{{Name: "fleet.dstack.yml", Data: []byte(header + task.Document())}}, shipped...)
+	return job, nil
+}
+
+func (s Spec) dstackMachines(job *Job, task yamldoc.Value) yamldoc.Value {
+	w := s.Workers.Prefill
+	switch {
+	case s.image() != "":
+		task = task.With("image", yamldoc.String(s.image()))
+	case w.Holder == nil:
+		job.warnf("with no service file and no --image the task runs dstack's default image, not the engine's UCX")
+	default:
+		task = copyKeys(task, dstackImageKeys, w.Holder, w.Root)
+	}
+	task = copyKeys(task, dstackPlaceKeys, w.Holder, w.Root)
+	switch {
+	case s.Fleets != nil:
+		task = task.With("fleets", texts(s.Fleets...))
+	case len(w.Root.Get("fleets").Items()) > 0:
+		task = copyKeys(task, []string{"fleets"}, w.Root)
+	default:
+		job.warnf("no fleet is named, so dstack may take any with placement: cluster; --fleet names the workers'")
+	}
+	for _, role := range unit.Roles() {
+		for _, command := range s.Workers.Of(role).Holder.Get("commands").Items() {
+			if installsPackages.MatchString(command.Text()) {
+				job.warnf("the workers install packages as they start, and the task does not; if NIXL or UCX is among them, copy those commands into it")
+			}
+		}
+	}
+	return task
+}
+
+func (s Spec) dstackEnv() []string {
+	var env []string
+	if s.Secret != "" {
+		env = append(env, "KVTUNE_TOKEN=${{ secrets."+s.Secret+" }}")
+	}
+	for _, variable := range s.Workers.Prefill.libraryEnv() {
+		env = append(env, variable[0]+"="+variable[1])
+	}
+	for _, match := range envReference.FindAllStringSubmatch(s.Workers.Prefill.Root.Get("registry_auth").Flow(), -1) {
+		if !slices.Contains(env, match[1]) {
+			env = append(env, match[1])
+		}
+	}
+	return env
+}
+
+// dstackNodes uses node groups only where the roles' machines differ, since dstack before 0.21.2 has none.
+func (s Spec) dstackNodes(job *Job, task, commands yamldoc.Value) yamldoc.Value {
+	group := func(to yamldoc.Value, nodes int, w Worker) yamldoc.Value {
+		return copyKeys(to.With("nodes", yamldoc.Int(nodes)), []string{"resources"}, w.Holder).With("commands", commands)
+	}
+	prefill, decode := s.Workers.Prefill, s.Workers.Decode
+	if prefill.Holder == nil {
+		return task.With("nodes", yamldoc.Int(job.Nodes)).With("resources", yamldoc.Map().With("gpu", yamldoc.Quoted("1.."))).With("commands", commands)
+	}
+	if prefill.Holder.Get("resources").Flow() == decode.Holder.Get("resources").Flow() {
+		return group(task, job.Nodes, prefill)
+	}
+	return task.With("groups", yamldoc.List(
+		group(yamldoc.Map().With("name", yamldoc.String(string(unit.Prefill))), s.nodes().Prefill, prefill),
+		group(yamldoc.Map().With("name", yamldoc.String(string(unit.Decode))), s.nodes().Decode, decode)))
+}

@@ -1,0 +1,194 @@
+// Package jobfile writes the dstack task or Kubernetes Job that runs kvtune fleet on a user's own machines.
+package jobfile
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kvtune/kvtune/internal/deploy"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/fleet"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/yamldoc"
+	"github.com/kvtune/kvtune/profiles"
+)
+
+// A Spec is the job to write.
+type Spec struct {
+	Name     string
+	Workers  Workers
+	Nodes    unit.PerRole[int] // zero for as many as Workers has
+	Image    string            // "" for the workers'
+	Fleets   []string          // dstack's; nil for the workers'
+	Secret   string            // the orchestrator's secret that holds the token, or ""
+	Binary   Binary
+	Extras   []File        // that the command line names, under ShippedDir
+	Flags    []string      // for kvtune fleet
+	Duration time.Duration // after which the orchestrator ends the job
+}
+
+// A File is one file of a job, named from the job's folder.
+type File struct {
+	Name string
+	Data []byte
+}
+
+// A Job is a folder's worth of files, the task or Job first.
+type Job struct {
+	Files    []File
+	Nodes    int
+	Warnings []string
+}
+
+func (j *Job) warnf(format string, args ...any) {
+	if warning := fmt.Sprintf(format, args...); !slices.Contains(j.Warnings, warning) {
+		j.Warnings = append(j.Warnings, warning)
+	}
+}
+
+// A Worker is a role's model server in the user's files. The zero value is one of which nothing is known.
+type Worker struct {
+	deploy.Placement
+	server *deploy.Worker
+}
+
+// Workers are what a job copies its machines from.
+type Workers = unit.PerRole[Worker]
+
+// ReadWorkers finds a prefill and a decode worker. Where no file shows roles, its one model server stands for both.
+func ReadWorkers(paths []string) (Workers, error) {
+	var workers Workers
+	var roleless Worker
+	for _, path := range paths {
+		file, err := deploy.Read(path)
+		if err != nil {
+			return workers, err
+		}
+		for _, server := range file.Workers {
+			w := Worker{file.Placement(server), server}
+			switch known := workers.Of(server.Role); {
+			case w.Holder == nil:
+			case server.Role == "":
+				roleless = cmp.Or(roleless, w)
+			case known.server == nil || known.server.Image == "" && !known.Dstack:
+				*known = w
+			case w.Dstack:
+				known.Replicas += w.Replicas
+			}
+		}
+	}
+	either := cmp.Or(workers.Prefill, workers.Decode, roleless)
+	if either.server == nil && len(paths) > 0 {
+		return workers, finding.WithHint(fmt.Errorf("found no model server in %s", strings.Join(paths, ", ")),
+			"give the dstack service or the Kubernetes manifests that start the workers, or give no file and use --image")
+	}
+	either.Replicas = 1
+	return Workers{Prefill: cmp.Or(workers.Prefill, either), Decode: cmp.Or(workers.Decode, either)}, nil
+}
+
+// Engine is the one that the worker runs, or "" if that is not one that kvtune replays.
+func (w Worker) Engine() profiles.Engine {
+	if w.server == nil || !slices.Contains([]profiles.Engine{profiles.VLLM, profiles.VLLMPush, profiles.SGLang}, w.server.Engine) {
+		return ""
+	}
+	return w.server.Engine
+}
+
+func (w Worker) image() string {
+	if w.server == nil {
+		return ""
+	}
+	return w.server.Image
+}
+
+// libraryEnv is the worker's variables that decide which UCX is loaded, as names and values.
+func (w Worker) libraryEnv() (env [][2]string) {
+	if w.server == nil {
+		return nil
+	}
+	for _, v := range w.server.Env() {
+		if (v.Name == "LD_LIBRARY_PATH" || v.Name == "UCX_MODULE_DIR") && !v.Unknown && !strings.Contains(v.Value, "$") {
+			env = append(env, [2]string{v.Name, v.Value})
+		}
+	}
+	return env
+}
+
+// A name fits dstack's rule and Kubernetes', and leaves room for a pod's index.
+var (
+	validName   = regexp.MustCompile(`^[a-z][a-z0-9-]{0,38}[a-z0-9]$`)
+	validSecret = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,199}$`)
+)
+
+// Check refuses names that an orchestrator would, and a fleet past its limit.
+func (s Spec) Check() error {
+	switch nodes := s.nodes(); {
+	case !validName.MatchString(s.Name):
+		return fmt.Errorf("the name %q must be 2 to 40 lower-case letters, digits and dashes, and start with a letter", s.Name)
+	case s.Secret != "" && !validSecret.MatchString(s.Secret):
+		return fmt.Errorf("%q is not the name of a secret", s.Secret)
+	case max(nodes.Prefill, nodes.Decode, nodes.Prefill+nodes.Decode) > fleet.MaxNodes:
+		return fmt.Errorf("the job would have more nodes than the limit of %d", fleet.MaxNodes)
+	}
+	return s.Binary.check()
+}
+
+func (s Spec) nodes() unit.PerRole[int] {
+	return unit.PerRole[int]{
+		Prefill: cmp.Or(s.Nodes.Prefill, s.Workers.Prefill.Replicas, 1), Decode: cmp.Or(s.Nodes.Decode, s.Workers.Decode.Replicas, 1),
+	}
+}
+
+// start is the job without its files.
+func (s Spec) start() *Job {
+	job := &Job{Nodes: s.nodes().Prefill + s.nodes().Decode}
+	if prefill, decode := s.Workers.Prefill.image(), s.Workers.Decode.image(); s.Image == "" && prefill != decode {
+		job.warnf("the roles have different images and a job has one, so it runs %s on all nodes", s.image())
+	}
+	return job
+}
+
+func (s Spec) image() string {
+	return cmp.Or(s.Image, s.Workers.Prefill.image(), s.Workers.Decode.image())
+}
+
+// command is the line that runs kvtune fleet, once the binary is in place.
+func (s Spec) command(flags ...string) string {
+	nodes := s.nodes()
+	ranks := func(first, count int) string {
+		if count == 1 {
+			return fmt.Sprint(first)
+		}
+		return fmt.Sprintf("%d-%d", first, first+count-1)
+	}
+	words := []string{binaryPath, "fleet", "--prefill", ranks(0, nodes.Prefill), "--decode", ranks(nodes.Prefill, nodes.Decode)}
+	for _, word := range slices.Concat(s.Flags, flags) {
+		words = append(words, quote(word))
+	}
+	return strings.Join(words, " ")
+}
+
+// quote also parts a $ from what follows it, since dstack and Kubernetes expand $$, ${{ and $( before any shell does.
+func quote(word string) string { return strings.ReplaceAll(deploy.Quote(word), "$", "$''") }
+
+// copyKeys adds to a map each key that one of the sources has, from the first that does.
+func copyKeys(to yamldoc.Value, keys []string, sources ...*yamldoc.Node) yamldoc.Value {
+	for _, key := range keys {
+		if i := slices.IndexFunc(sources, func(source *yamldoc.Node) bool { return !source.Get(key).IsNull() }); i >= 0 {
+			to = to.With(key, sources[i].Get(key).Copy())
+		}
+	}
+	return to
+}
+
+func texts(items ...string) yamldoc.Value {
+	values := make([]yamldoc.Value, len(items))
+	for i, item := range items {
+		values[i] = yamldoc.String(item)
+	}
+	return yamldoc.List(values...)
+}
