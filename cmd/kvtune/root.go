@@ -22,6 +22,7 @@ func newRootCommand() *cobra.Command {
 		newProbeCommand(),
 		newTuneCommand(),
 		newBenchCommand(),
+		newFleetCommand(),
 		newEnvCommand(),
 		newInjectCommand(),
 		newDiagnoseCommand(),

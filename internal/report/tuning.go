@@ -26,7 +26,7 @@ func TuningCaveats(r *result.Result) []string {
 	if r.NIXL != nil && !r.NIXL.InEnv {
 		caveats = append(caveats, "not applied, since it is no variable: "+connectorAdvice(r.NIXL))
 	}
-	return caveats
+	return append(caveats, fleetCaveats(r)...)
 }
 
 func connectorAdvice(n *result.NIXL) string {

@@ -1,0 +1,272 @@
+package main
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/kvtune/kvtune/internal/deploy"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/fleet/jobfile"
+	"github.com/kvtune/kvtune/internal/report"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/textfile"
+	"github.com/kvtune/kvtune/profiles"
+)
+
+const (
+	dstackTarget, kubernetesTarget = "dstack", "k8s"
+	// jobWait allows for one node that has to pull an engine's image while the others have it.
+	jobWait = 10 * time.Minute
+)
+
+// notForwarded are the flags of kvtune fleet that a written job sets itself, or that name a file which no node has or hands back.
+var notForwarded = []string{"hosts", "rank", "prefill", "decode", "token-file", "base-env", "out", "html"}
+
+type fleetInitCommand struct {
+	spec   jobfile.Spec
+	dir    string
+	binary string
+	force  bool
+
+	fleet     fleetCommand
+	forwarded *pflag.FlagSet
+	typed     map[string]string // the forwarded flags' values, as they were given
+}
+
+func newFleetInitCommand() *cobra.Command {
+	c := fleetInitCommand{forwarded: pflag.NewFlagSet("fleet", pflag.ContinueOnError), typed: map[string]string{}}
+	cmd := &cobra.Command{
+		Use:   "init dstack|k8s [FILE...]",
+		Short: "Write the dstack task or Kubernetes Job that runs kvtune fleet",
+		Long: `Writes a folder with a ready task or Job, and this binary in compressed parts. From the files that deploy
+the workers it copies their image, resources, fleet and number. The workload and search flags go into the job.`,
+		Example: `  kvtune fleet init dstack service.dstack.yml --model Qwen3-8B --input-tokens 6000
+  kvtune fleet init k8s prefill.yaml decode.yaml --budget 3m
+  kvtune fleet init dstack --image vllm/vllm-openai --fleet gpus --prefill-nodes 2 --decode-nodes 2`,
+		Args:      cobra.MinimumNArgs(1),
+		ValidArgs: []string{dstackTarget, kubernetesTarget},
+		RunE:      c.run,
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&c.dir, "out", "o", "kvtune-fleet", "the `folder` to write")
+	flags.BoolVar(&c.force, "force", false, "replace a job that is in the folder already")
+	flags.StringVar(&c.spec.Name, "name", "kvtune-fleet", "the `name` of the task or Job")
+	flags.StringVar(&c.spec.Image, "image", "", "the `image` to run (default the workers')")
+	flags.StringSliceVar(&c.spec.Fleets, "fleet", nil, "the dstack `fleet` to run on (default the workers')")
+	flags.Var(countFlag(&c.spec.Nodes.Prefill, 1), "prefill-nodes", "how many prefill nodes to take (default the workers' fewest replicas)")
+	flags.Var(countFlag(&c.spec.Nodes.Decode, 1), "decode-nodes", "how many decode nodes to take (default the workers' fewest replicas)")
+	flags.StringVar(&c.spec.Secret, "token-secret", "", "take the token from the dstack secret of this `name`, or from the key token of that Kubernetes Secret")
+	flags.StringVar(&c.binary, "binary", "", "ship this Linux build of kvtune, not the running `file`")
+	flags.StringVar(&c.spec.Binary.URL, "binary-url", "", "ship nothing, and have the nodes download kvtune, or a .tar.gz of it, from this `URL`")
+	flags.StringVar(&c.spec.Binary.SHA256, "binary-sha256", "", "the `checksum` of what --binary-url gives")
+	cmd.MarkFlagsMutuallyExclusive("binary", "binary-url")
+
+	c.fleet.register(c.forwarded)
+	c.fleet.wait, c.forwarded.Lookup("wait").DefValue = jobWait, jobWait.String()
+	c.forwarded.VisitAll(func(flag *pflag.Flag) {
+		if !slices.Contains(notForwarded, flag.Name) {
+			flag.Value = rememberedFlag{flag.Value, func(text string) { c.typed[flag.Name] = text }}
+			flags.AddFlag(flag)
+		}
+	})
+	return cmd
+}
+
+// A rememberedFlag tells what was typed, which a value's String does not always give back.
+type rememberedFlag struct {
+	pflag.Value
+	remember func(string)
+}
+
+func (f rememberedFlag) Set(text string) error {
+	f.remember(text)
+	return f.Value.Set(text)
+}
+
+func (c *fleetInitCommand) run(cmd *cobra.Command, args []string) error {
+	target := strings.ToLower(args[0])
+	write := map[string]func(jobfile.Spec) (*jobfile.Job, error){dstackTarget: jobfile.Dstack, kubernetesTarget: jobfile.Kubernetes}[target]
+	switch {
+	case write == nil:
+		return usagef("want dstack or k8s, not %q", args[0])
+	case c.spec.Binary.SHA256 != "" && c.spec.Binary.URL == "":
+		return usagef("--binary-sha256 goes with --binary-url")
+	case c.spec.Fleets != nil && target != dstackTarget:
+		return usagef("--fleet is for dstack")
+	}
+	var err error
+	if c.spec.Workers, err = jobfile.ReadWorkers(args[1:]); err != nil {
+		return err
+	}
+	if err := c.spec.Check(); err != nil {
+		return usageError{err}
+	}
+	if err := c.forward(); err != nil {
+		return err
+	}
+	if err := c.readBinary(); err != nil {
+		return err
+	}
+	job, err := write(c.spec)
+	if err != nil {
+		return err
+	}
+	paths, err := c.save(job.Files)
+	if err != nil {
+		return err
+	}
+	for _, warning := range job.Warnings {
+		logrus.Warn(warning)
+	}
+	written := report.FleetJob{Header: result.HeaderOf("fleet init"), Files: paths, Nodes: job.Nodes, Next: c.nextSteps(target, paths)}
+	return emit(cmd, written, report.FleetInit)
+}
+
+// forward gives the job its flags. They are checked here, and not minutes later on machines that cost money.
+func (c *fleetInitCommand) forward() error {
+	workload := &c.fleet.job.workload
+	if !workload.given() {
+		logrus.Warn("the job replays the default workload; --model and --input-tokens, or --preset, give yours")
+	}
+	if engine := c.spec.Workers.Prefill.Engine(); engine != "" && c.typed["engine"] == "" && c.typed["op"] == "" {
+		if err := c.forwarded.Set("engine", string(engine)); err != nil {
+			return err
+		}
+	}
+	config, err := c.fleet.plan()
+	if err != nil {
+		return err
+	}
+	if c.typed["preset"] != "" {
+		if err := c.spellOutPreset(config.Job.Workload); err != nil {
+			return err
+		}
+	}
+	if c.typed["model"] != "" {
+		if err := c.shipModel(config.Job.Workload.Model); err != nil {
+			return err
+		}
+	}
+	c.typed["wait"] = config.Wait.String()
+	c.forwarded.VisitAll(func(flag *pflag.Flag) {
+		if text, given := c.typed[flag.Name]; given {
+			c.spec.Flags = append(c.spec.Flags, "--"+flag.Name, text)
+		}
+	})
+	// The orchestrator's limit is only a backstop, and Kubernetes counts the pull of the image in it.
+	c.spec.Duration = config.Wait + 2*config.Search.Budget + 20*time.Minute
+	return nil
+}
+
+// spellOutPreset turns a preset into flags, since its file may hold secrets and stays here.
+func (c *fleetInitCommand) spellOutPreset(w *profiles.Workload) error {
+	preset, err := profiles.LoadPreset(c.typed["preset"])
+	delete(c.typed, "preset")
+	if c.typed["model"] == "" {
+		c.typed["model"] = preset.Model
+	}
+	for name, count := range map[string]int{
+		"input-tokens": w.InputTokens, "output-tokens": w.OutputTokens, "shared-prefix-tokens": w.SharedPrefixTokens, "concurrency": w.Concurrency,
+	} {
+		c.typed[name] = fmt.Sprint(count)
+	}
+	if w.MaxTTFT > 0 {
+		c.typed["max-ttft"] = w.MaxTTFT.Std().String()
+	}
+	return err
+}
+
+var unsafeInName = regexp.MustCompile(`[^\w.-]+`)
+
+// shipModel sends along the config.json of a model that is not built in, which the nodes could not find otherwise.
+func (c *fleetInitCommand) shipModel(model profiles.Model) error {
+	source := c.typed["model"]
+	info, err := os.Stat(source)
+	if err != nil {
+		// A model from the cache is as good as the built-in one that its transfer cannot tell it from.
+		for _, builtin := range profiles.Models() {
+			same := model
+			same.Name, same.Weights, same.MaxContext = builtin.Name, builtin.Weights, builtin.MaxContext
+			if same == builtin && (builtin.Name == model.Name || !slices.Contains(profiles.Models(), model)) {
+				c.typed["model"] = builtin.Name
+				return nil
+			}
+		}
+		return usageError{finding.WithHint(fmt.Errorf("%s is in this machine's cache, which the nodes lack", source),
+			"give the path of its config.json with --model, and the job ships that")}
+	}
+	if info.IsDir() {
+		source = filepath.Join(source, "config.json")
+	}
+	data, err := textfile.ReadBytes(source, jobfile.MaxExtraSize)
+	c.typed["model"] = path.Join(jobfile.ShippedDir, fmt.Sprintf("%.60s.json", strings.Trim(unsafeInName.ReplaceAllString(model.Name, "-"), ".-")))
+	c.spec.Extras = append(c.spec.Extras, jobfile.File{Name: c.typed["model"], Data: data})
+	return err
+}
+
+func (c *fleetInitCommand) readBinary() (err error) {
+	if c.spec.Binary.URL != "" {
+		return nil
+	}
+	if c.binary == "" {
+		if c.binary, err = os.Executable(); err != nil {
+			return err
+		}
+	}
+	c.spec.Binary.Program, err = textfile.ReadBytes(c.binary, jobfile.MaxBinarySize)
+	return err
+}
+
+// save writes the first file last, so that a job that exists is whole.
+func (c *fleetInitCommand) save(files []jobfile.File) ([]string, error) {
+	paths := make([]string, len(files))
+	for i, file := range files {
+		paths[i] = filepath.Join(c.dir, file.Name)
+		if _, err := os.Lstat(paths[i]); !c.force && err == nil {
+			return nil, finding.WithHint(fmt.Errorf("%s: %w", paths[i], fs.ErrExist), "--force replaces it, and --out names another folder")
+		}
+	}
+	for i, file := range slices.Backward(files) {
+		if err := os.MkdirAll(filepath.Dir(paths[i]), 0o777); err != nil {
+			return nil, err
+		}
+		if err := textfile.Write(paths[i], file.Data); err != nil {
+			return nil, err
+		}
+	}
+	return paths, nil
+}
+
+func (c *fleetInitCommand) nextSteps(target string, paths []string) []string {
+	const read = "kvtune env --from fleet.log"
+	name := c.spec.Name
+	if target == dstackTarget {
+		return []string{"dstack apply -f " + deploy.Quote(paths[0]), "dstack logs " + name + " > fleet.log", read}
+	}
+	kubectl, create := "kubectl", ""
+	if namespace := c.spec.Namespace(); namespace != "" {
+		kubectl += " -n " + deploy.Quote(namespace)
+	}
+	for _, file := range slices.Backward(paths) {
+		create += " -f " + deploy.Quote(file)
+	}
+	ours := fmt.Sprintf("-l %s=%s", jobfile.Label, name)
+	return []string{
+		// apply would copy each ConfigMap into an annotation, which is too small for it.
+		kubectl + " create" + create,
+		fmt.Sprintf("%s logs -f --tail=-1 %s,batch.kubernetes.io/job-completion-index=0 > fleet.log  # once the pods run", kubectl, ours),
+		read,
+		kubectl + " delete job,service,configmap " + ours,
+	}
+}

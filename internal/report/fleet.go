@@ -1,0 +1,180 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/deploy"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+// Fleet prints the search on one pair, then how every pair fares with its pick, then what to deploy.
+func Fleet(p *Printer, r *result.Result) {
+	p.wrap(bold, "", r.Verdict)
+	p.fleetNodes(r.Nodes)
+	p.fleetMatrix(r)
+	p.fleetFanIn(r)
+	p.heading("The search, on " + r.TunedOn.String())
+	p.link(r.Link)
+	if r.Tuned() {
+		p.replay(r)
+		p.candidates(r)
+	}
+	p.findings(r.Findings)
+	p.unchecked(r.Unchecked)
+	if !r.Tuned() {
+		return
+	}
+	p.advice(r)
+	for _, n := range r.Nodes {
+		if len(n.Env) > 0 {
+			p.heading(fmt.Sprintf("# %s alone, besides the env of %s", n, n.Role))
+			p.wrap(plain, "# ", n.Why)
+			for line := range strings.Lines(deploy.ShellExports(n.Env)) {
+				p.line(green, line)
+			}
+		}
+	}
+}
+
+func (p *Printer) fleetNodes(nodes []result.Node) {
+	p.heading("Nodes")
+	rows := [][]string{{"rank", "host", "role", "state", "UCX", "GPU"}}
+	for _, n := range nodes {
+		state := "ok"
+		switch {
+		case n.Dead != "":
+			state = "DEAD"
+		case n.Slow:
+			state = "SLOW"
+		case n.Role == "":
+			state = "-"
+		}
+		rows = append(rows, []string{
+			strconv.Itoa(n.Rank), cmp.Or(n.Host, "-"), cmp.Or(string(n.Role), "left out"), state, cmp.Or(n.UCX, "-"), cmp.Or(n.GPU, "-"),
+		})
+	}
+	p.table(rows)
+}
+
+// fleetMatrix has a row for each prefill node, and as many blocks of columns as the width asks for.
+func (p *Printer) fleetMatrix(r *result.Result) {
+	if r.Coverage.Tried == 0 {
+		return
+	}
+	const labelWidth, cellWidth = 14, 13
+	p.heading("Gbit/s with the tuned env, from prefill (rows) to decode (columns)")
+	for i, columns := range slices.Collect(slices.Chunk(r.NodesOf(unit.Decode), max(1, (p.width-labelWidth)/cellWidth))) {
+		rows := [][]string{{""}}
+		for _, decode := range columns {
+			rows[0] = append(rows[0], fmt.Sprint("rank ", decode.Rank))
+		}
+		for _, prefill := range r.NodesOf(unit.Prefill) {
+			row := []string{fmt.Sprint("rank ", prefill.Rank)}
+			for _, decode := range columns {
+				row = append(row, fleetCell(r, prefill, decode))
+			}
+			rows = append(rows, row)
+		}
+		if i > 0 {
+			p.gap()
+		}
+		p.table(rows)
+	}
+	p.wrap(plain, "  ", fleetLegend(r))
+}
+
+func fleetCell(r *result.Result, prefill, decode result.Node) string {
+	pair := r.Pair(prefill.Rank, decode.Rank)
+	if pair == nil || pair.Failure != "" {
+		switch {
+		case prefill.Dead+decode.Dead != "":
+			return "dead"
+		case pair == nil:
+			return "-"
+		}
+		return "FAILED"
+	}
+	cell := pair.Rate.Number()
+	if pair.Basis != r.Basis {
+		cell += "*"
+	}
+	if pair.Slow {
+		cell += " SLOW"
+	}
+	return cell
+}
+
+func fleetLegend(r *result.Result) string {
+	legend := fmt.Sprintf("Basis %s; pairs that share no node ran at the same time.", r.Basis)
+	var spread float64
+	var untuned []unit.Rate
+	for _, pair := range r.Pairs {
+		spread, untuned = max(spread, float64((pair.Fresh.High-pair.Fresh.Low)/pair.Rate)), append(untuned, pair.DefaultRate)
+	}
+	if spread > 0 {
+		legend += fmt.Sprintf(" The quartiles of a pair's samples are at most %.0f%% apart.", 100*spread)
+	}
+	if len(untuned) > 0 {
+		legend += fmt.Sprintf(" UCX's defaults give %s to %s.", slices.Min(untuned).Number(), slices.Max(untuned))
+	}
+	if slices.ContainsFunc(r.Pairs, func(pair result.Pair) bool { return pair.Basis != r.Basis }) {
+		legend += " A * marks another basis."
+	}
+	if r.Coverage.Sampled {
+		legend += " A - is a pair outside the sample."
+	}
+	return legend
+}
+
+func (p *Printer) fleetFanIn(r *result.Result) {
+	f := r.FanIn
+	if f == nil {
+		return
+	}
+	p.heading(fmt.Sprintf("%d senders into rank %d at once: %s in all (%s)", len(f.Senders), f.Decode, f.Rate, f.Basis))
+	rows := [][]string{{"sender", "at once", "alone"}}
+	for _, sender := range f.Senders {
+		alone := "-"
+		if pair := r.Pair(sender.Prefill, f.Decode); pair != nil && pair.Failure == "" {
+			alone = pair.Rate.Number()
+		}
+		rows = append(rows, []string{fmt.Sprint("rank ", sender.Prefill), sender.Rate.Number(), alone})
+	}
+	p.table(rows)
+}
+
+// fleetCaveats are what an env for a whole role cannot carry.
+func fleetCaveats(r *result.Result) []string {
+	var caveats []string
+	for _, n := range r.Nodes {
+		if len(n.Env) > 0 {
+			caveats = append(caveats, fmt.Sprintf("%s also needs %s, which %s; set that on the node itself", n, assignments(n.Env), n.Why))
+		}
+	}
+	return caveats
+}
+
+// A FleetJob is what kvtune fleet init wrote.
+type FleetJob struct {
+	result.Header
+	Files []string `json:"files"` // the task or Job first
+	Nodes int      `json:"nodes"`
+	Next  []string `json:"next"` // the lines to run
+}
+
+// FleetInit prints the files and what to do with them.
+func FleetInit(p *Printer, job FleetJob) {
+	text := fmt.Sprintf("Wrote %s for %d nodes", job.Files[0], job.Nodes)
+	if len(job.Files) > 1 {
+		text += ", and beside it the files that it ships"
+	}
+	p.wrap(bold, "", text+". Next:")
+	for _, line := range job.Next {
+		p.line(green, "  "+line)
+	}
+}
