@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -120,19 +121,24 @@ func TestEveryDiagnosisIsWellFormedAndSurvivesSaving(t *testing.T) {
 }
 
 func TestEveryFindingIsExplainedAndTried(t *testing.T) {
-	source, err := os.ReadFile("../finding/id.go")
+	files, err := filepath.Glob("../finding/*.go")
 	require.NoError(t, err)
 	var declared, explained []finding.ID
-	for _, match := range regexp.MustCompile(`ID = "(.+)"`).FindAllStringSubmatch(string(source), -1) {
-		declared = append(declared, finding.ID(match[1]))
+	for _, file := range files {
+		source, err := os.ReadFile(file)
+		require.NoError(t, err)
+		for _, match := range regexp.MustCompile(`ID = "(.+)"`).FindAllStringSubmatch(string(source), -1) {
+			declared = append(declared, finding.ID(match[1]))
+		}
 	}
-	onlyProbed := []finding.ID{finding.MTUMismatch, finding.RDMAPresent} // tried with the link rules
+	// These have their fixtures with the link rules and the plan.
+	triedElsewhere := []finding.ID{finding.MTUMismatch, finding.RDMAPresent, finding.DoesNotFit, finding.ColocatedBetter}
 	for _, e := range diagnose.Explanations() {
 		explained = append(explained, e.ID)
 		assert.Regexp(t, `^An? (error|warning|note)\b`, e.Raised, e.ID)
 		assert.Regexp(t, `^[A-Z].*\.$`, e.Fix, e.ID)
 		tried := slices.ContainsFunc(allPairs(), func(pair rulePair) bool { return pair.id == e.ID })
-		assert.True(t, tried || slices.Contains(onlyProbed, e.ID), "%s has no fixture", e.ID)
+		assert.True(t, tried || slices.Contains(triedElsewhere, e.ID), "%s has no fixture", e.ID)
 	}
 	assert.ElementsMatch(t, declared, explained)
 }
@@ -153,7 +159,7 @@ func TestTheFindingsPageIsCurrent(t *testing.T) {
 	want := "<!-- Generated from internal/diagnose/explanations.txt by: go test ./internal/diagnose -update -->\n# Findings\n\n" +
 		"`probe`, `tune`, `diagnose` and `plan` report what they find under these ids, which never change. " +
 		"`kvtune explain ID` prints the same text.\nAn error makes the command exit with 3. " +
-		"The thresholds below are those of [`diagnose`](diagnose.md) and `probe`.\n\n| Id | Meaning |\n|---|---|\n" + index.String() + sections.String()
+		"[Diagnosing low throughput](diagnose.md) says how to gather the evidence.\n\n| Id | Meaning |\n|---|---|\n" + index.String() + sections.String()
 	if *update {
 		require.NoError(t, os.WriteFile(findingsPage, []byte(want), 0o644))
 	}

@@ -30,6 +30,9 @@ const (
 	processWindow  = 2 * time.Second
 )
 
+// maxWorkers bounds the accounts of one role, which rules compare with one another.
+const maxWorkers = 1024
+
 // Sources is where the evidence lies.
 type Sources struct {
 	Saved              []string // results and diagnoses
@@ -64,6 +67,11 @@ func Facts(ctx context.Context, sources Sources) (*diagnose.Facts, error) {
 	for _, step := range []func(context.Context) error{c.saved, c.env, c.configs, c.processes, c.metrics, c.logs, c.library} {
 		if err := step(ctx); err != nil {
 			return nil, err
+		}
+	}
+	for _, role := range unit.Roles() {
+		if side := c.facts.Workers.Of(role); len(side.Sheets)+len(side.Metrics)+len(side.Logs) > maxWorkers {
+			return nil, finding.WithHint(fmt.Errorf("the evidence is of more than the limit of %d %s workers", maxWorkers, role), "diagnose one deployment at a time")
 		}
 	}
 	return &c.facts, nil

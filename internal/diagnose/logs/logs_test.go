@@ -85,6 +85,7 @@ func TestALogReadsTheSameHoweverItWasCaptured(t *testing.T) {
 	for name, text := range map[string]string{
 		"CRLF":        strings.ReplaceAll(plainLog, "\n", "\r\n"),
 		"CR":          strings.ReplaceAll(plainLog, "\n", "\r"),
+		"from a page": strings.ReplaceAll(plainLog, " ", "\u00a0"),
 		"BOM":         "\ufeff" + plainLog,
 		"UTF-16":      utf16,
 		"gzip":        zipped(plainLog),

@@ -75,7 +75,7 @@ func Parse(name string, source io.Reader) (*Scrape, error) {
 		case size > maxScrape || len(scrape.series) > maxSeries:
 			return nil, fmt.Errorf("%s is larger than the limit of %s or %d series", name, maxScrape, maxSeries)
 		}
-		line = bytes.Trim(line, " \t\u00a0\ufeff")
+		line = bytes.Trim(line, " \t\ufeff")
 		if !isMetrics && number < 1000 {
 			isMetrics = bytes.HasPrefix(line, []byte("# TYPE ")) || sampleLine.Match(line)
 		}

@@ -59,9 +59,14 @@ const (
 )
 
 var (
-	relevant  = regexp.MustCompile(`^(?i:UCX_)|^(?:NIXL_|VLLM_NIXL_|SGLANG_DISAGG|MC_(?:FORCE_TCP|TCP_ENABLE_CONNECTION_POOL)$)`)
-	reference = regexp.MustCompile(`\$[{(\w]|\{\{`)
+	relevant = regexp.MustCompile(`^(?i:UCX_)|^(?:NIXL_|VLLM_NIXL_|SGLANG_DISAGG|MC_(?:FORCE_TCP|TCP_ENABLE_CONNECTION_POOL)$)`)
+	// A line that is no assignment may be anything, a secret too.
+	quotedLine = regexp.MustCompile(`".*"`)
+	reference  = regexp.MustCompile(`\$[{(\w]|\{\{`)
 )
+
+// maxVariables is more than UCX has options.
+const maxVariables = 2000
 
 // SetVariable keeps a variable if a rule may read it, and teaches r the value if it is a secret.
 func (s *Sheet) SetVariable(name string, setting Setting, r *redact.Redactor) {
@@ -75,7 +80,7 @@ func (s *Sheet) SetVariable(name string, setting Setting, r *redact.Redactor) {
 	case strings.HasPrefix(name, "SGLANG_DISAGG"):
 		s.Engine = SGLang
 	}
-	if !relevant.MatchString(name) {
+	if len(s.Variables) > maxVariables || !relevant.MatchString(name) {
 		return
 	}
 	if s.Variables == nil {
@@ -143,7 +148,7 @@ func Overwritten(environ []byte) bool {
 // Parse reads an env file, a worker's command line, or a launch script that has both.
 func Parse(name string, data []byte, r *redact.Redactor) (Sheet, error) {
 	sheet := Sheet{Source: name, Origin: File}
-	text := textfile.Clean(data)
+	text := strings.ReplaceAll(textfile.Clean(data), "\u00a0", " ")
 	entries, err := envfile.Parse(name, data)
 	sheet.SetEntries(entries, r)
 	isEnviron := strings.ContainsRune(text, 0)
@@ -158,7 +163,9 @@ func Parse(name string, data []byte, r *redact.Redactor) (Sheet, error) {
 		return sheet, finding.WithHint(fmt.Errorf("%s is blank: the process wrote its title over its environment", name),
 			"use --pid, which looks at the parent too, or start the worker with UCX_LOG_LEVEL=info and pass its log")
 	case err != nil:
-		return sheet, finding.WithHint(errors.New(r.Text(err.Error())), "%s", finding.Hint(err))
+		return sheet, finding.WithHint(errors.New(r.Text(quotedLine.ReplaceAllString(err.Error(), "this"))), "%s", finding.Hint(err))
+	case len(sheet.Variables) > maxVariables:
+		return sheet, fmt.Errorf("%s sets more than the limit of %d UCX and NIXL variables", name, maxVariables)
 	}
 	sheet.Complete = !isEnviron || !Overwritten(data)
 	return sheet, nil

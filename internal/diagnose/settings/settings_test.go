@@ -58,6 +58,16 @@ func TestALaunchScriptGivesVariablesAndOptions(t *testing.T) {
 	assert.Equal(t, ucxenv.Prefill, sheet.Role())
 }
 
+func TestACommandCopiedFromAPage(t *testing.T) {
+	sheet := parse(t, "vllm\u00a0serve m\u00a0-tp\u00a02")
+	assert.Equal(t, "2", sheet.Option(TP))
+}
+
+func TestAnErrorDoesNotQuoteTheFile(t *testing.T) {
+	_, err := Parse("f", []byte("login me opensesame\n"), new(redact.Redactor))
+	assert.EqualError(t, err, "f:1: this is not a NAME=value line")
+}
+
 func TestWhatIsUnknownIsNotUnset(t *testing.T) {
 	for name, text := range map[string]string{
 		"a command alone":        "vllm serve m --tensor-parallel-size 2",

@@ -102,5 +102,11 @@ func (r *Reader) Next() (line []byte, more bool, err error) {
 	for len(line) > 0 && (line[len(line)-1] == '\n' || line[len(line)-1] == '\r') {
 		line = line[:len(line)-1]
 	}
+	if bytes.IndexByte(line, noBreakSpace[1]) >= 0 {
+		line = bytes.ReplaceAll(line, []byte(noBreakSpace), []byte(" "))
+	}
 	return line, false, err
 }
+
+// noBreakSpace stands for a space in text that was copied from a web page or a chat.
+const noBreakSpace = "\u00a0"
