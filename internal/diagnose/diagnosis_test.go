@@ -1,6 +1,7 @@
 package diagnose_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -14,10 +15,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
 
 	"github.com/kvtune/kvtune/internal/diagnose"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -118,6 +121,38 @@ func TestEveryDiagnosisIsWellFormedAndSurvivesSaving(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, d, diagnose.Judge(saved.Facts))
 	}
+}
+
+// However faults combine, folding loses no error and lists no id twice.
+func TestFaultsInCombination(t *testing.T) {
+	var all []*diagnose.Facts
+	for _, pair := range allPairs() {
+		all = append(all, pair.fires.facts(t))
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		var mixed diagnose.Facts
+		for _, index := range rapid.SliceOfN(rapid.IntRange(0, len(all)-1), 2, 6).Draw(t, "scenes") {
+			facts := all[index]
+			for _, role := range unit.Roles() {
+				side, more := mixed.Workers.Of(role), facts.Workers.Of(role)
+				side.Sheets, side.Logs = append(side.Sheets, more.Sheets...), append(side.Logs, more.Logs...)
+				side.Metrics, side.Processes = append(side.Metrics, more.Metrics...), append(side.Processes, more.Processes...)
+			}
+			mixed.Link, mixed.Tuned = cmp.Or(mixed.Link, facts.Link), cmp.Or(mixed.Tuned, facts.Tuned)
+			mixed.LinkRate, mixed.FlowRate = cmp.Or(mixed.LinkRate, facts.LinkRate), cmp.Or(mixed.FlowRate, facts.FlowRate)
+		}
+		d := diagnose.Judge(&mixed)
+		assert.Equal(t, d, diagnose.Judge(&mixed))
+		assert.True(t, slices.IsSortedFunc(d.Findings, func(a, b finding.Finding) int { return a.Severity.Rank() - b.Severity.Rank() }))
+		var ids []finding.ID
+		for _, cause := range d.Findings {
+			for _, f := range append([]finding.Finding{cause}, cause.Symptoms...) {
+				assert.NotContains(t, ids, f.ID)
+				assert.GreaterOrEqual(t, f.Severity.Rank(), cause.Severity.Rank())
+				ids = append(ids, f.ID)
+			}
+		}
+	})
 }
 
 func TestEveryFindingIsExplainedAndTried(t *testing.T) {

@@ -154,7 +154,8 @@ func (f *Facts) mayUseTCP() bool {
 	}
 	sheets := f.inForce()
 	return len(sheets) == 0 || slices.ContainsFunc(sheets, func(s *settings.Sheet) bool {
-		return allowsTransport(s, "tcp") && !(allowsRDMA(s) && slices.ContainsFunc(pinnedDevices(s), rdmaDevice.MatchString) && !f.fellBackToTCP(s))
+		pinsRDMA := allowsRDMA(s) && slices.ContainsFunc(pinnedDevices(s), rdmaDevice.MatchString)
+		return allowsTransport(s, "tcp") && (!pinsRDMA || f.fellBackToTCP(s))
 	})
 }
 

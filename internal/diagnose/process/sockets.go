@@ -39,11 +39,10 @@ type socketCounters struct {
 	connecting, backingOff        bool
 }
 
-const (
-	// leastRate is above what an engine's control connections carry.
-	leastRate   unit.Rate = 0.02
-	keptSockets           = 64
-)
+// leastRate is above what an engine's control connections carry.
+const leastRate unit.Rate = 0.02
+
+const keptSockets = 64
 
 func activeSockets(before, after map[uint32]socketCounters, window time.Duration) []Socket {
 	var active []Socket
