@@ -26,7 +26,7 @@ func drawnCandidate(label string, segment unit.Bytes, fresh, aged unit.Rate, mar
 }
 
 func drawnPair() *result.Result {
-	milliseconds := func(n time.Duration) unit.Duration { return unit.Duration(n * time.Millisecond) }
+	const ms = unit.Duration(time.Millisecond)
 	return &result.Result{
 		Header: result.HeaderOf("tune"), Version: "v1.2.3", Time: time.Date(2026, 1, 2, 3, 4, 0, 0, time.UTC),
 		Verdict: "Segments of 512k move KV at 16.0 Gbit/s, 4 times the rate of UCX's defaults.",
@@ -52,7 +52,7 @@ func drawnPair() *result.Result {
 			drawnCandidate("512k/512k, RNDV_SCHEME=put_zcopy, 8 threads", 0, 20, 12.5),
 		},
 		Families: []result.Family{{Name: "segment size", Outcome: "512k pays"}},
-		KV:       &result.KV{Default: milliseconds(2860), Tuned: milliseconds(1070), Cap: milliseconds(2000), Line: "One request moves 1 GiB."},
+		KV:       &result.KV{Default: 2860 * ms, Tuned: 1070 * ms, Cap: 2000 * ms, Line: "One request moves 1 GiB."},
 		Notes:    []string{"Trials repeated a slice of the transfer."},
 		Findings: []finding.Finding{{
 			ID: "single-flow-ceiling", Severity: finding.Warning, Summary: "One flow gets less than many.", Fix: "Use more threads.",
