@@ -32,7 +32,8 @@ type page struct {
 	Script template.JS
 	Policy string
 
-	Headline  string
+	Headline  string // the verdict's first sentence
+	Lede      string // and its others
 	Subject   string
 	Tiles     []tile
 	Charts    []chart
@@ -61,11 +62,13 @@ func HTML(r *result.Result, asText func(*Printer, *result.Result)) ([]byte, erro
 	scriptHash := sha256.Sum256([]byte(pageScript))
 	p := page{
 		Result: r, Style: template.CSS(pageStyle), Script: template.JS(pageScript),
-		Policy:   "default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-" + base64.StdEncoding.EncodeToString(scriptHash[:]) + "'",
-		Headline: cmp.Or(r.Verdict, probeHeadline(r)), Subject: subjectOf(r), Tiles: tilesOf(r),
+		Policy:  "default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-" + base64.StdEncoding.EncodeToString(scriptHash[:]) + "'",
+		Subject: subjectOf(r), Tiles: tilesOf(r),
 		Charts: slices.DeleteFunc([]chart{segmentChart(r), flowChart(r.Link)}, func(c chart) bool { return len(c.Series) == 0 }),
 		Tried:  triedTableOf(r), Matrix: pairMatrixOf(&r.Fleet), Facts: factsOf(r), Text: text.String(),
 	}
+	sentences := strings.SplitAfterN(cmp.Or(r.Verdict, probeHeadline(r)), ". ", 2)
+	p.Headline, p.Lede = sentences[0], strings.Join(sentences[1:], "")
 	if r.Tuned() {
 		envOnly := *r
 		envOnly.NIXL = nil // which has a block of its own here

@@ -52,6 +52,10 @@ type tick struct {
 func segmentChart(r *result.Result) chart {
 	fresh, aged := series{Name: "fresh server", Class: "first"}, series{Name: "aged server", Class: "second"}
 	for _, c := range r.Candidates {
+		// A short search leaves the pasted size off its ladder, and still measures it.
+		if segments, err := c.Env.Prefill.Segments(); err == nil && c.Segment == 0 && c.Has(result.Pasted) {
+			c.Segment = segments.TX
+		}
 		if c.Segment > 0 {
 			at := point{quantity: float64(c.Segment), label: ucxenv.FormatSize(c.Segment), Picked: c.Has(result.Pick)}
 			fresh.add(at, c.Fresh)

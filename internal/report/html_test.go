@@ -34,6 +34,7 @@ func wordsOf(page string) string {
 
 func TestPageOfAPair(t *testing.T) {
 	r := drawnPair()
+	r.Verdict += " The link is not the limit. Nor is the CPU."
 	words := wordsOf(pageOf(t, r))
 	for _, want := range []string{
 		r.Verdict, "KV with UCX's defaults 4.00 Gbit/s", "link's ceiling, 24.0", "fresh server, 512k: 16.0 (14.4-17.6) Gbit/s",
@@ -118,7 +119,10 @@ func TestPageLoadsNothingAndMayRunItsOwnScript(t *testing.T) {
 }
 
 func TestChartPlaces(t *testing.T) {
-	c := segmentChart(drawnPair())
+	r := drawnPair()
+	pasted := r.Candidate(result.Pasted)
+	pasted.Segment, pasted.Env = 0, ucxenv.Both(ucxenv.SegmentsOf(unit.MiB))
+	c := segmentChart(r)
 	assert.Equal(t, tick{"25", 0}, c.YTicks[len(c.YTicks)-1])
 	assert.InDelta(t, 4, float64(c.Ceilings[0].Y), 0.01)
 	pick := c.Series[0].Points[4]
