@@ -79,7 +79,8 @@ func describeLinkDevice(d probe.Device, route probe.Route) string {
 	ph.addIf(len(off) > 0, "offloads off: %s", strings.Join(off, " "))
 	ph.addIf(routed, "the route to the peer")
 	ph.addIf(routed && route.Gateway.IsValid(), "via %s", route.Gateway)
-	ph.addIf(d.Wrong, "does not reach the peer")
+	ph.addIf(d.Wrong && d.Why != probe.NoPath, "does not reach the peer")
+	ph.addIf(d.Why == probe.NoPath, "shares no subnet with the peer")
 	return ph.String()
 }
 
