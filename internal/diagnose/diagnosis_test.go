@@ -166,14 +166,16 @@ func TestEveryFindingIsExplainedAndTried(t *testing.T) {
 			declared = append(declared, finding.ID(match[1]))
 		}
 	}
-	// These have their fixtures with the link rules and the plan.
-	triedElsewhere := []finding.ID{finding.MTUMismatch, finding.RDMAPresent, finding.DoesNotFit, finding.ColocatedBetter}
+	// These have their fixtures with the link rules, the plan and the fleet.
+	triedElsewhere := func(e diagnose.Explanation) bool {
+		return e.ID == finding.MTUMismatch || e.ID == finding.RDMAPresent || e.Group == "Planning" || e.Group == "Fleets"
+	}
 	for _, e := range diagnose.Explanations() {
 		explained = append(explained, e.ID)
 		assert.Regexp(t, `^An? (error|warning|note)\b`, e.Raised, e.ID)
 		assert.Regexp(t, `^[A-Z].*\.$`, e.Fix, e.ID)
 		tried := slices.ContainsFunc(allPairs(), func(pair rulePair) bool { return pair.id == e.ID })
-		assert.True(t, tried || slices.Contains(triedElsewhere, e.ID), "%s has no fixture", e.ID)
+		assert.True(t, tried || triedElsewhere(e), "%s has no fixture", e.ID)
 	}
 	assert.ElementsMatch(t, declared, explained)
 }
@@ -192,7 +194,7 @@ func TestTheFindingsPageIsCurrent(t *testing.T) {
 		fmt.Fprintf(&sections, "\n### %s\n\n%s\n\n**Raised:** %s\n\n**Fix:** %s\n", e.ID, e.Meaning, e.Raised, e.Fix)
 	}
 	want := "<!-- Generated from internal/diagnose/explanations.txt by: go test ./internal/diagnose -update -->\n# Findings\n\n" +
-		"`probe`, `tune`, `diagnose` and `plan` report what they find under these ids, which never change. " +
+		"`probe`, `tune`, `diagnose`, `plan` and `fleet` report what they find under these ids, which never change. " +
 		"`kvtune explain ID` prints the same text.\nAn error makes the command exit with 3. " +
 		"[Diagnosing low throughput](diagnose.md) says how to gather the evidence.\n\n| Id | Meaning |\n|---|---|\n" + index.String() + sections.String()
 	if *update {

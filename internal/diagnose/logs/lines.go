@@ -195,6 +195,15 @@ func (s *scanner) ucxVariables(line []byte, at int) {
 		return
 	}
 	_, list, _ := strings.Cut(string(line[at:min(len(line), at+16*messageReach)]), ": ")
+	host := ""
+	if match := ucxHost.FindSubmatch(line[max(at-200, 0):at]); match != nil {
+		host = string(match[1])
+	}
+	// Every rank prints the same list.
+	if s.lastList == [2]string{host, list} {
+		return
+	}
+	s.lastList = [2]string{host, list}
 	sheet := settings.Sheet{Source: s.Source, Line: s.Lines, Origin: settings.Log, Complete: !s.unfinished}
 	words := strings.Fields(list)
 	for i, word := range words {
@@ -206,10 +215,6 @@ func (s *scanner) ucxVariables(line []byte, at int) {
 			break
 		}
 		sheet.SetVariable(match[1], settings.Setting{Value: match[2], Line: s.Lines}, s.redactor)
-	}
-	host := ""
-	if match := ucxHost.FindSubmatch(line[max(at-200, 0):at]); match != nil {
-		host = string(match[1])
 	}
 	switch index := slices.Index(s.hosts, host); {
 	case len(sheet.Variables) == 0:

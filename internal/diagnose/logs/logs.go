@@ -52,7 +52,7 @@ const (
 	// eventsPerForm bounds the different values that are kept for one wording.
 	eventsPerForm = 16
 	// A pattern is tried on this many lines, and then on one in thinnedEvery, so that a flood of one message reads fast.
-	triesInFull, thinnedEvery = 5000, 257
+	triesInFull, thinnedEvery = 2000, 257
 	// messageReach is how far around its needle a message is looked for.
 	messageReach = 1024
 )
@@ -92,6 +92,7 @@ type scanner struct {
 	unfinished    bool // the line at hand goes on in the next piece
 	costly        int  // start-up lines that were parsed
 	argumentBytes int
+	lastList      [2]string // the host and the variables of the last UCX line
 }
 
 func newScanner(source string, r *redact.Redactor) *scanner {
