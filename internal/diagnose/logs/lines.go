@@ -229,9 +229,10 @@ func (s *scanner) ucxVariables(line []byte, at int) {
 const longestArguments = 64 * 1024
 
 func (s *scanner) arguments(line []byte, at int) {
-	// Every rank and restart repeats the dump, so the first few megabytes of dumps say it all.
+	// Every rank and restart repeats the dump, so the first megabyte of different dumps says it all.
 	line = line[at:min(len(line), at+longestArguments)]
-	if s.argumentBytes += len(line); s.argumentBytes <= 64*longestArguments {
+	if s.argumentBytes <= 16*longestArguments && !s.dumps[string(line)] {
+		s.argumentBytes, s.dumps[string(line)] = s.argumentBytes+len(line), true
 		s.options.ScanOptions(strings.ReplaceAll(string(line), "\n", " "), s.Lines, s.redactor)
 	}
 }

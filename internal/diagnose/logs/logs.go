@@ -89,8 +89,9 @@ type scanner struct {
 	loads     thinned[traffic.Load]
 	backlog   bool // the last transfers that vLLM reported took longer than its report interval
 
-	unfinished    bool // the line at hand goes on in the next piece
-	costly        int  // start-up lines that were parsed
+	unfinished    bool            // the line at hand goes on in the next piece
+	costly        int             // start-up lines that were parsed
+	dumps         map[string]bool // of arguments, that were parsed
 	argumentBytes int
 	lastList      [2]string // the host and the variables of the last UCX line
 }
@@ -99,6 +100,7 @@ func newScanner(source string, r *redact.Redactor) *scanner {
 	return &scanner{
 		Summary:  Summary{Source: source},
 		redactor: r,
+		dumps:    map[string]bool{},
 		tries:    make([]int, len(needles.needles)),
 		kept:     make([][]int, len(eventForms)),
 		options:  settings.Sheet{Source: source, Origin: settings.Log},
