@@ -31,17 +31,15 @@ func (s Set) Segments() (Segments, error) {
 }
 
 func (s Set) segment(name string, fallback Bytes) (Bytes, error) {
-	// UCX also reads a TCP option under its name without "TCP_".
-	for _, name := range []string{name, "UCX_" + name[len("UCX_TCP_"):]} {
-		if value, ok := s[name]; ok {
-			size, err := ParseSize(value)
-			if err != nil {
-				return 0, fmt.Errorf("%s: %w", name, err)
-			}
-			return size, nil
-		}
+	value, set := s[name]
+	if !set {
+		return fallback, nil
 	}
-	return fallback, nil
+	size, err := ParseSize(value)
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", name, err)
+	}
+	return size, nil
 }
 
 // A SegmentError reports a TX segment that does not fit an RX segment.

@@ -43,5 +43,6 @@ func TestPairIsSafeOnlyIfEveryTXFitsEveryRX(t *testing.T) {
 func TestCheckNamesTheEndThatCrashes(t *testing.T) {
 	assert.EqualError(t, Pair{Prefill: SegmentsOf(1 << 20)}.Check(),
 		"prefill's TX segment (1m) is above decode's RX segment (64k), which crashes decode")
-	assert.ErrorContains(t, Both(Set{"UCX_TX_SEG_SIZE": "1m"}).Check(), "does not start", "the inherited name counts too")
+	assert.ErrorContains(t, Both(Set{TXSegSize: "1m"}).Check(), "does not start")
+	assert.NoError(t, Both(Set{"UCX_TX_SEG_SIZE": "1m"}).Check(), "UCX does not read the name without TCP_")
 }
