@@ -158,7 +158,7 @@ func (f *File) serverContainers(p pod) []*yamldoc.Node {
 		case helperName.MatchString(name + " " + path.Base(image)):
 		case serverName.MatchString(name):
 			strength = 3
-		case engineImage.MatchString(image), strings.Contains(container.Get("resources").Flow(), "gpu"):
+		case engineImage.MatchString(image), strings.Contains(container.Get("resources").Flow(), "gpu"), setsTransferVariable(container):
 			strength = 2
 		case image != "" && len(p.containers) == 1:
 			strength = 1
@@ -171,6 +171,12 @@ func (f *File) serverContainers(p pod) []*yamldoc.Node {
 		}
 	}
 	return best
+}
+
+func setsTransferVariable(container *yamldoc.Node) bool {
+	return slices.ContainsFunc(container.Get("env").Items(), func(entry *yamldoc.Node) bool {
+		return transferVariable.MatchString(entry.Get("name").Text())
+	})
 }
 
 func (f *File) containerWorkers(p pod, container *yamldoc.Node) []*Worker {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
@@ -25,12 +24,7 @@ const (
 	StageRX
 )
 
-// UCX reads a TCP option with or without "TCP_" in its name.
-func withoutTCP(name string) string { return strings.Replace(name, "UCX_TCP_", "UCX_", 1) }
-
-func isSegment(name string) bool {
-	return withoutTCP(name) == withoutTCP(ucxenv.TXSegSize) || withoutTCP(name) == withoutTCP(ucxenv.RXSegSize)
-}
+func isSegment(name string) bool { return name == ucxenv.TXSegSize || name == ucxenv.RXSegSize }
 
 func setsSegment(env ucxenv.Set) bool { return slices.ContainsFunc(env.Names(), isSegment) }
 
@@ -42,7 +36,7 @@ type segment struct {
 }
 
 func (env variables) segment(name string, fallback unit.Bytes) segment {
-	s := segment{size: fallback, source: cmp.Or(env[name], env[withoutTCP(name)])}
+	s := segment{size: fallback, source: env[name]}
 	switch size, err := ucxenv.ParseSize(s.source.Value); {
 	case s.source.Unknown:
 		s.doubt = "is settled only at run time"
