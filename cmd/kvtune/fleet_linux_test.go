@@ -242,11 +242,13 @@ func BenchmarkFleet(b *testing.B) {
 			for rank := range nodes {
 				j.fleet(rank, "--budget 60s --memory host --descriptors 32 --descriptor-size 64KiB")
 			}
-			at := func(text string) time.Time {
-				require.Eventually(b, func() bool { return strings.Contains(j.logs[0].String(), text) }, 2*time.Minute, 10*time.Millisecond)
+			at := func(texts ...string) time.Time {
+				logged := func(text string) bool { return strings.Contains(j.logs[0].String(), text) }
+				require.Eventually(b, func() bool { return slices.ContainsFunc(texts, logged) }, 2*time.Minute, 10*time.Millisecond)
 				return time.Now()
 			}
-			first, last := at("round 1 of"), at("senders at once")
+			first := at("round 1 of")
+			last := at("second look", "senders at once")
 			coverage := j.finish(exitDone).Coverage
 			b.ReportMetric(float64(coverage.Tried), "pairs")
 			b.ReportMetric(float64(coverage.Rounds), "rounds")

@@ -52,20 +52,31 @@ func (o *observed) conclude() *result.Result {
 	return r
 }
 
-// markSlow marks the pairs that are well below the others of their basis, and the nodes that are to blame:
-// those whose pairs are all slow, although a partner does well with another node.
-func markSlow(f *result.Fleet) (usual map[unit.Basis]unit.Rate) {
+func usualRates(pairs []result.Pair) map[unit.Basis]unit.Rate {
 	rates, usual := map[unit.Basis][]unit.Rate{}, map[unit.Basis]unit.Rate{}
-	for _, p := range f.Pairs {
-		rates[p.Basis] = append(rates[p.Basis], p.Rate)
+	for _, p := range pairs {
+		if p.Failure == "" {
+			rates[p.Basis] = append(rates[p.Basis], p.Rate)
+		}
 	}
 	for basis, all := range rates {
 		usual[basis] = unit.Quantile(all, usualQuantile)
 	}
+	return usual
+}
+
+func isSlow(p result.Pair, usual map[unit.Basis]unit.Rate) bool {
+	return max(p.Rate, p.Fresh.High) < slowShare*usual[p.Basis]
+}
+
+// markSlow marks the pairs that are well below the others of their basis, and the nodes that are to blame:
+// those whose pairs are all slow, although a partner does well with another node.
+func markSlow(f *result.Fleet) (usual map[unit.Basis]unit.Rate) {
+	usual = usualRates(f.Pairs)
 	doesWell := map[int]bool{}
 	for i := range f.Pairs {
 		p := &f.Pairs[i]
-		if p.Slow = max(p.Rate, p.Fresh.High) < slowShare*usual[p.Basis]; !p.Slow {
+		if p.Slow = isSlow(*p, usual); !p.Slow {
 			doesWell[p.Prefill], doesWell[p.Decode] = true, true
 		}
 	}
@@ -84,9 +95,10 @@ func found(f finding.Finding, evidence []finding.Evidence) []finding.Finding {
 	if len(evidence) == 0 {
 		return nil
 	}
-	if f.Evidence = evidence; len(evidence) > mostEvidence {
-		f.Evidence = append(evidence[:mostEvidence:mostEvidence], finding.Evidence{Text: fmt.Sprintf("and %d more", len(evidence)-mostEvidence)})
+	if more := len(evidence) - mostEvidence; more > 0 {
+		evidence = append(evidence[:mostEvidence:mostEvidence], finding.Evidence{Text: fmt.Sprintf("and %d more", more)})
 	}
+	f.Evidence = evidence
 	return []finding.Finding{f}
 }
 

@@ -76,6 +76,15 @@ func TestRatesOfAnotherBasisAreNotCalledSlow(t *testing.T) {
 	assert.Contains(t, r.Verdict, "more than one basis")
 }
 
+func TestPairsThatSeemSlowOnOneSampleGetASecondLook(t *testing.T) {
+	pairs := observedMatrix([]unit.Rate{2, 2, 10}, []unit.Rate{10, 2, 10}, []unit.Rate{10, 10, 2}).pairs
+	for i := range pairs {
+		pairs[i].Fresh = unit.EstimateOf([]unit.Rate{pairs[i].Rate})
+	}
+	pairs[8].Fresh = unit.EstimateOf([]unit.Rate{2, 2})
+	assert.Equal(t, round{{Prefill: 0, Decode: 3}, {Prefill: 1, Decode: 4}}, doubtful(pairs))
+}
+
 // samples gives its rates in turn. A zero is a trial that fails.
 func samples(rates ...unit.Rate) sampler {
 	return func() (rate, _ unit.Rate, err error) {

@@ -18,9 +18,10 @@ import (
 
 // The shares of the budget at which each part should have ended. The fan-in has the rest.
 const (
-	probesEnd = 0.2
-	tuneEnd   = 0.6
-	pairsEnd  = 0.9
+	probesEnd      = 0.2
+	tuneEnd        = 0.55
+	pairsEnd       = 0.85
+	secondLooksEnd = 0.9
 )
 
 // mostTunings bounds how often the search moves on to another pair, after one has failed.
@@ -141,13 +142,12 @@ func (l *leader) whole(r round) round {
 	return slices.DeleteFunc(slices.Clone(r), func(pair result.Ranks) bool { return !l.isAlive(pair) })
 }
 
-func (l *leader) probe(pairs round) []probed {
+func (l *leader) probe(pairs round) {
 	probes := inParallel(pairs, func(pair result.Ranks) probed {
 		r, err := l.members[pair.Decode].ask(order{Probe: &pair.Prefill}, nil)
 		return probed{pair, r.Link, err}
 	})
 	l.probes = append(l.probes, probes...)
-	return probes
 }
 
 func (p probed) passable() bool { return p.link != nil && !p.link.Impassable() }

@@ -16,6 +16,8 @@ import (
 const (
 	// fewestRounds are run whatever the budget, so that a small fleet is never sampled.
 	fewestRounds = 4
+	// mostSecondLooks bounds the rounds for pairs that seem slow.
+	mostSecondLooks = 3
 	// Below shortestStep a rate is mostly the link's burst, and above longestStep it gets no surer.
 	shortestStep, longestStep = 100 * time.Millisecond, time.Second
 	// stepsInRound is what a round costs: four trials of two shapes, with their warm-ups and process starts.
@@ -30,9 +32,38 @@ func (l *leader) checkPairs() {
 	for {
 		harm := l.measureRounds()
 		if len(harm) == 0 || !retreat(l.tuned) {
-			return
+			break
 		}
 		l.rejected = append(l.rejected, harm...)
+	}
+	for look := range mostSecondLooks {
+		if r := l.whole(doubtful(l.pairs)); len(r) > 0 && (look == 0 || l.left(secondLooksEnd) > 0) {
+			l.lookAgain(r)
+		}
+	}
+}
+
+// doubtful is a round of pairs that seem slow on one sample, which a busy moment could explain.
+func doubtful(pairs []result.Pair) round {
+	var r round
+	usual, taken := usualRates(pairs), map[int]bool{}
+	for _, p := range pairs {
+		if len(p.Fresh.Samples) == 1 && isSlow(p, usual) && !taken[p.Prefill] && !taken[p.Decode] {
+			r, taken[p.Prefill], taken[p.Decode] = append(r, p.Ranks), true, true
+		}
+	}
+	return r
+}
+
+// lookAgain adds a sample to each pair.
+func (l *leader) lookAgain(r round) {
+	l.Progress("a second look at " + describeRound(r))
+	for i, again := range inParallel(r, func(pair result.Ranks) checked { return l.checkPair(pair, 0) }) {
+		p := &l.pairs[slices.IndexFunc(l.pairs, func(p result.Pair) bool { return p.Ranks == r[i] })]
+		p.Fresh = unit.EstimateOf(slices.Concat(p.Fresh.Samples, again.Pair.Fresh.Samples))
+		if p.Rate = p.Fresh.Median; l.pick().Has(result.Defaults) {
+			p.DefaultRate = p.Rate
+		}
 	}
 }
 
