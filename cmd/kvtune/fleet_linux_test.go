@@ -155,7 +155,7 @@ func TestFleetNamesTheSlowNodeAndOutlivesADeadOne(t *testing.T) {
 	assert.True(t, hasFinding(r, finding.NodeDead) && hasFinding(r, finding.SlowNode))
 	assert.False(t, hasFinding(r, finding.PairFailed) || hasFinding(r, finding.SlowLink), "the two nodes explain all")
 	assert.Len(t, r.FanIn.Senders, 2)
-	assert.Regexp(t, `rank 1 +dead +0\.\d+ SLOW`, j.logs[0].String())
+	assert.Regexp(t, `rank 1 .* 0\.\d+ SLOW\n +rank 2 +dead`, j.logs[0].String())
 	assert.Contains(t, j.logs[4].String(), "no real secret")
 	assert.Contains(t, j.kvtune("plan --gpu H100 --gpus 4 --from job.log"), "ucx-host")
 }
