@@ -24,18 +24,19 @@ const (
 
 // The variables that kvtune sets or reasons about.
 const (
-	TXSegSize   = "UCX_TCP_TX_SEG_SIZE"
-	RXSegSize   = "UCX_TCP_RX_SEG_SIZE"
-	PutEnable   = "UCX_TCP_PUT_ENABLE"
-	MaxIOV      = "UCX_TCP_MAX_IOV"
-	SendBuffer  = "UCX_TCP_SNDBUF"
-	RecvBuffer  = "UCX_TCP_RCVBUF"
-	PortRange   = "UCX_TCP_PORT_RANGE"
-	NetDevices  = "UCX_NET_DEVICES"
-	TLS         = "UCX_TLS"
-	RndvScheme  = "UCX_RNDV_SCHEME"
-	RMAPipeline = "UCX_RMA_PPLN_ENABLE"
-	MaxRMARails = "UCX_MAX_RMA_RAILS"
+	TXSegSize    = "UCX_TCP_TX_SEG_SIZE"
+	RXSegSize    = "UCX_TCP_RX_SEG_SIZE"
+	PutEnable    = "UCX_TCP_PUT_ENABLE"
+	MaxIOV       = "UCX_TCP_MAX_IOV"
+	SendBuffer   = "UCX_TCP_SNDBUF"
+	RecvBuffer   = "UCX_TCP_RCVBUF"
+	PortRange    = "UCX_TCP_PORT_RANGE"
+	NetDevices   = "UCX_NET_DEVICES"
+	BridgeEnable = "UCX_TCP_BRIDGE_ENABLE"
+	TLS          = "UCX_TLS"
+	RndvScheme   = "UCX_RNDV_SCHEME"
+	RMAPipeline  = "UCX_RMA_PPLN_ENABLE"
+	MaxRMARails  = "UCX_MAX_RMA_RAILS"
 )
 
 // A Set maps variable names to values. A nil Set is UCX's defaults.

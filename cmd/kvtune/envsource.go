@@ -46,7 +46,10 @@ func (s envSource) loadResult() (deploy.Tuning, []string, error) {
 		caveats = append(caveats, fmt.Sprintf("left out %s (prefill %q, decode %q), since a deployed worker may see other interfaces; "+
 			"the tuned rate was measured with it, and --with-devices writes it",
 			ucxenv.NetDevices, env.Prefill[ucxenv.NetDevices], env.Decode[ucxenv.NetDevices]))
-		env = env.Without(ucxenv.NetDevices)
+		if env.Prefill.IsOn(ucxenv.BridgeEnable) || env.Decode.IsOn(ucxenv.BridgeEnable) {
+			caveats = append(caveats, "left out "+ucxenv.BridgeEnable+" too, which without that list would let UCX pick any bridge")
+		}
+		env = env.Without(ucxenv.NetDevices, ucxenv.BridgeEnable)
 	}
 	return deploy.Tuning{Env: env, Evidence: report.TuningEvidence(tuned)}, caveats, nil
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -108,7 +109,7 @@ func TestTuneClaimsNoGainWhereTheLinkIsTheLimit(t *testing.T) {
 	assert.Equal(t, unit.Modelled, r.Basis)
 	assert.Empty(t, r.Env.Prefill)
 	assert.Nil(t, r.NIXL)
-	assert.Contains(t, r.Verdict, "No UCX setting beat the defaults")
+	assert.Contains(t, r.Verdict, "No UCX setting was shown to beat the defaults")
 }
 
 func TestTuneAsksForConnectionsWhereEachFlowIsCapped(t *testing.T) {
@@ -128,6 +129,21 @@ func TestTuneSteersUCXOffADecoyDevice(t *testing.T) {
 	assert.True(t, hasFinding(r, finding.WrongDevice))
 	assert.Equal(t, unit.UCXHost, r.Basis)
 	assert.Error(t, b.connects(r.Env.Without(ucxenv.NetDevices)))
+	assert.NoError(t, b.connects(r.Env))
+}
+
+func TestTuneEnablesABridgeThatCarriesTheRoute(t *testing.T) {
+	tunes(t)
+	b := newTestbed(t, testlab.Open(t))
+	for _, line := range []string{
+		"link add br0 up type bridge", "addr flush dev eth0", "link set eth0 master br0", "addr add 10.77.0.1/24 dev br0",
+	} {
+		b.Prefill.Run("ip %s", line)
+	}
+	require.Eventually(t, func() bool { return strings.Contains(b.Prefill.Run("ip link show br0"), "state UP") }, time.Minute, 50*time.Millisecond)
+	r := b.serve().run(exitDone, "tune --budget 2s"+hostRead.flags())
+	assert.Equal(t, unit.UCXHost, r.Basis)
+	assert.Error(t, b.connects(r.Env.Without(ucxenv.BridgeEnable)))
 	assert.NoError(t, b.connects(r.Env))
 }
 

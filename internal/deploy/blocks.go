@@ -107,7 +107,7 @@ func (b Block) Text() (string, error) {
 func (b Block) sections(separator string, write func(ucxenv.Set) string) string {
 	section := func(title string, env ucxenv.Set) string {
 		if len(env) == 0 {
-			title += ": nothing to set, UCX's defaults are best"
+			title += ": nothing to set, as nothing beat UCX's defaults"
 		}
 		return "# " + title + "\n" + write(env)
 	}
@@ -138,7 +138,7 @@ func (b Block) dstack() string {
 			documents = append(documents, fmt.Sprintf("# In the %s group, just before the command that starts the server\n", role)+export(own).Document())
 		}
 	}
-	return cmp.Or(strings.Join(documents, "---\n"), "# nothing to set, UCX's defaults are best\n")
+	return cmp.Or(strings.Join(documents, "---\n"), "# nothing to set, as nothing beat UCX's defaults\n")
 }
 
 // compose is an override file, which Compose merges with the user's by name.

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -54,7 +55,7 @@ func retreat(r *result.Result) bool {
 func (o *observed) placeDevices(r *result.Result) {
 	pick := o.pick().Env
 	isOfDevices := func(reason result.Reason) bool { return slices.Contains(reason.Names, ucxenv.NetDevices) }
-	r.Env, r.Reasons = r.Env.Without(ucxenv.NetDevices), slices.DeleteFunc(r.Reasons, isOfDevices)
+	r.Env, r.Reasons = r.Env.Without(ucxenv.NetDevices, ucxenv.BridgeEnable), slices.DeleteFunc(r.Reasons, isOfDevices)
 	for _, role := range unit.Roles() {
 		var nodes []*result.Node
 		var unprobed []string
@@ -76,13 +77,13 @@ func (o *observed) placeDevices(r *result.Result) {
 			})
 		}
 		differs := func(n *result.Node) bool {
-			return n.Env == nil || n.Env[ucxenv.NetDevices] != nodes[0].Env[ucxenv.NetDevices]
+			return n.Env == nil || !maps.Equal(n.Env, nodes[0].Env)
 		}
 		if len(nodes) == 0 || slices.ContainsFunc(nodes, differs) {
 			continue
 		}
-		r.Env.Of(role)[ucxenv.NetDevices] = nodes[0].Env[ucxenv.NetDevices]
-		r.Reasons = append(r.Reasons, result.Reason{Names: []string{ucxenv.NetDevices}, Why: nodes[0].Why})
+		maps.Copy(r.Env.Of(role), nodes[0].Env)
+		r.Reasons = append(r.Reasons, result.Reason{Names: nodes[0].Env.Names(), Role: role, Why: nodes[0].Why})
 		for _, n := range nodes {
 			n.Env, n.Why = nil, ""
 		}
@@ -96,7 +97,7 @@ func devicesNeeded(p *probed, role unit.Role, pick ucxenv.Pair) (ucxenv.Set, str
 		return nil, ""
 	}
 	for _, reason := range needs.Reasons {
-		if strings.Contains(reason.Why, "UCX on "+string(role)) {
+		if reason.Role == role {
 			return needs.Env.Of(role), reason.Why
 		}
 	}

@@ -228,9 +228,6 @@ func (l *leader) tune() error {
 			func(step string) { l.Progress(fmt.Sprintf("tuning on %s: %s", pair, step)) })
 		if err == nil {
 			l.tunedOn, l.tuned = pair, r.Tuned
-			for i, note := range l.tuned.Notes {
-				l.tuned.Notes[i] = strings.Replace(note, "more than --budget", "more than the search's share of --budget", 1)
-			}
 			l.probes = append(l.probes, probed{Ranks: pair, link: r.Tuned.Link})
 			if l.tuned.Tuned() {
 				return nil

@@ -39,6 +39,9 @@ type Result struct {
 	Rate     unit.Rate  `json:"gbps,omitzero"`      // with Env alone, on a fresh server
 	AgedRate unit.Rate  `json:"aged_gbps,omitzero"` // the same on an aged server, where that differs
 
+	// Inconclusive is set where larger segments looked faster than the pick, but the runs were too few or too noisy to tell.
+	Inconclusive bool `json:"inconclusive,omitempty"`
+
 	Env     ucxenv.Pair `json:"env,omitzero"`
 	Reasons []Reason    `json:"reasons,omitempty"` // why each variable of Env is there
 	NIXL    *NIXL       `json:"nixl,omitempty"`
@@ -89,8 +92,9 @@ type End struct {
 
 // A Reason explains emitted variables.
 type Reason struct {
-	Names []string `json:"names"`
-	Why   string   `json:"why"`
+	Names []string  `json:"names"`
+	Role  unit.Role `json:"role,omitempty"` // absent where it holds for both
+	Why   string    `json:"why"`
 }
 
 // NIXL is a thread setting that pays beyond the env.

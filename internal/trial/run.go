@@ -42,7 +42,7 @@ func (f *Failure) Error() string { return fmt.Sprintf("on %s, %s", f.Role, f.Rea
 func Held(gpu bool, device string, ports unit.PortRange) ucxenv.Set {
 	// In a process with threads, UCX pauses 50 ms for each function that it hooks, which would take most of a
 	// trial. The mmap hooks serve only RDMA's registration cache; CUDA's are needed, but not the pause.
-	held := ucxenv.Set{ucxenv.TLS: "tcp", ucxenv.NetDevices: device, "UCX_MEM_MMAP_HOOK_MODE": "none"}
+	held := ucxenv.Set{ucxenv.TLS: "tcp", ucxenv.NetDevices: device, ucxenv.BridgeEnable: "y", "UCX_MEM_MMAP_HOOK_MODE": "none"}
 	if gpu {
 		held[ucxenv.TLS], held["UCX_MEM_BISTRO_GRACE_DURATION"] = "tcp,cuda_copy", "0"
 	}

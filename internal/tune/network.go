@@ -61,8 +61,17 @@ func addNetworkEnv(r *result.Result, working unit.PerRole[string], threads profi
 		if len(wrong) > 0 && !r.Loopback {
 			env[ucxenv.NetDevices] = cmp.Or(env[ucxenv.NetDevices], *working.Of(role))
 			r.Reasons = append(r.Reasons, result.Reason{
-				Names: []string{ucxenv.NetDevices},
-				Why:   fmt.Sprintf("keeps UCX on %s off %s, which does not reach %s", role, strings.Join(wrong, ", "), role.Other()),
+				Names: []string{ucxenv.NetDevices}, Role: role,
+				Why: fmt.Sprintf("keeps UCX on %s off %s, with no known path to %s", role, strings.Join(wrong, ", "), role.Other()),
+			})
+			settle(r, finding.WrongDevice)
+		}
+		if route := host.Device(host.Route.Device); route != nil && route.Bridge() && !r.Loopback {
+			// The devices are named too, or this would bring in every other bridge.
+			env[ucxenv.BridgeEnable], env[ucxenv.NetDevices] = "y", cmp.Or(env[ucxenv.NetDevices], *working.Of(role))
+			r.Reasons = append(r.Reasons, result.Reason{
+				Names: []string{ucxenv.BridgeEnable, ucxenv.NetDevices}, Role: role,
+				Why: fmt.Sprintf("the route of %s is over the bridge %s, which UCX leaves out by default", role, route.Name),
 			})
 			settle(r, finding.WrongDevice)
 		}

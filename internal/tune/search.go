@@ -96,6 +96,21 @@ func (s *search) climbLadder(winners recipe) (recipe, error) {
 	return best.recipe, nil
 }
 
+// unconfirmed is the recipe with larger segments that is furthest ahead of a pick that has none, or nil if none is well ahead.
+func (s *search) unconfirmed(pick recipe) *entrant {
+	if _, hasSegments := pick.find(familySegments); hasSegments {
+		return nil
+	}
+	var leader *entrant
+	bar := s.finalist(pick).score() + 3*worthwhile
+	for _, e := range s.entrants {
+		if _, hasSegments := e.find(familySegments); hasSegments && e.usable() && e.mayBeEmitted() && e.score() > bar {
+			leader, bar = e, e.score()
+		}
+	}
+	return leader
+}
+
 func (s *search) finalist(r recipe) *entrant {
 	if s.finalists[r.label()] == nil {
 		s.finalists[r.label()] = s.enter(r)

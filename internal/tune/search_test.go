@@ -135,6 +135,17 @@ func TestAUsersEnvThatBeatsTheLadderIsKeptLessWhatDoesNothing(t *testing.T) {
 	assert.Equal(t, "3m/3m", pick.label())
 }
 
+func TestALeadThatCannotBeConfirmedIsNotCalledNoEffect(t *testing.T) {
+	s := search{finalists: map[string]*entrant{}}
+	s.finalist(nil).samples = []sample{{{rate: 1.6}}, {{rate: 1.2}}}
+	large := s.finalist(recipe{segmentKnob(unit.MiB)})
+	large.samples = []sample{{{rate: 2.5}}, {{rate: 1.46}}}
+	require.False(t, pays(large, s.finalist(nil)))
+	assert.Same(t, large, s.unconfirmed(nil))
+	large.samples = []sample{{{rate: 1.5}}, {{rate: 1.4}}}
+	assert.Nil(t, s.unconfirmed(nil))
+}
+
 func TestThePickIsGoodOnAFreshAndAnAgedServer(t *testing.T) {
 	of := func(fresh, aged unit.Rate) *entrant {
 		return &entrant{samples: []sample{{{rate: fresh}, {rate: aged}}}}

@@ -33,6 +33,7 @@ func (t *tuning) summarise(pick, emitted recipe) {
 	}
 	addNetworkEnv(out, t.devices, pick.settings(t.Transfer).threads)
 	out.MemoryCost = t.memoryCost(chosen)
+	out.Inconclusive = t.unconfirmed(pick) != nil
 	out.Families = t.families(pick)
 	out.Verdict = t.verdict(emitted)
 	out.Notes = append(out.Notes, replayNotes(t.rig, t.finalist(emitted))...)
@@ -143,6 +144,8 @@ func (t *tuning) families(pick recipe) []result.Family {
 			clauses = []string{"no effect"}
 			if k, kept := pick.find(familySegments); kept {
 				family.Helped, clauses = true, []string{k.label + " gave " + t.effect(pick, k, false)}
+			} else if e := t.unconfirmed(pick); e != nil {
+				clauses = []string{fmt.Sprintf("%s was ahead (%s), but that was not confirmed", e.label(), times(gain(e, t.finalist(pick))))}
 			}
 		}
 		knobs := slices.DeleteFunc(slices.Clone(t.knobs), func(k knob) bool { return k.family != name })
@@ -196,8 +199,11 @@ func (t *tuning) verdict(emitted recipe) string {
 		sentences = append(sentences, "Both hosts have working RDMA, so tuning TCP may be beside the point: see first why UCX does not use that.")
 	}
 	defaults, pick := out.Candidate(result.Defaults), out.Candidate(result.Pick)
+	if out.Inconclusive {
+		sentences = append(sentences, "The runs were too few or too noisy to tell whether larger segments pay: tune again on quieter hosts, or with a longer --budget.")
+	}
 	if len(emitted) == 0 {
-		sentences = append(sentences, fmt.Sprintf("No UCX setting beat the defaults, which give %s (%s).", out.Rate, out.Basis))
+		sentences = append(sentences, fmt.Sprintf("No UCX setting was shown to beat the defaults, which give %s (%s).", out.Rate, out.Basis))
 	} else {
 		sentences = append(sentences, fmt.Sprintf("The tuned env gives %s (%s)%s.", out.Rate, out.Basis, versus(pick, defaults, "UCX's defaults")))
 	}
@@ -243,7 +249,7 @@ func (t *tuning) limit() string {
 	case len(link.Paths) > 1 && stripes(t.rig) && link.AllPaths > 0 && rate >= nearly*link.AllPaths:
 		return fmt.Sprintf("The %d links are the limit: this write uses them all, and together they carry %s.", len(link.Paths), link.AllPaths)
 	case link.MultiFlowLimit == probe.LimitLink && rate >= nearly*link.MultiFlow:
-		return fmt.Sprintf("The link is the limit: plain TCP gets %s from it.", link.MultiFlow)
+		return fmt.Sprintf("The link is the limit: plain TCP gets %s from it.", max(link.MultiFlow, link.SingleFlow))
 	case link.SingleFlowLimit == probe.LimitFlow && rate >= nearly*link.SingleFlow && rate < link.SingleFlow/nearly:
 		return fmt.Sprintf("The link is the limit for one connection: it caps each flow at %s.", link.SingleFlow)
 	}

@@ -56,7 +56,7 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 	out := newResult(r)
 	out.Link, out.Findings, out.Unchecked = link, diagnose.JudgeLink(link), link.Unchecked
 	if link.Impassable() {
-		out.Verdict = "No KV can cross this link, and no env changes that. Mend what is found below, then tune again."
+		out.Verdict = "Nothing was tuned, since this link can stall a transfer whatever its segments. Mend what is found below, then tune again."
 		return out, nil
 	}
 	r.stepTime, r.slowest = stepTime(options.Budget, link.RTT.Std()), link.SingleFlow
@@ -66,8 +66,8 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 		return nil, err
 	}
 	if took := time.Since(start); took > options.Budget {
-		out.Notes = append(out.Notes, fmt.Sprintf("The fewest trials that give an answer took %s, more than --budget. "+
-			"With so few samples only large gains are seen; a longer budget finds smaller ones.", took.Round(time.Second)))
+		out.Notes = append(out.Notes, fmt.Sprintf("The fewest trials that give an answer took %s, more than the %s that the search had. "+
+			"With so few samples only large gains are seen; a longer budget finds smaller ones.", took.Round(time.Second), options.Budget.Round(time.Second)))
 	}
 	return out, nil
 }
