@@ -38,7 +38,7 @@ func Set(entries []Entry) ucxenv.Set {
 	return set
 }
 
-// Read gives a file's assignments in order, repeats included.
+// Read gives a file's assignments in order, repeats included, but for those that a later unset takes back.
 func Read(path string) ([]Entry, error) {
 	data, err := textfile.ReadBytes(path, MaxSize)
 	if err != nil {
@@ -57,11 +57,26 @@ func Parse(name string, data []byte) ([]Entry, error) {
 		return parseEnviron(name, data)
 	}
 	assignments, err := Scan(name, text)
-	entries := make([]Entry, len(assignments))
-	for i, assignment := range assignments {
-		entries[i] = assignment.Entry
+	entries, unsetAt := make([]Entry, 0, len(assignments)), lastUnsets(text)
+	for _, assignment := range assignments {
+		if assignment.Start >= unsetAt[assignment.Name] {
+			entries = append(entries, assignment.Entry)
+		}
 	}
 	return entries, err
+}
+
+var unsetLine = regexp.MustCompile(`(?m)^[ \t]*unset((?:[ \t]+[\w-]+)+)`)
+
+// lastUnsets gives the offset at which each name is last unset.
+func lastUnsets(text string) map[string]int {
+	offsets := map[string]int{}
+	for _, match := range unsetLine.FindAllStringSubmatchIndex(text, -1) {
+		for name := range strings.FieldsSeq(text[match[2]:match[3]]) {
+			offsets[name] = match[0]
+		}
+	}
+	return offsets
 }
 
 const howToCapture = "an env file holds NAME=value lines; `env > FILE` in the worker's container makes one"

@@ -36,6 +36,30 @@ func TestForms(t *testing.T) {
 	}
 }
 
+func TestVariablesAheadOfACommand(t *testing.T) {
+	type set = ucxenv.Set
+	for text, want := range map[string]set{
+		"UCX_TLS=tcp,cuda_copy vllm serve m":                 {"UCX_TLS": "tcp,cuda_copy"},
+		`UCX_TLS="tcp,cuda_copy" python3 -m x`:               {"UCX_TLS": "tcp,cuda_copy"},
+		"UCX_TLS=tcp A=1 \\\n ./start.sh":                    {"UCX_TLS": "tcp", "A": "1"},
+		"UCX_TLS=tcp; export A=1":                            {"UCX_TLS": "tcp", "A": "1"},
+		"A=0 VLLM_NIXL_HOST=$(hostname -i) UCX_TLS=tcp $CMD": {"A": "0", "VLLM_NIXL_HOST": "$(hostname -i)", "UCX_TLS": "tcp"},
+		// These are values, sound or not.
+		"UCX_TLS=tcp, cuda_copy\nA=--model /m":     {"UCX_TLS": "tcp, cuda_copy", "A": "--model /m"},
+		`SGLANG_DISAGGREGATION_X={"path": "/a b"}`: {"SGLANG_DISAGGREGATION_X": `{"path": "/a b"}`},
+	} {
+		entries, err := Parse("f", []byte(text))
+		require.NoError(t, err, text)
+		assert.Equal(t, want, Set(entries), text)
+	}
+}
+
+func TestUnsetTakesBackEarlierValuesOnly(t *testing.T) {
+	entries, err := Parse("f", []byte("A=1\nexport B=2 C=3\nunset -v A B # not C\n# unset C\nB=4\n"))
+	require.NoError(t, err)
+	assert.Equal(t, ucxenv.Set{"B": "4", "C": "3"}, Set(entries))
+}
+
 func TestLinesCountThroughValuesOfSeveralLines(t *testing.T) {
 	entries, err := Parse("f", []byte("# c\nA='1\n2'\nexport B=1 \\\n C=2\n"))
 	require.NoError(t, err)

@@ -112,7 +112,8 @@ func (s *scanner) scanAssignment(exported bool) error {
 	line := s.rest()
 	quoted := strings.HasPrefix(line, `"`) || strings.HasPrefix(line, `'`) || strings.HasPrefix(line, `$'`)
 	value, length, closed := "", 0, false
-	if exported {
+	asShell := exported || (transferName.MatchString(a.Name) && leadsCommand(line))
+	if asShell {
 		value, length, closed = shellWord(s.text[s.at:])
 	} else if quoted {
 		// Only the opening quotation may span lines: a later quote is as likely to be plain text from env.
@@ -124,7 +125,7 @@ func (s *scanner) scanAssignment(exported bool) error {
 		value, length, closed = shellWord(s.text[s.at:end])
 	}
 	switch {
-	case closed && (exported || endsValue(s.text[s.at+length:])):
+	case closed && (asShell || endsValue(s.text[s.at+length:])):
 		a.Value = value
 	case !closed && (exported || (quoted && (strings.HasPrefix(a.Name, "UCX_") || !strings.Contains(line[1:], line[:1])))):
 		return fmt.Errorf("the value of %s opens a quote that is never closed", a.Name)
@@ -142,8 +143,24 @@ var valueEnd = regexp.MustCompile(`^[ \t]*(?:$|[\r\n#;]|&&)`)
 
 func endsValue(after string) bool { return valueEnd.MatchString(after) || nextName.MatchString(after) }
 
-// No UCX value holds a space, so a second UCX name on the line starts a second assignment, as in a pasted command.
-var bareEnd = regexp.MustCompile(lineComment.String() + `|[ \t]UCX_\w+=|[ \t]\\$`)
+// transferPrefix starts the names whose values hold no space outside quotes or JSON.
+const transferPrefix = `(?:UCX|NIXL|VLLM_NIXL|SGLANG_DISAGGREGATION)_`
+
+var (
+	transferName = regexp.MustCompile(`^` + transferPrefix)
+	// Such a name further along the line starts a second assignment, as in a pasted command.
+	bareEnd     = regexp.MustCompile(lineComment.String() + `|[ \t]` + transferPrefix + `\w+=|[ \t]\\$`)
+	commandRest = regexp.MustCompile(`^[ \t]*&&|^;[ \t]|^[ \t]+(?:[A-Za-z_]\w*=|[.~]*/|"?\$|` +
+		`(?:vllm|sglang|python[\d.]*|uv|exec|env|nohup|numactl|taskset|bash|sh)[ \t])`)
+)
+
+// leadsCommand reports whether the first word of line is a value that more of a shell command follows.
+func leadsCommand(line string) bool {
+	const reach = 4096 // keeps a long line of assignments linear
+	line = line[:min(len(line), reach)]
+	_, length, closed := shellWord(line)
+	return closed && length > 0 && line[0] != '{' && commandRest.MatchString(line[length:])
+}
 
 // bareValue runs to the end of the line, spaces and inner quotes included, as in dotenv and the output of env.
 func bareValue(line string) string {
