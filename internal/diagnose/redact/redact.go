@@ -17,7 +17,7 @@ import (
 const Mask = "[redacted]"
 
 const (
-	secretWords = `token|secret|passw(?:or)?d|passphrase|credentials?|authorization|signature|cookie|(?:api|access|private|secret)[_-]?key`
+	secretWords = `token|secret|passw(?:or)?d|passphrase|credentials?|authorization|signature|cookie|(?:api|access|account|private|secret)[_-]?key|_pwd`
 	// Shorter values, such as "1" or "true", would blank out ordinary words.
 	shortestSecret = 6
 	longestQuote   = 400
@@ -27,7 +27,8 @@ var (
 	secretName = regexp.MustCompile(`(?i)(?:` + secretWords + `|(?:^|_)(?:key|pass|auth|pat))(?:$|_)`)
 	// Each form keeps its first group and loses the rest.
 	secretForms = []*regexp.Regexp{
-		regexp.MustCompile(`(://)[^/\s@]+@`),
+		// People leave a password's @ and / unescaped, so all goes up to the last @.
+		regexp.MustCompile(`(://)[^\s'"]+@`),
 		regexp.MustCompile(`(://[^\s?'"]+\?)[^\s'"]+`),
 		regexp.MustCompile(`(?i)(\b(?:bearer|basic) +)[\w.~+/=-]{6,}`),
 		// SGLang's "#token: 4096" is a count.
