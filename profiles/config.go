@@ -27,7 +27,6 @@ var unsizedKeys = []struct{ key, what string }{
 	{"is_encoder_decoder", "cross-attention"},
 	{"attn_config", "attention settings of its own"},
 	{"linear_attn_config", "a kind of linear attention"},
-	{"attn_type_list", "a kind of linear attention"},
 	{"layer_group_size", "a kind of linear attention"},
 	{"full_attn_idxs", "convolution layers"},
 	{"mamba_d_state", "a kind of Mamba layer"},
@@ -45,7 +44,14 @@ func parseConfig(text string) (Model, error) {
 			c.unmodelled(unsized.key, "stands for "+unsized.what)
 		}
 	}
+	// MiniMax marks full attention with 1, and its later models have no other kind.
+	if slices.ContainsFunc(read[[]int](c, "attn_type_list", "a list of whole numbers"), func(kind int) bool { return kind != 1 }) {
+		c.unmodelled("attn_type_list", "stands for a kind of linear attention")
+	}
 	layers := c.required(layerKeys...)
+	if c.isLongCat() {
+		layers = 2 * c.required("num_layers")
+	}
 	if layers > maxLayers {
 		c.fail("%s%s must be at most %d, not %d", c.prefix, layerKeys[0], maxLayers, layers)
 		return Model{}, c.err
@@ -68,6 +74,11 @@ func (c *config) languageModel() *config {
 		}
 	}
 	return c
+}
+
+// isLongCat reports a model that has two attention blocks in each of its layers. Some of its configs name no family.
+func (c *config) isLongCat() bool {
+	return strings.HasPrefix(c.family(), "longcat_flash") || c.has("zero_expert_num")
 }
 
 func (c *config) family() string { return strings.TrimSuffix(c.text("model_type"), "_text") }

@@ -58,6 +58,8 @@ func TestConfigGeometry(t *testing.T) {
 		`"limit": [0.0, Infinity], "name": "NaN \" Infinity"`:                     {FullLayers: 4, KVHeads: 8, HeadDim: 64},
 		`"is_encoder_decoder": false, "num_kv_shared_layers": 0`:                  {FullLayers: 4, KVHeads: 8, HeadDim: 64},
 		`"sliding_window": 4096, "use_sliding_window": false`:                     {FullLayers: 4, KVHeads: 8, HeadDim: 64},
+		`"attn_type_list": [1, 1, 1, 1]`:                                          {FullLayers: 4, KVHeads: 8, HeadDim: 64},
+		`"model_type": "longcat_flash", "num_layers": 3`:                          {FullLayers: 6, KVHeads: 8, HeadDim: 64},
 		`"sliding_window": 4096`:                                                  {SlidingLayers: 4, Window: 4096, KVHeads: 8, HeadDim: 64},
 		`"sliding_window": 64, "max_window_layers": 3`:                            {FullLayers: 3, SlidingLayers: 1, Window: 64, KVHeads: 8, HeadDim: 64},
 		`"sliding_window": 64, "sliding_window_pattern": 2`:                       {FullLayers: 2, SlidingLayers: 2, Window: 64, KVHeads: 8, HeadDim: 64},
@@ -127,6 +129,7 @@ func TestAConfigThatCannotBeSizedNamesItsKey(t *testing.T) {
 		small(`"layer_types": ["full_attention"]`):                 "layer_types lists 1 layers of 4",
 		small(`"compress_ratios": [4, 128]`):                       "compress_ratios stands for",
 		small(`"global_head_dim": 512`):                            "global_head_dim stands for",
+		small(`"attn_type_list": [0, 0, 0, 1]`):                    "attn_type_list stands for",
 		small(`"v_head_dim": 32`):                                  "v_head_dim",
 	} {
 		_, err := parseConfig(text)

@@ -13,7 +13,7 @@ const maxParameters = 1e15
 // countWeights counts the matrices of the language model; norms, biases and a vision tower are left out. The
 // transfer does not need the count, so a config that lacks a key for it gives zero Weights and no error.
 func countWeights(root, c *config, m Model, layers int) Weights {
-	if c.has("hybrid_override_pattern") {
+	if c.has("hybrid_override_pattern") || c.isLongCat() {
 		return Weights{}
 	}
 	hidden := float64(c.required(hiddenKeys...))
