@@ -42,23 +42,17 @@ func (s Set) segment(name string, fallback Bytes) (Bytes, error) {
 	return size, nil
 }
 
-// A SegmentError reports a TX segment that does not fit an RX segment.
-type SegmentError struct {
-	Sender, Receiver Role
-	TX, RX           Bytes
-}
-
-func (e *SegmentError) Error() string {
-	outcome := "which crashes " + string(e.Receiver)
-	if e.Sender == e.Receiver {
+// segmentError says what comes of a TX segment that does not fit an RX segment.
+func segmentError(sender, receiver Role, tx, rx Bytes) error {
+	outcome := "which crashes " + string(receiver)
+	if sender == receiver {
 		outcome = "so UCX does not start there"
 	}
-	return fmt.Sprintf("%s's TX segment (%s) is above %s's RX segment (%s), %s",
-		e.Sender, FormatSize(e.TX), e.Receiver, FormatSize(e.RX), outcome)
+	return fmt.Errorf("%s's TX segment (%s) is above %s's RX segment (%s), %s", sender, FormatSize(tx), receiver, FormatSize(rx), outcome)
 }
 
-// Check returns a *SegmentError unless each end's RX segment is at least both ends' TX segment.
-// A size that UCX cannot read gives another error.
+// Check returns an error unless each end's RX segment is at least both ends' TX segment.
+// A size that UCX cannot read is an error too.
 func (p Pair) Check() error {
 	var segments unit.PerRole[Segments]
 	for _, role := range unit.Roles() {
@@ -70,7 +64,7 @@ func (p Pair) Check() error {
 	// An end that cannot start crashes nobody, so that is reported first.
 	for _, ends := range [][2]Role{{Prefill, Prefill}, {Decode, Decode}, {Prefill, Decode}, {Decode, Prefill}} {
 		if tx, rx := segments.Of(ends[0]).TX, segments.Of(ends[1]).RX; tx > rx {
-			return &SegmentError{Sender: ends[0], Receiver: ends[1], TX: tx, RX: rx}
+			return segmentError(ends[0], ends[1], tx, rx)
 		}
 	}
 	return nil
