@@ -37,7 +37,7 @@ func connectorAdvice(n *result.NIXL) string {
 		n.Role, n.Setting, n.Needs, n.Rate, n.RateWithout)
 }
 
-// TuningEvidence tells in a few sentences what a tuned result's env gained, and what was tried in vain.
+// TuningEvidence tells in a few sentences what a tuned result's env gained, and what it left out.
 func TuningEvidence(r *result.Result) []string {
 	rates := fmt.Sprintf("KV moved at %s with these settings", r.Rate)
 	if defaults := r.Candidate(result.Defaults); defaults != nil && defaults.Fresh.Known() && !defaults.Has(result.Pick) {
@@ -49,7 +49,8 @@ func TuningEvidence(r *result.Result) []string {
 	}
 	sentences := []string{rates + " (" + basis + ")."}
 	if r.KV != nil && r.KV.Line != "" {
-		sentences = append(sentences, strings.TrimSuffix(r.KV.Line, ".")+".")
+		sentences = append(sentences, strings.TrimSuffix(r.KV.Line, ".")+".",
+			"That is one transfer alone, on the slower of a fresh and an aged server.")
 	}
 	if r.NIXL != nil && !r.NIXL.InEnv {
 		sentences = append(sentences, "Also, "+connectorAdvice(r.NIXL)+".")
@@ -61,7 +62,7 @@ func TuningEvidence(r *result.Result) []string {
 		}
 	}
 	if len(futile) > 0 {
-		sentences = append(sentences, "These did not help: "+strings.Join(futile, "; ")+".")
+		sentences = append(sentences, "These did not help, or were not tried: "+strings.Join(futile, "; ")+".")
 	}
 	return sentences
 }
