@@ -88,6 +88,14 @@ func roleInName(name string, loose bool) unit.Role {
 	return ""
 }
 
+// flagsHidden looks at what follows the engine's name, since a wrapper's arguments are not the engine's.
+func flagsHidden(line string) bool {
+	if at := engineCommand.FindStringIndex(line); at != nil {
+		line = line[at[1]:]
+	}
+	return script.MayHideFlags(line)
+}
+
 func backendOf(engine profiles.Engine, line string, env variables) Backend {
 	sglang, connector := captured(sglangBackendFlag, line), captured(connectorFlag, line)
 	plugins := cmp.Or(captured(nixlBackendsFlag, line), strings.ToLower(env["SGLANG_DISAGGREGATION_NIXL_BACKEND"].Value))
@@ -101,7 +109,7 @@ func backendOf(engine profiles.Engine, line string, env variables) Backend {
 		return NIXL + "/" + Backend(strings.Trim(plugins, `[]"'\ `))
 	case sglang != "":
 		return Backend(sglang)
-	case engine == profiles.SGLang && roleNamed(captured(modeFlag, line)) != "":
+	case engine == profiles.SGLang && roleNamed(captured(modeFlag, line)) != "" && !flagsHidden(line):
 		return "mooncake" // SGLang's default
 	}
 	return Backend(otherConnector.FindString(connector))

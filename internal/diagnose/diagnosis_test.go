@@ -253,3 +253,22 @@ func FuzzJudge(f *testing.F) {
 		}
 	})
 }
+
+func TestSGLangIsNotAssumedToUseUCX(t *testing.T) {
+	waiting := sglangDecode(1, 15, 0.01)
+	unknown := scene{env: defaults, log: waiting}.judge(t)
+	assert.Contains(t, unknown.Verdict, "if SGLang runs NIXL")
+	assert.Contains(t, fmt.Sprint(unknown.Unchecked), "Mooncake")
+
+	known := scene{env: defaults, log: waiting + "server_args=ServerArgs(disaggregation_mode='decode', disaggregation_transfer_backend='nixl')"}.judge(t)
+	assert.Equal(t, []finding.ID{finding.SmallSegments}, faults(known))
+	assert.NotContains(t, fmt.Sprint(known.Verdict, known.Unchecked), "Mooncake")
+}
+
+func TestFlagsOutOfSightAreNotTakenForMooncake(t *testing.T) {
+	const launch = "python -m sglang.launch_server --model-path $MODEL \\\n --disaggregation-mode decode"
+	for rest, mooncake := range map[string]bool{"\necho done $X": true, " \\\n $MORE": false, ` "$@"`: false, " --config d.yaml": false} {
+		d := scene{decodeEnv: tunedEnv + launch + rest}.judge(t)
+		assert.Equal(t, mooncake, find(d.Findings, finding.BackendNotUCX) != nil, rest)
+	}
+}

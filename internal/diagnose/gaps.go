@@ -82,6 +82,10 @@ func (f *Facts) gapsOfSources(role unit.Role, gaps *gapList) {
 }
 
 func (f *Facts) gapsOfUCX(gaps *gapList) {
+	if f.backendInDoubt() {
+		gaps.add("whether KV moves through UCX at all", "SGLang's default backend is Mooncake, and nothing shows which one runs",
+			"kvtune diagnose --decode-log decode.log  # the log from the worker's start, which lists its arguments")
+	}
 	for _, role := range unit.Roles() {
 		if !slices.ContainsFunc(f.sheets(role), func(s *settings.Sheet) bool { return s.Complete }) {
 			gaps.add(fmt.Sprintf("the env of %s", role), "nothing shows it whole", fmt.Sprintf("env > %s.env  # in its container; pass it with --%[1]s-env", role))

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
+	"github.com/kvtune/kvtune/internal/diagnose/process"
 	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/diagnose/traffic"
 	"github.com/kvtune/kvtune/internal/finding"
@@ -160,6 +161,16 @@ func (f *Facts) otherBackends() []backendSeen {
 		}
 	}
 	return seen
+}
+
+// backendInDoubt reports an SGLang of which nothing shows that it left its default backend.
+func (f *Facts) backendInDoubt() bool {
+	usesNIXL := func(sheet *settings.Sheet) bool {
+		_, isNIXL := backendOf(sheet)
+		return isNIXL || sheet.Origin == settings.Log && len(sheet.Variables) > 0
+	}
+	return f.runs(settings.SGLang) && !f.logged(logs.UCXBackend, logs.Lanes) && !slices.ContainsFunc(f.sheets(), usesNIXL) &&
+		!slices.ContainsFunc(f.processes(), func(p process.Snapshot) bool { return p.Library != "" })
 }
 
 const mooncake = "Mooncake"

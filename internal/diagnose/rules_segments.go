@@ -66,9 +66,12 @@ func (f *Facts) checkSegmentSize() []finding.Finding {
 		if tx == ucxenv.DefaultTXSegment {
 			size = "is at its default of 8 KiB"
 		}
-		harmless := f.whySegmentsAreHarmless(sheet)
+		harmless, condition := f.whySegmentsAreHarmless(sheet), ""
+		if f.backendInDoubt() {
+			condition = "if SGLang runs NIXL and not its default, Mooncake, "
+		}
 		found.add(warningIf(harmless == ""), quoted(sheet.Quote(ucxenv.TXSegSize)),
-			"%s %s, so UCX sends KV over TCP in small messages, each with a GPU copy of its own.%s", ucxenv.TXSegSize, size, harmless)
+			"%s %s, so %sUCX sends KV over TCP in small messages, each with a GPU copy of its own.%s", ucxenv.TXSegSize, size, condition, harmless)
 	}
 	if len(senders) == 0 && f.inDefaultBand() && !f.fillsLink() && !f.fillsFlow() {
 		found.add(finding.Warning, nil,

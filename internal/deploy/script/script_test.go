@@ -52,3 +52,17 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestMayHideFlags(t *testing.T) {
+	for line, want := range map[string]bool{
+		"serve --mode decode $MORE":                     true,
+		"serve --trust-remote-code $EXTRA_ARGS":         true,
+		`serve --trust-remote-code "${more[@]}"`:        true,
+		`serve --trust-remote-code "$@"`:                true,
+		"serve --config p.yaml":                         true,
+		"serve --model $MODEL --host $(hostname -i)":    false,
+		`serve --model="$MODEL" --port ${{ env.PORT }}`: false,
+	} {
+		assert.Equal(t, want, MayHideFlags(line), line)
+	}
+}

@@ -163,6 +163,12 @@ func (w *walker) hideAssignments(document *syntax.Word) {
 	}
 }
 
+var hiddenFlags = regexp.MustCompile(`\s--config[=\s]|\s[^-\s]\S*\s+"?\$|\s"?\$(?:\{?[@*]|\{\w+\[[@*]|[{(]?\w*(?i:args|flags|opts|options))`)
+
+// MayHideFlags reports whether a command line may get flags that it does not spell: from a config file, or from a
+// variable that is not just the value of a flag. A flag that it lacks may then be set all the same.
+func MayHideFlags(line string) bool { return hiddenFlags.MatchString(line) }
+
 var (
 	shellName  = regexp.MustCompile(`^(?:ba|da|a|z)?sh$`)
 	scriptFlag = regexp.MustCompile(`^-[a-z]*c[a-z]*$`)

@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/kvtune/kvtune/internal/deploy/script"
 	"github.com/kvtune/kvtune/internal/diagnose/redact"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
@@ -72,6 +73,11 @@ func (s *Sheet) ScanOptions(text string, line int, r *redact.Redactor) {
 		if s.Engine = SGLang; strings.Contains(match[1], VLLM) {
 			s.Engine = VLLM
 		}
+		// Without its flag the backend is Mooncake, unless the flag is only out of sight.
+		_, given := s.Options[Backend]
+		if !given && s.Engine == SGLang && script.MayHideFlags(argumentsOf(text)) {
+			s.SetOption(Backend, Setting{Opaque: true})
+		}
 	}
 	for at := 0; ; {
 		match := optionName.FindStringSubmatchIndex(text[at:])
@@ -94,6 +100,13 @@ func (s *Sheet) ScanOptions(text string, line int, r *redact.Redactor) {
 		}
 		at += end // the separator may be what leads the next name
 	}
+}
+
+// argumentsOf gives the rest of the command that launchLine finds in text, as one line.
+func argumentsOf(text string) string {
+	rest := text[launchLine.FindStringIndex(text)[1]:]
+	arguments, _, _ := strings.Cut(strings.ReplaceAll(rest, "\\\n", " "), "\n")
+	return arguments
 }
 
 // keeps reports whether the present value outranks a later one: of the connectors inside a MultiConnector, NIXL's counts.

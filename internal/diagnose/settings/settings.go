@@ -153,6 +153,9 @@ func Parse(name string, data []byte, r *redact.Redactor) (Sheet, error) {
 	sheet.SetEntries(entries, r)
 	isEnviron := strings.ContainsRune(text, 0)
 	command := launchLine.MatchString(strings.ReplaceAll(text, "\x00", " "))
+	if (command || imageCommand.MatchString(text)) && !isEnviron && sheet.scanInlineVariables(text, r) {
+		err = nil
+	}
 	if command || err == nil {
 		sheet.ScanOptions(strings.ReplaceAll(text, "\x00", " "), 1, r)
 	}
@@ -167,6 +170,10 @@ func Parse(name string, data []byte, r *redact.Redactor) (Sheet, error) {
 	case len(sheet.Variables) > maxVariables:
 		return sheet, fmt.Errorf("%s sets more than the limit of %d UCX and NIXL variables", name, maxVariables)
 	}
-	sheet.Complete = !isEnviron || !Overwritten(data)
+	if isEnviron {
+		sheet.Complete = !Overwritten(data)
+	} else {
+		sheet.Complete = !sourcesAnotherFile(text)
+	}
 	return sheet, nil
 }

@@ -58,6 +58,32 @@ func TestALaunchScriptGivesVariablesAndOptions(t *testing.T) {
 	assert.Equal(t, ucxenv.Prefill, sheet.Role())
 }
 
+func TestVariablesAnywhereInALaunchScript(t *testing.T) {
+	const server = " vllm serve m --kv-transfer-config '{}'\n"
+	for _, text := range []string{
+		"UCX_TLS=tcp,cuda_copy" + server,
+		"export A=1\nexec env B=2 UCX_TLS=tcp,cuda_copy" + server,
+		"export UCX_TLS=tcp\ncd /app && UCX_TLS='tcp,cuda_copy'" + server,
+		"docker run --gpus all \\\n -e UCX_TLS=tcp,cuda_copy \\\n image" + server,
+		`docker run -e "UCX_TLS=tcp,cuda_copy" vllm/vllm-openai --kv-transfer-config '{}'`,
+		"docker run --env=UCX_TLS=tcp,cuda_copy image" + server,
+		"source .venv/bin/activate\nexport UCX_TLS=tcp,cuda_copy\necho not UCX_TLS=tcp\n# UCX_TLS=tcp\n# source x\n" + server,
+		"export UCX_TLS=tcp,cuda_copy UCX_TCP_TX_SEG_SIZE=1m\nunset UCX_TCP_TX_SEG_SIZE\n" + server,
+	} {
+		sheet := parse(t, text)
+		value, _ := sheet.Value(ucxenv.TLS)
+		assert.Equal(t, "tcp,cuda_copy", value, text)
+		assert.True(t, sheet.Unset(ucxenv.TXSegSize), text)
+	}
+}
+
+func TestWhatASourcedFileSetsIsUnknown(t *testing.T) {
+	for _, line := range []string{"source ./ucx.env", "  . /etc/ucx.sh", "[ -f x ] && source x", "docker run --env-file ucx.env image"} {
+		sheet := parse(t, "export A=1\n"+line+"\nvllm serve m\n")
+		assert.False(t, sheet.Unset(ucxenv.TXSegSize), line)
+	}
+}
+
 func TestACommandCopiedFromAPage(t *testing.T) {
 	sheet := parse(t, "vllm\u00a0serve m\u00a0-tp\u00a02")
 	assert.Equal(t, "2", sheet.Option(TP))
