@@ -112,6 +112,7 @@ func (c *commands) workers(f *File, base Worker) []*Worker {
 			break
 		}
 		w.Words, w.settings = innerWords(call.Words), slices.Concat(base.settings, c.settings(f.Path, call))
+		w.unread = cmp.Or(w.unread, c.UnreadBefore(call))
 		if w.home == nil {
 			w.home = launch{c, call.Span, call.Statement, len(launches) > 1}
 		}
@@ -172,6 +173,7 @@ func (f *File) argvWorkers(base Worker, argv []*yamldoc.Node, d *dialect) []*Wor
 		base.hidden = append(base.hidden, Variable{Name: name, File: f.Path, Line: argv[0].Line()})
 	}
 	if i < 0 {
+		base.unread = cmp.Or(base.unread, script.FileRun(words))
 		return []*Worker{&base}
 	}
 	c, err := readCommands(nil, argv[i:i+1], d)

@@ -163,6 +163,35 @@ func (w *walker) hideAssignments(document *syntax.Word) {
 	}
 }
 
+var pythonSetup = regexp.MustCompile(`(?:activate|conda\.sh)["']?$`)
+
+// MaySetTransferEnv reports whether sourcing a file may set variables that matter to transfers.
+// The script that enters a Python environment does not.
+func MaySetTransferEnv(file string) bool { return !pythonSetup.MatchString(file) }
+
+// UnreadBefore names a file that may change the env of call: one that is sourced before it, or the shell script
+// that it runs. It is "" if there is none.
+func (s *Script) UnreadBefore(call Call) string {
+	for _, earlier := range s.Calls {
+		words := earlier.Words
+		if earlier.Start < call.Start && len(words) > 1 && (words[0] == "source" || words[0] == ".") && MaySetTransferEnv(words[1]) {
+			return words[1]
+		}
+	}
+	return FileRun(call.Words)
+}
+
+// FileRun names the shell script that a command line runs, or is "".
+func FileRun(words []string) string {
+	if len(words) > 1 && shellName.MatchString(path.Base(words[0])) {
+		words = words[1:]
+	}
+	if len(words) > 0 && strings.HasSuffix(words[0], ".sh") && !strings.ContainsAny(words[0], " \n") {
+		return words[0]
+	}
+	return ""
+}
+
 var hiddenFlags = regexp.MustCompile(`\s--config[=\s]|\s[^-\s]\S*\s+"?\$|\s"?\$(?:\{?[@*]|\{\w+\[[@*]|[{(]?\w*(?i:args|flags|opts|options))`)
 
 // MayHideFlags reports whether a command line may get flags that it does not spell: from a config file, or from a

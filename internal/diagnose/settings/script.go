@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/kvtune/kvtune/internal/deploy/script"
 	"github.com/kvtune/kvtune/internal/diagnose/redact"
 	"github.com/kvtune/kvtune/internal/envfile"
 )
@@ -15,7 +16,6 @@ var (
 	imageCommand = regexp.MustCompile(`(?m)^[ \t]*(?:exec |sudo )?(?:docker|podman) run\b`)
 	inertLine    = regexp.MustCompile(`^\s*(?:#|echo\s|printf\s)`)
 	sourcedFile  = regexp.MustCompile(`(?m)^(?:[^#\n]*(?:;|&&|\|\||\bthen)|)[ \t]*(?:source|\.)[ \t]+([^\s;&]+)|^[^#\n]*--env-file[ =](\S+)`)
-	pythonSetup  = regexp.MustCompile(`(?:activate|conda\.sh)["']?$`)
 )
 
 // scanInlineVariables adds the variables that a script sets in mid-line, as after env, && or docker's -e.
@@ -48,7 +48,7 @@ func (s *Sheet) scanInlineVariables(text string, r *redact.Redactor) bool {
 // sourcesAnotherFile reports whether a script takes variables from a file that is not at hand.
 func sourcesAnotherFile(text string) bool {
 	for _, match := range sourcedFile.FindAllStringSubmatch(text, -1) {
-		if !pythonSetup.MatchString(match[1] + match[2]) {
+		if script.MaySetTransferEnv(match[1] + match[2]) {
 			return true
 		}
 	}
