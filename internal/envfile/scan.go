@@ -147,7 +147,8 @@ func endsValue(after string) bool { return valueEnd.MatchString(after) || nextNa
 const transferPrefix = `(?:UCX|NIXL|VLLM_NIXL|SGLANG_DISAGGREGATION)_`
 
 var (
-	transferName = regexp.MustCompile(`^` + transferPrefix)
+	transferName       = regexp.MustCompile(`^` + transferPrefix)
+	transferAssignment = regexp.MustCompile(`\b` + transferPrefix + `\w*=`)
 	// Such a name further along the line starts a second assignment, as in a pasted command.
 	bareEnd     = regexp.MustCompile(lineComment.String() + `|[ \t]` + transferPrefix + `\w+=|[ \t]\\$`)
 	commandRest = regexp.MustCompile(`^[ \t]*&&|^;[ \t]|^[ \t]+(?:[A-Za-z_]\w*=|[.~]*/|"?\$|` +
@@ -156,8 +157,10 @@ var (
 
 // leadsCommand reports whether the first word of line is a value that more of a shell command follows.
 func leadsCommand(line string) bool {
-	const reach = 4096 // keeps a long line of assignments linear
-	line = line[:min(len(line), reach)]
+	// Looking no further than the next such name keeps a long line of assignments linear.
+	if next := transferAssignment.FindStringIndex(line); next != nil {
+		line = line[:next[1]]
+	}
 	_, length, closed := shellWord(line)
 	return closed && length > 0 && line[0] != '{' && commandRest.MatchString(line[length:])
 }
