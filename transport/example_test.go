@@ -14,7 +14,7 @@ import (
 
 // Both ends run in one process here. Between hosts, the channel is a connection that the caller has authenticated.
 func ExampleReplay() {
-	plan := transport.Plan{Op: profiles.Read, Ranks: 1, Steps: []transport.Step{{
+	plan := transport.Plan{Op: profiles.Read, Pairs: 1, Steps: []transport.Step{{
 		List: profiles.List{{Count: 16, Size: 64 << 10}}, Inflight: 2, Duration: transport.Duration(20 * time.Millisecond),
 	}}}
 	end := func(role transport.Role, peer transport.Channel) []transport.Measurement {

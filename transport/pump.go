@@ -14,17 +14,17 @@ import (
 const firstSlice = unit.MiB
 
 // warmUp opens the connections and their windows, and finds the slice that repeats a few times within the step.
-func warmUp(ctx context.Context, backend Backend, at *cursor, ranks int, step Step) ([]profiles.List, error) {
+func warmUp(ctx context.Context, backend Backend, at *cursor, pairs int, step Step) ([]profiles.List, error) {
 	const (
 		repeats       = 4
 		fastestGrowth = 8
 	)
 	target := step.Duration.Std() / time.Duration(repeats*step.Inflight)
-	whole, largest := float64(step.List.Bytes()), step.largestShare(ranks)
+	whole, largest := float64(step.List.Bytes()), step.largestShare(pairs)
 	share := min(largest, float64(firstSlice)/whole)
 	for round := 0; ; round++ {
 		chunks := step.slice(share)
-		m, err := pump(ctx, backend, at, ranks, step, chunks, 1, 0)
+		m, err := pump(ctx, backend, at, pairs, step, chunks, 1, 0)
 		if err != nil {
 			return nil, err
 		}
@@ -38,19 +38,19 @@ func warmUp(ctx context.Context, backend Backend, at *cursor, ranks int, step St
 	}
 }
 
-// pump keeps inflight transfers of chunks going on every rank for at least duration, and waits for the last.
-func pump(ctx context.Context, backend Backend, at *cursor, ranks int, step Step,
+// pump keeps inflight transfers of chunks going on every pair for at least duration, and waits for the last.
+func pump(ctx context.Context, backend Backend, at *cursor, pairs int, step Step,
 	chunks []profiles.List, inflight int, duration time.Duration,
 ) (Measurement, error) {
 	p := &pumping{backend: backend, cursor: at, chunks: chunks, ended: make(chan error, 1)}
-	for range ranks {
+	for range pairs {
 		p.loads = append(p.loads, make([]int, step.poolWorkers()))
 	}
 	start := time.Now()
 	p.postUntil = start.Add(duration)
 	p.mu.Lock()
-	for transfer := range ranks * inflight {
-		p.post(transfer % ranks)
+	for transfer := range pairs * inflight {
+		p.post(transfer % pairs)
 	}
 	p.mu.Unlock()
 	select {
@@ -83,7 +83,7 @@ type pumping struct {
 
 	mu        sync.Mutex
 	cursor    *cursor
-	loads     [][]int // chunks under way, by rank and pool worker
+	loads     [][]int // chunks under way, by pair and pool worker
 	underWay  int
 	completed int
 	times     []Duration
@@ -91,16 +91,16 @@ type pumping struct {
 	failed    bool
 }
 
-func (p *pumping) post(rank int) {
+func (p *pumping) post(pair int) {
 	p.underWay++
 	posted, left := time.Now(), len(p.chunks)
 	for _, chunk := range p.chunks {
-		worker := p.takeWorker(rank)
-		p.backend.Post(Batch{Rank: rank, Worker: worker, Spans: p.cursor.lay(chunk), Done: func(err error) {
+		worker := p.takeWorker(pair)
+		p.backend.Post(Batch{Pair: pair, Worker: worker, Spans: p.cursor.lay(chunk), Done: func(err error) {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			if worker > 0 {
-				p.loads[rank][worker-1]--
+				p.loads[pair][worker-1]--
 			}
 			switch left--; {
 			case p.failed:
@@ -108,15 +108,15 @@ func (p *pumping) post(rank int) {
 				p.failed = true
 				p.ended <- err
 			case left == 0:
-				p.complete(rank, posted)
+				p.complete(pair, posted)
 			}
 		}})
 	}
 }
 
 // takeWorker picks the pool worker with the least to do, or the shared worker if the list is not split.
-func (p *pumping) takeWorker(rank int) int {
-	loads := p.loads[rank]
+func (p *pumping) takeWorker(pair int) int {
+	loads := p.loads[pair]
 	if len(loads) == 0 {
 		return 0
 	}
@@ -125,16 +125,16 @@ func (p *pumping) takeWorker(rank int) int {
 	return idlest + 1
 }
 
-func (p *pumping) complete(rank int, posted time.Time) {
+func (p *pumping) complete(pair int, posted time.Time) {
 	p.lastDone = time.Now()
 	p.completed++
 	p.underWay--
 	if len(p.times) < maxTimes {
 		p.times = append(p.times, Duration(p.lastDone.Sub(posted)))
 	}
-	p.backend.Notify(rank)
+	p.backend.Notify(pair)
 	if p.lastDone.Before(p.postUntil) {
-		p.post(rank)
+		p.post(pair)
 	} else if p.underWay == 0 {
 		p.ended <- nil
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/kvtune/kvtune/internal/wire"
+	"github.com/kvtune/kvtune/profiles"
 )
 
 // What the two ends tell each other, in this order.
@@ -20,7 +21,7 @@ type (
 		Reached      Bytes         `json:"reached,omitempty"`
 	}
 	answer struct {
-		Busy Duration `json:"busy_ms"`
+		Busy []Duration `json:"busy_ms"`
 	}
 )
 
@@ -48,7 +49,7 @@ func Replay(ctx context.Context, peer Channel, backend Backend, role Role, plan 
 }
 
 func serve(ctx context.Context, peer Channel, backend Backend, plan Plan) (request, error) {
-	address, err := backend.Serve(ctx, plan.Ranks)
+	address, err := backend.Serve(ctx, plan.Layout(plan.Initiator().Other()))
 	if err != nil {
 		return request{}, err
 	}
@@ -58,7 +59,7 @@ func serve(ctx context.Context, peer Channel, backend Backend, plan Plan) (reque
 	for {
 		r, err := wire.Receive[request](ctx, peer)
 		if err == nil {
-			err = wire.Send(peer, answer{Busy: Duration(backend.Busy())})
+			err = wire.Send(peer, answer{Busy: backend.Busy()})
 		}
 		if err != nil || r.Measurements != nil {
 			return r, err
@@ -71,7 +72,7 @@ func initiate(ctx context.Context, peer Channel, backend Backend, plan Plan) (re
 	if err != nil {
 		return request{}, err
 	}
-	if err := backend.Connect(ctx, o.Address, plan.Ranks, plan.Workers()); err != nil {
+	if err := backend.Connect(ctx, o.Address, plan.Layout(plan.Initiator())); err != nil {
 		return request{}, err
 	}
 	in := initiator{peer: peer, backend: backend, plan: plan}
@@ -96,32 +97,47 @@ type initiator struct {
 }
 
 func (in *initiator) measure(ctx context.Context, step Step) (Measurement, error) {
-	chunks, err := warmUp(ctx, in.backend, &in.cursor, in.plan.Ranks, step)
+	chunks, err := warmUp(ctx, in.backend, &in.cursor, in.plan.Pairs, step)
 	if err != nil {
 		return Measurement{}, err
 	}
 	if _, err := in.ask(ctx, request{Cue: wire.Cue{Cue: true}}); err != nil {
 		return Measurement{}, err
 	}
+	m, err := in.timed(ctx, step, chunks, step.Duration.Std())
+	// One retransmission timeout while the last transfers drain can halve a short step's rate.
+	const dilution, longestRepeat = 10, 2 * time.Second
+	if tail := (m.Elapsed - step.Duration - m.P50).Std(); err == nil && tail > step.Duration.Std()/2 && step.Duration.Std() < longestRepeat/2 {
+		return in.timed(ctx, step, chunks, min(dilution*tail, longestRepeat))
+	}
+	return m, err
+}
+
+func (in *initiator) timed(ctx context.Context, step Step, chunks []profiles.List, duration time.Duration) (Measurement, error) {
 	before, err := in.senderBusy(ctx)
 	if err != nil {
 		return Measurement{}, err
 	}
-	m, err := pump(ctx, in.backend, &in.cursor, in.plan.Ranks, step, chunks, step.Inflight, step.Duration.Std())
+	m, err := pump(ctx, in.backend, &in.cursor, in.plan.Pairs, step, chunks, step.Inflight, duration)
 	if err != nil {
 		return Measurement{}, err
 	}
 	after, err := in.senderBusy(ctx)
-	m.SenderBusy = min(Duration(after-before), m.Elapsed)
+	var total Duration
+	for thread := range min(len(before), len(after)) {
+		busy := min(after[thread]-before[thread], m.Elapsed)
+		m.SenderBusy, total = max(m.SenderBusy, busy), total+busy
+	}
+	m.SenderThreads = max(1, float64(total)/float64(max(1, m.SenderBusy)))
 	return m, err
 }
 
-func (in *initiator) senderBusy(ctx context.Context) (time.Duration, error) {
+func (in *initiator) senderBusy(ctx context.Context) ([]Duration, error) {
 	if in.plan.Initiator() == Prefill {
 		return in.backend.Busy(), nil
 	}
 	a, err := in.ask(ctx, request{})
-	return a.Busy.Std(), err
+	return a.Busy, err
 }
 
 func (in *initiator) ask(ctx context.Context, r request) (answer, error) {

@@ -22,10 +22,10 @@ func smallPlan(op profiles.Op) transport.Plan {
 	}
 	split := step
 	split.Threads = profiles.Threads{NumThreads: 3, SplitBatchSize: 2}
-	return transport.Plan{Op: op, Ranks: 2, Steps: []transport.Step{step, split}}
+	return transport.Plan{Op: op, Pairs: 2, PrefillRanks: 1, Steps: []transport.Step{step, split}}
 }
 
-// replay runs both ends, and gives decode's outcome. wrap may change decode's backend.
+// replay runs both ends, and gives decode's outcome. wrap may change the backend that posts.
 func replay(t *testing.T, env ucxenv.Pair, plan transport.Plan, wrap func(transport.Backend) transport.Backend) ([]transport.Measurement, error) {
 	open := func(role transport.Role) transport.Backend {
 		backend, err := builtin.Open(loopback{}, role, env.Of(role))
@@ -34,6 +34,11 @@ func replay(t *testing.T, env ucxenv.Pair, plan transport.Plan, wrap func(transp
 		return backend
 	}
 	prefill, decode := open(transport.Prefill), open(transport.Decode)
+	if plan.Initiator() == transport.Prefill {
+		prefill = wrap(prefill)
+	} else {
+		decode = wrap(decode)
+	}
 	toDecode, toPrefill := channels()
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -44,7 +49,7 @@ func replay(t *testing.T, env ucxenv.Pair, plan transport.Plan, wrap func(transp
 			cancel()
 		}
 	})
-	return transport.Replay(ctx, toPrefill, wrap(decode), transport.Decode, plan)
+	return transport.Replay(ctx, toPrefill, decode, transport.Decode, plan)
 }
 
 func unchanged(b transport.Backend) transport.Backend { return b }
@@ -66,12 +71,42 @@ func TestBuiltinDeliversEveryKindOfTransfer(t *testing.T) {
 			require.Len(t, measurements, 2)
 			for _, m := range measurements {
 				assert.Equal(t, plan.Steps[0].List, m.Slice)
-				assert.GreaterOrEqual(t, m.Bytes, 4*m.Slice.Bytes(), "two ranks with two transfers in flight")
+				assert.GreaterOrEqual(t, m.Bytes, 4*m.Slice.Bytes(), "two pairs with two transfers in flight")
 				assert.True(t, slices.IsSorted([]transport.Duration{1, m.P50, m.P99, m.Elapsed}))
 				assert.Positive(t, m.SenderBusy)
 			}
+			assert.InDelta(t, 1, measurements[0].SenderThreads, 1e-9, "both pairs share prefill's one rank")
 		})
 	}
+}
+
+// straggler holds back one completion, as a retransmission timeout would, in the first step's timed part.
+type straggler struct {
+	transport.Backend
+	timed, held bool
+}
+
+// Busy is asked for just before the clock starts.
+func (s *straggler) Busy() []transport.Duration {
+	s.timed = true
+	return s.Backend.Busy()
+}
+
+func (s *straggler) Post(batch transport.Batch) {
+	if done := batch.Done; s.timed && !s.held {
+		s.held = true
+		batch.Done = func(err error) { time.AfterFunc(200*time.Millisecond, func() { done(err) }) }
+	}
+	s.Backend.Post(batch)
+}
+
+func TestAStepThatEndsInAStallIsMeasuredAgainForLonger(t *testing.T) {
+	plan := smallPlan(profiles.Write)
+	plan.Steps = plan.Steps[:1]
+	plan.Steps[0].Duration = transport.Duration(50 * time.Millisecond)
+	measurements, err := replay(t, ucxenv.Pair{}, plan, func(b transport.Backend) transport.Backend { return &straggler{Backend: b} })
+	require.NoError(t, err)
+	assert.Greater(t, measurements[0].Elapsed.Std(), 500*time.Millisecond)
 }
 
 // shortReads leaves out the last byte of each batch.
@@ -95,7 +130,7 @@ func TestBuiltinFailsWhereUCXWouldCrash(t *testing.T) {
 func TestPlansPastALimitAreRefused(t *testing.T) {
 	for want, spoil := range map[string]func(*transport.Plan){
 		"neither read nor write": func(p *transport.Plan) { p.Op = "copy" },
-		"ranks":                  func(p *transport.Plan) { p.Ranks = 1000 },
+		"tensor parallelism":     func(p *transport.Plan) { p.Pairs = 1000 },
 		"in flight":              func(p *transport.Plan) { p.Steps[0].Inflight = 0 },
 		"num_threads":            func(p *transport.Plan) { p.Steps[1].Threads.NumThreads = 1 << 20 },
 		"split_batch_size":       func(p *transport.Plan) { p.Steps[1].Threads.SplitBatchSize = 0 },

@@ -56,8 +56,8 @@ func (s Step) chunks() []profiles.List {
 }
 
 // largestShare is the most of the list that may be replayed at once.
-func (s Step) largestShare(ranks int) float64 {
-	return min(1, maxPosted/float64(s.List.Count()*s.Inflight*ranks))
+func (s Step) largestShare(pairs int) float64 {
+	return min(1, maxPosted/float64(s.List.Count()*s.Inflight*pairs))
 }
 
 // slice is about the given share of each chunk. It keeps the number of chunks and the descriptor sizes.
@@ -71,7 +71,7 @@ func (s Step) slice(share float64) []profiles.List {
 	return chunks
 }
 
-// SmallestSlice is the least that one rank replays at once, however slow the link.
+// SmallestSlice is the least that one pair replays at once, however slow the link.
 func (s Step) SmallestSlice() Bytes { return joined(s.slice(0)).Bytes() }
 
 func shrink(group profiles.Group, share float64) profiles.Group {

@@ -30,7 +30,7 @@ func TestListsSplitAsNIXLSplitsThem(t *testing.T) {
 			lengths = append(lengths, chunk.Count())
 		}
 		assert.Equal(t, c.chunks, lengths)
-		assert.Equal(t, c.workers, Plan{Steps: []Step{step}}.Workers())
+		assert.Equal(t, c.workers, Plan{Steps: []Step{step}}.Layout(Decode).Workers)
 	}
 }
 

@@ -3,6 +3,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -40,39 +41,55 @@ type Span struct{ Offset, Size Bytes }
 
 // A Batch is descriptors that go out on one endpoint, followed by a flush.
 type Batch struct {
-	Rank, Worker int // worker 0 is NIXL's shared one, and the others are its pool
+	Pair, Worker int // worker 0 is NIXL's shared one, and the others are its pool
 	Spans        []Span
 	Done         func(error) // called once, from any goroutine, but never from within Post
 }
+
+// A Layout is the workers of one end.
+type Layout struct {
+	Pairs   int // of ranks
+	Workers int // for each pair; one at the passive end
+	Ranks   int // at this end; fewer than Pairs where the other end's tensor parallelism is wider
+}
+
+// Threads is how many threads the engine has for these workers.
+func (l Layout) Threads() int { return l.Ranks * l.Workers }
+
+// Thread numbers the thread that runs a worker. Pairs that share a rank share its threads.
+func (l Layout) Thread(pair, worker int) int { return pair%l.Ranks*l.Workers + worker }
 
 // A Backend is one end of a transfer. It either serves or connects.
 type Backend interface {
 	// Store and Load copy to and from the window, outside the timed part.
 	Store(offset Bytes, data []byte) error
 	Load(offset Bytes, data []byte) error
-	// Serve starts one passive worker for each rank, and returns what the peer needs to connect.
-	Serve(ctx context.Context, ranks int) (address []byte, err error)
-	// Connect gives each rank that many workers, each with an endpoint to the peer's worker of that rank.
-	Connect(ctx context.Context, address []byte, ranks, workers int) error
+	// Serve starts the passive workers, and returns what the peer needs to connect.
+	Serve(ctx context.Context, layout Layout) (address []byte, err error)
+	// Connect starts workers that each have an endpoint to the peer's worker of their pair.
+	Connect(ctx context.Context, address []byte, layout Layout) error
 	// Post starts a batch and does not wait. Prefill writes it, and decode reads it.
 	Post(Batch)
-	// Notify tells the peer that a transfer of the rank is complete, and does not wait.
-	Notify(rank int)
-	// Busy is the time so far that the busiest thread has spent moving data, as opposed to waiting.
-	Busy() time.Duration
+	// Notify tells the peer that a transfer of the pair is complete, and does not wait.
+	Notify(pair int)
+	// Busy is the time so far that each thread has spent moving data, as opposed to waiting.
+	Busy() []Duration
 	Close()
 }
 
 // A Plan is what both ends replay.
 type Plan struct {
 	Op    profiles.Op `json:"op"`
-	Ranks int         `json:"ranks"`
-	Steps []Step      `json:"steps"`
+	Pairs int         `json:"pairs"` // of ranks, which all send at once
+	// The ranks at each end. Zero means one for each pair.
+	PrefillRanks int    `json:"prefill_ranks"`
+	DecodeRanks  int    `json:"decode_ranks"`
+	Steps        []Step `json:"steps"`
 }
 
 // A Step is one measurement.
 type Step struct {
-	List     profiles.List    `json:"list"` // what each rank posts
+	List     profiles.List    `json:"list"` // what each pair posts
 	Threads  profiles.Threads `json:"threads"`
 	Inflight int              `json:"inflight"`
 	Duration Duration         `json:"duration_ms"`
@@ -82,12 +99,14 @@ type Step struct {
 type Measurement struct {
 	// Slice is the part of the list that was replayed: all of it, if it is quick enough to repeat within the step.
 	Slice   profiles.List `json:"slice"`
-	Bytes   Bytes         `json:"bytes"` // delivered, all ranks
+	Bytes   Bytes         `json:"bytes"` // delivered, all pairs
 	Elapsed Duration      `json:"elapsed_ms"`
 	P50     Duration      `json:"p50_ms"` // from posting one slice to its completion
 	P99     Duration      `json:"p99_ms"`
 	// SenderBusy is how much of Elapsed prefill's busiest thread spent moving data.
 	SenderBusy Duration `json:"sender_busy_ms"`
+	// SenderThreads is how many threads as busy as that one would have done all of prefill's work.
+	SenderThreads float64 `json:"sender_threads"`
 }
 
 // Rate is the bytes delivered over the wall time.
@@ -101,18 +120,21 @@ func (p Plan) Initiator() Role {
 	return Decode
 }
 
-// Workers is how many workers each rank of the initiator uses.
-func (p Plan) Workers() int {
-	workers := 1
+// Layout gives the workers that one end uses.
+func (p Plan) Layout(role Role) Layout {
+	ranks := unit.PerRole[int]{Prefill: p.PrefillRanks, Decode: p.DecodeRanks}
+	layout := Layout{Pairs: p.Pairs, Workers: 1, Ranks: cmp.Or(*ranks.Of(role), p.Pairs)}
 	for _, step := range p.Steps {
-		workers = max(workers, 1+step.poolWorkers())
+		if role == p.Initiator() {
+			layout.Workers = max(layout.Workers, 1+step.poolWorkers())
+		}
 	}
-	return workers
+	return layout
 }
 
 // The limits of a Plan. They bound the threads, sockets and memory that a peer can ask for.
 const (
-	maxRanks       = 16
+	maxPairs       = 16
 	maxThreads     = 16
 	maxInflight    = 64
 	maxSteps       = 16
@@ -127,10 +149,13 @@ func (p Plan) Validate() error {
 	if p.Op != profiles.Read && p.Op != profiles.Write {
 		return fmt.Errorf("the operation %q is neither read nor write", p.Op)
 	}
-	checks := []error{within("ranks", p.Ranks, 1, maxRanks), within("steps", len(p.Steps), 1, maxSteps)}
+	checks := []error{
+		within("a replay's tensor parallelism", p.Pairs, 1, maxPairs), within("steps", len(p.Steps), 1, maxSteps),
+		within("prefill's ranks", p.PrefillRanks, 0, p.Pairs), within("decode's ranks", p.DecodeRanks, 0, p.Pairs),
+	}
 	for _, step := range p.Steps {
 		checks = append(checks,
-			within("transfers in flight", step.Inflight, 1, maxInflight),
+			within("a replay's transfers in flight", step.Inflight, 1, maxInflight),
 			within("num_threads", step.Threads.NumThreads, 0, maxThreads),
 			within("split_batch_size", step.Threads.SplitBatchSize, min(1, step.Threads.NumThreads), maxDescriptors),
 			within("the time of one measurement", step.Duration.Std(), time.Millisecond, maxStepTime),

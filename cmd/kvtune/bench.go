@@ -53,17 +53,23 @@ func (c *benchCommand) run(cmd *cobra.Command, args []string) error {
 	if c.bench.Rounds < 1 || c.bench.Rounds > mostRounds {
 		return usagef("--rounds must be from 1 to %d", mostRounds)
 	}
-	var err error
+	job, err := c.trials.job.resolve()
+	if err != nil {
+		return err
+	}
 	if c.bench.Env, err = c.env(); err != nil {
 		return err
 	}
-	return c.trials.run(cmd, args, func(client *agent.Client, job tune.Job) (*result.Result, error) {
-		if !cmd.Flags().Changed("num-threads") {
-			c.bench.Threads.NumThreads = job.Transfer.Threads.NumThreads
-		}
-		if !cmd.Flags().Changed("split-batch-size") {
-			c.bench.Threads.SplitBatchSize = job.Transfer.Threads.SplitBatchSize
-		}
+	if !cmd.Flags().Changed("num-threads") {
+		c.bench.Threads.NumThreads = job.Transfer.Threads.NumThreads
+	}
+	if !cmd.Flags().Changed("split-batch-size") {
+		c.bench.Threads.SplitBatchSize = job.Transfer.Threads.SplitBatchSize
+	}
+	if err := c.bench.Validate(job); err != nil {
+		return usageError{err}
+	}
+	return c.trials.run(cmd, args, job, func(client *agent.Client, job tune.Job) (*result.Result, error) {
 		return tune.Measure(client, job, c.bench)
 	}, report.Bench)
 }

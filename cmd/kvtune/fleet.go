@@ -18,7 +18,6 @@ import (
 	"github.com/kvtune/kvtune/internal/fleet"
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
-	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
@@ -149,9 +148,6 @@ func (c *fleetCommand) agentConfig(cmd *cobra.Command) (agent.Config, error) {
 				"set %s or --token-file to the same secret on every node", tokenVariable)}
 		}
 		logrus.Warnf("%s is not set, so the run id is the token; that is no real secret, since anyone who can list the run knows it", tokenVariable)
-	}
-	if err := trial.HideMemory(); err != nil {
-		logrus.Warnf("other processes of this user can read the token: %v", err)
 	}
 	local, err := c.job.local.resolve(cmd.Context())
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 
 	"github.com/kvtune/kvtune/internal/agent"
@@ -68,7 +69,11 @@ func (f *localFlags) register(flags *pflag.FlagSet) {
 	flags.Var(sizeFlag(&f.MaxMemory), "max-memory", "the most memory that one trial may take on this host")
 }
 
+// resolve readies this process to start trials.
 func (f *localFlags) resolve(ctx context.Context) (trial.Local, error) {
+	if err := trial.HideMemory(); err != nil {
+		logrus.Warnf("other processes of this user can read the token: %v", err)
+	}
 	local := f.Local
 	if local.GPUIndex < 0 {
 		return local, usagef("--gpu-index must not be negative")

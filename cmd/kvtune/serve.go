@@ -15,7 +15,6 @@ import (
 	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
-	"github.com/kvtune/kvtune/internal/trial"
 )
 
 type serveCommand struct {
@@ -70,9 +69,6 @@ func (c *serveCommand) run(cmd *cobra.Command, _ []string) error {
 	config, err := c.control.config(token, local)
 	if err != nil {
 		return err
-	}
-	if err := trial.HideMemory(); err != nil {
-		logrus.Warnf("other processes of this user can read the token: %v", err)
 	}
 	server, err := agent.Listen(cmd.Context(), address,
 		agent.ServerConfig{Config: config, MaxRun: c.maxRun, Once: c.once, Events: func(event string) { logrus.Info(event) }})

@@ -30,10 +30,17 @@ func (f *jobFlags) register(flags *pflag.FlagSet) {
 // resolve gives the job, whose Progress is still to be set.
 func (f *jobFlags) resolve() (tune.Job, error) {
 	j, err := f.workload.resolve()
-	return tune.Job{
+	if err != nil {
+		return tune.Job{}, err
+	}
+	job := tune.Job{
 		Workload: j.Workload, Transfer: j.Transfer, Engine: j.Engine, MaxTTFT: j.MaxTTFT, Concurrency: j.Concurrency,
 		Memory: f.memory, Transport: f.transport,
-	}, err
+	}
+	if err := job.Validate(); err != nil {
+		return job, usageError{err}
+	}
+	return job, nil
 }
 
 // trialFlags are what the commands that run trials against one agent share.
@@ -51,13 +58,9 @@ func (f *trialFlags) register(flags *pflag.FlagSet) {
 }
 
 // run connects, measures, and delivers the result once the agent is free again.
-func (f *trialFlags) run(cmd *cobra.Command, args []string,
+func (f *trialFlags) run(cmd *cobra.Command, args []string, job tune.Job,
 	measure func(*agent.Client, tune.Job) (*result.Result, error), asText func(*report.Printer, *result.Result),
 ) error {
-	job, err := f.job.resolve()
-	if err != nil {
-		return err
-	}
 	if err := f.outcome.check(); err != nil {
 		return err
 	}

@@ -40,7 +40,11 @@ network is measured.`,
 			if err != nil {
 				return err
 			}
-			return trials.run(cmd, args, func(client *agent.Client, job tune.Job) (*result.Result, error) {
+			job, err := trials.job.resolve()
+			if err != nil {
+				return err
+			}
+			return trials.run(cmd, args, job, func(client *agent.Client, job tune.Job) (*result.Result, error) {
 				return tune.Run(client, job, options)
 			}, report.Tune)
 		},

@@ -56,12 +56,12 @@ func TestEveryUCXReleaseMovesEveryKindOfTransfer(t *testing.T) {
 			b := &testbed{Pair: hosts, tb: t, ucx: testenv.FindUCX(t, version)}
 			b.withGPU().serve()
 			for memory, basis := range map[string]unit.Basis{"host": unit.UCXHost, "cuda": unit.UCXGPU} {
-				for _, workload := range []string{"--engine vllm --prefill-tp 2 --decode-tp 2", "--engine sglang"} {
+				for _, workload := range []string{"--engine vllm --prefill-tp 2 --decode-tp 2", "--engine sglang --decode-tp 2"} {
 					r := b.run(exitDone, "bench --rounds 1 --duration 20ms --memory "+memory+" "+workload)
 					assert.Equal(t, basis, r.Basis, r.Setup.Fallback)
 					assert.Equal(t, version, r.Setup.Prefill.Version)
 					assert.Equal(t, memory == "cuda", r.Setup.Decode.GPU == "cudasim")
-					assert.Positive(t, r.AgedRate)
+					assert.Positive(t, r.Rate)
 				}
 			}
 		})
@@ -96,9 +96,12 @@ func TestTuneRaisesSegmentsOnAnOpenLink(t *testing.T) {
 
 func TestThePipelineIsRuledOutForAnAgedServer(t *testing.T) {
 	tunes(t)
-	r := newTestbed(t, testlab.Open(t)).withGPU().serve().run(exitDone, "tune --budget 1s")
-	// 17,500 descriptors pin 512 KiB each, for 16 clients.
-	assert.Contains(t, outcomeOf(r, "direct copy"), "would pin 136.72 GiB")
+	base := filepath.Join(t.TempDir(), "worker.env")
+	require.NoError(t, os.WriteFile(base, []byte("UCX_RMA_PPLN_ENABLE=y\n"), 0o600))
+	r := newTestbed(t, testlab.Open(t)).withGPU().serve().run(exitDone, "tune --budget 1s --base-env "+base)
+	assert.Contains(t, outcomeOf(r, "your env"), "not measured, as the trial would take")
+	// 17,500 descriptors pin 512 KiB each, for 16 clients, in pools of 64 MiB.
+	assert.Contains(t, outcomeOf(r, "direct copy"), "would pin 136.75 GiB")
 	assert.Contains(t, outcomeOf(r, "direct copy"), "was not raced")
 	assert.NotContains(t, r.Env.Decode, ucxenv.RMAPipeline)
 }

@@ -50,7 +50,7 @@ func dialAgent(t *testing.T, address string) *Client {
 
 func trialOf(duration time.Duration) trial.Request {
 	return trial.Request{Transport: trial.Builtin, Deadline: unit.Duration(time.Minute), Plan: transport.Plan{
-		Op: profiles.Read, Ranks: 1,
+		Op: profiles.Read, Pairs: 1,
 		Steps: []transport.Step{{List: profiles.List{{Count: 2, Size: 4096}}, Inflight: 1, Duration: unit.Duration(duration)}},
 	}}
 }

@@ -80,6 +80,9 @@ func describeTransfer(r *result.Result) string {
 		verb = "prefill writes"
 	}
 	text := fmt.Sprintf("%s %s of %s memory in %d descriptors", verb, t.Bytes, r.Setup.Memory, t.Descriptors)
+	if t.Descriptors == 1 {
+		text = strings.TrimSuffix(text, "s")
+	}
 	if t.AgedDescriptors != t.Descriptors {
 		text += fmt.Sprintf(" on a fresh server and %d on an aged one", t.AgedDescriptors)
 	}
@@ -106,7 +109,7 @@ func describeEnd(end result.End) string {
 		parts = append(parts, "GPU "+end.GPU)
 	}
 	if len(end.Held) > 0 {
-		parts = append(parts, "trials alone held to "+assignments(end.Held))
+		parts = append(parts, "set only in the trials: "+assignments(end.Held))
 	}
 	return strings.Join(parts, "; ")
 }

@@ -16,7 +16,7 @@ func TuningCaveats(r *result.Result) []string {
 		caveats = append(caveats, "the result is modelled, not measured with real UCX on the workers' memory; tune again where the workers run to confirm it")
 	}
 	if r.Inconclusive {
-		caveats = append(caveats, "the result's runs were too few or too noisy to tell whether larger segments pay; tune again with a longer --budget")
+		caveats = append(caveats, "the result's runs were too few or too noisy to confirm a setting that looked faster; tune again with a longer --budget")
 	}
 	if r.Loopback {
 		caveats = append(caveats, "the result measured no network, only loopback on one host; tune between a prefill and a decode node")

@@ -39,7 +39,7 @@ type Result struct {
 	Rate     unit.Rate  `json:"gbps,omitzero"`      // with Env alone, on a fresh server
 	AgedRate unit.Rate  `json:"aged_gbps,omitzero"` // the same on an aged server, where that differs
 
-	// Inconclusive is set where larger segments looked faster than the pick, but the runs were too few or too noisy to tell.
+	// Inconclusive is set where another setting looked faster than the pick, but the runs were too few or too noisy to tell.
 	Inconclusive bool `json:"inconclusive,omitempty"`
 
 	Env     ucxenv.Pair `json:"env,omitzero"`

@@ -73,7 +73,7 @@ var allowed = map[string]valueRule{
 	"UCX_TCP_SENDV_THRESH":             thresholdRule,
 	ucxenv.RndvScheme:                  patternRule("a scheme such as put_zcopy", `auto|am|rkey_ptr|(get|put)_(zcopy|ppln)`),
 	"UCX_TCP_MAX_BW":                   patternRule("auto, or a rate such as 2200MBs", `auto|\d{1,6}(\.\d{1,3})?[kmg]?b(s|ps|/s)`),
-	fragmentSize:                       patternRule("sizes such as host:512k,cuda:4m", `(host|cuda):(\d{2,4}k|\dm)(,(host|cuda):(\d{2,4}k|\dm))?`),
+	FragmentSize:                       patternRule("sizes such as host:512k,cuda:4m", `(host|cuda):(\d{2,4}k|\dm)(,(host|cuda):(\d{2,4}k|\dm))?`),
 	ucxenv.NetDevices:                  patternRule("up to 16 device names", `[\w.@-]{1,15}(,[\w.@-]{1,15}){0,15}`),
 }
 

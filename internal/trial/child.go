@@ -88,7 +88,7 @@ func (t task) run(ctx context.Context, peer wire.Channel) (o outcome, err error)
 	giveUpRoot()
 	defer skipTimeWait()
 	if t.Plan == nil {
-		_, err = backend.Serve(ctx, 1)
+		_, err = backend.Serve(ctx, transport.Layout{Pairs: 1, Workers: 1, Ranks: 1})
 		return o, err
 	}
 	o.Measurements, err = transport.Replay(ctx, peer, backend, t.Role, *t.Plan)

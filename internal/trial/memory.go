@@ -15,7 +15,10 @@ const (
 	buffersPerGrowth = 8
 	// defaultFragment is the pinned host fragment of the pipelined path.
 	defaultFragment = 512 * unit.KiB
-	fragmentSize    = "UCX_RNDV_FRAG_SIZE"
+	// UCX grows the pool of such fragments by this many at a time.
+	fragmentsPerGrowth = 128
+	// FragmentSize is the variable that sets their size.
+	FragmentSize = "UCX_RNDV_FRAG_SIZE"
 )
 
 var hostFragment = regexp.MustCompile(`(?i)(?:^|,)host:(\w+)`)
@@ -36,7 +39,7 @@ func Pinned(env ucxenv.Pair, list profiles.List, inflight int) unit.Bytes {
 	var most unit.Bytes
 	for _, role := range unit.Roles() {
 		fragment, pinned := defaultFragment, unit.Bytes(0)
-		if match := hostFragment.FindStringSubmatch(env.Of(role)[fragmentSize]); match != nil {
+		if match := hostFragment.FindStringSubmatch(env.Of(role)[FragmentSize]); match != nil {
 			if size, err := ucxenv.ParseSize(match[1]); err == nil && size > 0 {
 				fragment = size
 			}
@@ -44,19 +47,21 @@ func Pinned(env ucxenv.Pair, list profiles.List, inflight int) unit.Bytes {
 		for _, group := range list {
 			pinned += unit.Bytes(int64(group.Count)*group.Size.CeilDiv(fragment)) * fragment
 		}
-		most = max(most, pinned)
+		// No limit is this large, and it keeps the products that follow from overflowing.
+		pinned = min(pinned, 1024*unit.TiB/unit.Bytes(inflight)) * unit.Bytes(inflight)
+		growth := fragmentsPerGrowth * fragment
+		most = max(most, unit.Bytes(pinned.CeilDiv(growth))*growth)
 	}
-	// No limit is this large, and it keeps the products that follow from overflowing.
-	return min(most, 1024*unit.TiB/unit.Bytes(inflight)) * unit.Bytes(inflight)
+	return most
 }
 
 // Memory is the most that a request with a valid plan and env takes at one end, besides the program itself.
 func (r Request) Memory(role unit.Role) unit.Bytes {
 	env := r.Env.Of(role)
 	segments, _ := env.Segments()
-	perDevice := SegmentMemory(segments, r.Plan.Workers())
+	perDevice := SegmentMemory(segments, r.workers())
 	if role == r.Plan.Initiator() {
-		perDevice = SegmentMemory(segments, 1) * unit.Bytes(r.Plan.Workers())
+		perDevice = SegmentMemory(segments, 1) * unit.Bytes(r.workers())
 	}
 	devices := unit.Bytes(1 + strings.Count(env[ucxenv.NetDevices], ","))
 	var pinned unit.Bytes
@@ -65,5 +70,5 @@ func (r Request) Memory(role unit.Role) unit.Bytes {
 			pinned = max(pinned, Pinned(r.Env, step.List, step.Inflight))
 		}
 	}
-	return transport.WindowSize + unit.Bytes(r.Plan.Ranks)*(devices*perDevice+pinned)
+	return transport.WindowSize + unit.Bytes(r.Plan.Pairs)*(devices*perDevice+pinned)
 }

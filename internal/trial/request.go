@@ -46,6 +46,9 @@ type Local struct {
 	MaxMemory unit.Bytes
 }
 
+// workers is how many each pair of ranks has at the end that posts.
+func (r Request) workers() int { return r.Plan.Layout(r.Plan.Initiator()).Workers }
+
 // Validate refuses a request that sets anything but listed options, or is past a limit.
 func (r Request) Validate(role unit.Role, maxMemory unit.Bytes) error {
 	if r.Transport != UCX && r.Transport != Builtin {
@@ -57,7 +60,7 @@ func (r Request) Validate(role unit.Role, maxMemory unit.Bytes) error {
 	if err := r.Plan.Validate(); err != nil {
 		return err
 	}
-	if sockets := r.Plan.Ranks * r.Plan.Workers(); sockets > maxSockets {
+	if sockets := r.Plan.Pairs * r.workers(); sockets > maxSockets {
 		return fmt.Errorf("the trial needs %d connections; the limit is %d", sockets, maxSockets)
 	}
 	for _, end := range unit.Roles() {
@@ -69,7 +72,7 @@ func (r Request) Validate(role unit.Role, maxMemory unit.Bytes) error {
 		return err
 	}
 	if memory := r.Memory(role); memory > maxMemory {
-		return fmt.Errorf("the trial would take %s of memory on %s; the limit there is %s", memory, role, maxMemory)
+		return fmt.Errorf("the trial would take %s of memory on %s; --max-memory there is %s", memory, role, maxMemory)
 	}
 	return nil
 }

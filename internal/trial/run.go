@@ -55,7 +55,11 @@ func Held(gpu bool, device string, ports unit.PortRange) ucxenv.Set {
 // Run does this end of a trial while the peer does the other. An error that is no *Failure means
 // that the peer is lost. No process is left when it returns.
 func (e End) Run(ctx context.Context, peer wire.Channel, r Request) ([]transport.Measurement, error) {
-	childCtx, stop := context.WithCancelCause(ctx)
+	// The deadline also ends a child that is done, if the peer never says that it is.
+	deadline := min(r.Deadline.Std(), MaxDeadline)
+	childCtx, cancel := context.WithTimeoutCause(ctx, deadline, hung(deadline))
+	defer cancel()
+	childCtx, stop := context.WithCancelCause(childCtx)
 	defer stop(nil)
 	child, mine := e.launch(childCtx, r)
 
@@ -74,7 +78,7 @@ func (e End) Run(ctx context.Context, peer wire.Channel, r Request) ([]transport
 
 	running := false
 	if child != nil {
-		mine, running = attend(childCtx, child, peer, r.Deadline.Std())
+		mine, running = attend(childCtx, child, peer)
 	}
 	sendErr := wire.Send(peer, note{Outcome: &mine})
 	peerErr := <-peerDone
@@ -88,6 +92,10 @@ func (e End) Run(ctx context.Context, peer wire.Channel, r Request) ([]transport
 }
 
 var errStopped = errors.New("the trial was stopped")
+
+func hung(deadline time.Duration) error {
+	return fmt.Errorf("the trial hung: no end after %s", deadline.Round(time.Second))
+}
 
 // launch starts the child, or gives the reason why not as an outcome.
 func (e End) launch(ctx context.Context, r Request) (*process, outcome) {
@@ -118,9 +126,7 @@ func (e End) ucxOptions(gpu bool) *ucx.Options {
 }
 
 // attend passes a child's messages on until it has an outcome. A child that succeeded is left running.
-func attend(ctx context.Context, child *process, peer wire.Channel, deadline time.Duration) (o outcome, running bool) {
-	ctx, cancel := context.WithTimeoutCause(ctx, deadline, fmt.Errorf("the trial hung: no end after %s", deadline.Round(time.Second)))
-	defer cancel()
+func attend(ctx context.Context, child *process, peer wire.Channel) (o outcome, running bool) {
 	o, err := relay(ctx, child, func(n note) {
 		if peer != nil {
 			_ = wire.Send(peer, n) // a lost peer shows at the next Receive

@@ -41,11 +41,13 @@ func OptionNames(ctx context.Context, library string) ([]string, ucx.Info, error
 
 // ask runs a task that needs no peer.
 func ask(ctx context.Context, env ucxenv.Set, t task) (outcome, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, surveyDeadline, hung(surveyDeadline))
+	defer cancel()
 	child, err := start(ctx, env, t)
 	if err != nil {
 		return outcome{}, err
 	}
-	o, running := attend(ctx, child, nil, surveyDeadline)
+	o, running := attend(ctx, child, nil)
 	if !running {
 		return o, errors.New(o.Failure)
 	}

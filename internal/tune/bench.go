@@ -2,6 +2,7 @@ package tune
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/kvtune/kvtune/internal/agent"
@@ -18,8 +19,16 @@ type Bench struct {
 	Duration time.Duration // of each shape in each trial
 }
 
+// Validate refuses a bench that is past the limits of a trial.
+func (b Bench) Validate(job Job) error {
+	return job.plan(settings{threads: b.Threads, inflight: job.Transfer.Inflight}, b.Duration).Validate()
+}
+
 // Measure runs a bench.
 func Measure(client *agent.Client, job Job, b Bench) (*result.Result, error) {
+	if err := checkRunTime(client, time.Duration(b.Rounds*len(job.shapes()))*b.Duration, "--rounds or --duration"); err != nil {
+		return nil, err
+	}
 	r, err := newRig(client, job)
 	if err != nil {
 		return nil, err
@@ -43,7 +52,10 @@ func Measure(client *agent.Client, job Job, b Bench) (*result.Result, error) {
 	out := newResult(r)
 	out.Setup, out.Basis, out.Env, out.Candidates = r.setup(), r.basis(), s.env, []result.Candidate{row}
 	out.Rate, out.AgedRate, out.Notes = row.Fresh.Median, row.Aged.Median, replayNotes(r, e)
-	out.Verdict = fmt.Sprintf("This env gives %s (%s).", out.Rate, out.Basis)
+	if unfelt := r.unfelt(s.env); len(unfelt) > 0 {
+		out.Notes = append(out.Notes, "These had no part in the figure, as they take real UCX on the workers' own memory: "+strings.Join(unfelt, ", ")+".")
+	}
+	out.Verdict = fmt.Sprintf("This env gives %s.", describeRate(out))
 	if out.Loopback {
 		out.Verdict += " Both ends ran on this host, so no network was measured."
 	}

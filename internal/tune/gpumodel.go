@@ -24,7 +24,9 @@ func gpuSlowdown(m transport.Measurement, request trial.Request) float64 {
 	for _, group := range m.Slice {
 		fragments += int64(group.Count) * group.Size.CeilDiv(segments.TX-fragmentHeader)
 	}
-	slicesPerRank := m.Bytes / m.Slice.Bytes() / unit.Bytes(request.Plan.Ranks)
-	busy := m.SenderBusy.Std() + time.Duration(fragments*int64(slicesPerRank))*copyCost
-	return max(1, float64(busy)/float64(m.Elapsed))
+	copying := float64(fragments) * float64(m.Bytes/m.Slice.Bytes()) * float64(copyCost)
+	sender := float64(m.SenderBusy) + copying/max(1, m.SenderThreads)
+	// The receiver's spinning hides how busy it is, so only its copies count.
+	receiver := copying / float64(request.Plan.Layout(unit.Decode).Threads())
+	return max(1, max(sender, receiver)/float64(m.Elapsed))
 }

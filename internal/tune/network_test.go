@@ -46,11 +46,21 @@ func TestPortsMustHoldEveryWorker(t *testing.T) {
 func TestGPUCopiesCostTimeOnlyWhenTheSenderHasNoneToSpare(t *testing.T) {
 	// Ten descriptors of 2 MiB are 2,570 fragments at the default segment, and so 25.7 ms of copies.
 	m := transport.Measurement{Slice: profiles.List{{Count: 1, Size: 2 * unit.MiB}}, Bytes: 20 * unit.MiB, SenderBusy: unit.Duration(20 * time.Millisecond)}
-	request := trial.Request{Plan: transport.Plan{Ranks: 1}}
+	request := trial.Request{Plan: transport.Plan{Pairs: 1}}
 	m.Elapsed = m.SenderBusy
 	assert.InDelta(t, 45.7/20, gpuSlowdown(m, request), 1e-9)
+	m.SenderThreads = 2
+	assert.InDelta(t, (20+25.7/2)/20, gpuSlowdown(m, request), 1e-9, "threads share the copies")
 	m.Elapsed = unit.Duration(80 * time.Millisecond)
 	assert.InDelta(t, 1, gpuSlowdown(m, request), 1e-9)
+}
+
+func TestOptionsThatATrialCannotFeelAreNamed(t *testing.T) {
+	env := ucxenv.Both(ucxenv.SegmentsOf(unit.MiB).With(ucxenv.Set{ucxenv.PutEnable: "n", ucxenv.RMAPipeline: "y", ucxenv.MaxIOV: "16"}))
+	write := profiles.Transfer{Op: profiles.Write}
+	assert.Equal(t, []string{ucxenv.RMAPipeline, ucxenv.MaxIOV}, (&rig{Job: Job{Memory: Host}, transport: trial.Builtin}).unfelt(env))
+	assert.Equal(t, []string{ucxenv.RMAPipeline, ucxenv.PutEnable}, (&rig{Job: Job{Memory: CUDA, Transfer: write}, transport: trial.UCX}).unfelt(env))
+	assert.Empty(t, (&rig{Job: Job{Memory: CUDA}, transport: trial.UCX, gpu: true}).unfelt(env))
 }
 
 func TestOnlyUCXVariablesOfAUsersEnvGoFurther(t *testing.T) {

@@ -106,10 +106,14 @@ func (t *track) screen(reference *entrant, challengers []*entrant, until time.Ti
 
 // climb races steps, which are in order of rising cost, and gives the first that is on the plateau.
 // It drops a step once that is clearly behind, and ends early once the rest cannot be told apart.
-func (t *track) climb(steps []*entrant, until time.Time) (*entrant, error) {
+func (t *track) climb(steps []*entrant, until, latest time.Time) (*entrant, error) {
 	const fewestRounds, mostRounds, sure = 2, 30, 2.0
 	field := steps
-	for round := 1; round == 1 || (round <= mostRounds && t.affords(len(field), until)); round++ {
+	for round := 1; round <= mostRounds; round++ {
+		// A choice among single samples is nearly a toss, so the first rounds may run later.
+		if round > 1 && !t.affords(len(field), until) && (round > fewestRounds+1 || !t.affords(len(field), latest)) {
+			break
+		}
 		t.progress("racing segment sizes")
 		if err := t.round(field); err != nil {
 			return nil, err

@@ -47,6 +47,20 @@ func (j Job) shapes() []profiles.List {
 	return []profiles.List{j.Transfer.Fresh, j.Transfer.Aged}
 }
 
+func (j Job) plan(s settings, stepTime time.Duration) transport.Plan {
+	plan := transport.Plan{Op: j.Transfer.Op, Pairs: j.Transfer.Ranks}
+	if w := j.Workload; w != nil {
+		plan.PrefillRanks, plan.DecodeRanks = min(w.PrefillTP, plan.Pairs), min(w.DecodeTP, plan.Pairs)
+	}
+	for _, list := range j.shapes() {
+		plan.Steps = append(plan.Steps, transport.Step{List: list, Threads: s.threads, Inflight: s.inflight, Duration: unit.Duration(stepTime)})
+	}
+	return plan
+}
+
+// Validate refuses a transfer that is past the limits of a trial.
+func (j Job) Validate() error { return j.plan(recipe{}.settings(j.Transfer), time.Second).Validate() }
+
 // A rig measures settings between two hosts.
 type rig struct {
 	Job
@@ -61,9 +75,12 @@ type rig struct {
 	slowest unit.Rate
 }
 
+// slowestUnprobed is what deadlines allow for where no probe has said more.
+const slowestUnprobed unit.Rate = 0.4
+
 // newRig settles the transport and the memory from what both hosts have.
 func newRig(client *agent.Client, job Job) (*rig, error) {
-	r := &rig{Job: job, client: client, transport: trial.Builtin, devices: client.Devices()}
+	r := &rig{Job: job, client: client, transport: trial.Builtin, devices: client.Devices(), slowest: slowestUnprobed}
 	if job.Transport == trial.Builtin {
 		return r, nil
 	}
@@ -129,6 +146,16 @@ func (r *rig) forced() ucxenv.Set {
 	return nil
 }
 
+// unfelt lists the variables of env that these trials cannot measure, though a real worker would obey them.
+func (r *rig) unfelt(env ucxenv.Pair) []string {
+	builtinObeys := []string{ucxenv.TXSegSize, ucxenv.RXSegSize, ucxenv.SendBuffer, ucxenv.RecvBuffer, ucxenv.PutEnable}
+	return slices.DeleteFunc(env.Prefill.With(env.Decode).Names(), func(name string) bool {
+		ignored := r.transport == trial.Builtin && !slices.Contains(builtinObeys, name)
+		needsGPU := r.modelsGPU() && (name == ucxenv.RMAPipeline || name == trial.FragmentSize)
+		return !ignored && !needsGPU && r.forced()[name] == ""
+	})
+}
+
 func (r *rig) setup() result.Setup {
 	end := func(role unit.Role) result.End {
 		if r.transport == trial.Builtin {
@@ -173,11 +200,7 @@ func (r *rig) request(s settings) trial.Request {
 	}
 	request := trial.Request{
 		Transport: r.transport, GPU: r.gpu, Env: devices.With(s.env).With(ucxenv.Both(r.forced())),
-		Plan: transport.Plan{Op: r.Transfer.Op, Ranks: r.Transfer.Ranks},
-	}
-	for _, list := range r.shapes() {
-		request.Plan.Steps = append(request.Plan.Steps,
-			transport.Step{List: list, Threads: s.threads, Inflight: s.inflight, Duration: unit.Duration(r.stepTime)})
+		Plan: r.plan(s, r.stepTime),
 	}
 	request.Deadline = unit.Duration(r.deadline(request.Plan))
 	return request
@@ -185,17 +208,14 @@ func (r *rig) request(s settings) trial.Request {
 
 // deadline is several times what a healthy trial takes.
 func (r *rig) deadline(plan transport.Plan) time.Duration {
-	const setUp, gpuSetUp, slack = 8 * time.Second, 20 * time.Second, 4
+	const setUp, gpuSetUp, repeat, slack = 6 * time.Second, 20 * time.Second, 2 * time.Second, 4
 	deadline := setUp
 	if r.gpu {
 		deadline += gpuSetUp
 	}
 	for _, step := range plan.Steps {
-		deadline += slack * step.Duration.Std()
-		if r.slowest > 0 {
-			least := step.SmallestSlice() * unit.Bytes(plan.Ranks*(step.Inflight+2))
-			deadline += min(r.slowest.TimeFor(least), trial.MaxDeadline) * slack
-		}
+		least := step.SmallestSlice() * unit.Bytes(plan.Pairs*(step.Inflight+2))
+		deadline += repeat + slack*(step.Duration.Std()+min(r.slowest.TimeFor(least), trial.MaxDeadline))
 	}
 	return min(deadline, trial.MaxDeadline)
 }

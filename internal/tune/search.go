@@ -89,21 +89,23 @@ func (s *search) climbLadder(winners recipe) (recipe, error) {
 	for _, size := range sizes {
 		s.steps = append(s.steps, s.enter(winners.with(segmentKnob(size))))
 	}
-	best, err := s.climb(s.steps, s.soft.Add(-s.cost(reserved)))
+	best, err := s.climb(s.steps, s.soft.Add(-s.cost(reserved)), s.hard.Add(-s.cost(reserved)))
 	if err != nil {
 		return nil, err
 	}
 	return best.recipe, nil
 }
 
-// unconfirmed is the recipe with larger segments that is furthest ahead of a pick that has none, or nil if none is well ahead.
+// unconfirmed is the recipe with segments that is furthest ahead of the pick, or nil if none is well ahead.
+// Against a pick that has its own, only finalists count: some step of a plateau is always lucky.
 func (s *search) unconfirmed(pick recipe) *entrant {
+	field := s.entrants
 	if _, hasSegments := pick.find(familySegments); hasSegments {
-		return nil
+		field = keep(field, func(e *entrant) bool { return s.finalists[e.label()] == e })
 	}
 	var leader *entrant
 	bar := s.finalist(pick).score() + 3*worthwhile
-	for _, e := range s.entrants {
+	for _, e := range field {
 		if _, hasSegments := e.find(familySegments); hasSegments && e.usable() && e.mayBeEmitted() && e.score() > bar {
 			leader, bar = e, e.score()
 		}

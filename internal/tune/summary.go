@@ -2,6 +2,7 @@ package tune
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -35,7 +36,7 @@ func (t *tuning) summarise(pick, emitted recipe) {
 	out.MemoryCost = t.memoryCost(chosen)
 	out.Inconclusive = t.unconfirmed(pick) != nil
 	out.Families = t.families(pick)
-	out.Verdict = t.verdict(emitted)
+	out.Verdict = t.verdict(pick, emitted)
 	out.Notes = append(out.Notes, replayNotes(t.rig, t.finalist(emitted))...)
 }
 
@@ -45,6 +46,9 @@ func (t *tuning) effect(pick recipe, k knob, needsThreads bool) string {
 		return "trials without it failed"
 	}
 	effect := fmt.Sprintf("%s the rate without", times(gain(with, without)))
+	if len(t.shapes()) > 1 {
+		effect += ", fresh and aged averaged"
+	}
 	if needsThreads {
 		effect += ", given the NIXL setting"
 	}
@@ -53,7 +57,7 @@ func (t *tuning) effect(pick recipe, k knob, needsThreads bool) string {
 
 func times(ratio float64) string { return fmt.Sprintf("%.2fx", ratio) }
 
-// candidates has one row for each recipe that was tried, with its latest race's samples.
+// candidates has one row for each recipe that was tried, with the samples that confirmed it, or else those of its longest race.
 func (t *tuning) candidates(emitted recipe) []result.Candidate {
 	var rows []result.Candidate
 	rowOf := func(r recipe) int {
@@ -63,10 +67,10 @@ func (t *tuning) candidates(emitted recipe) []result.Candidate {
 		if len(e.samples) == 0 && e.failure == "" {
 			continue
 		}
-		if i := rowOf(e.recipe); i >= 0 {
-			rows[i] = candidateOf(e, t.Transfer)
-		} else {
+		if i := rowOf(e.recipe); i < 0 {
 			rows = append(rows, candidateOf(e, t.Transfer))
+		} else if final := t.finalists[e.label()]; final == e || (final == nil && len(e.samples) > len(rows[i].Fresh.Samples)) {
+			rows[i] = candidateOf(e, t.Transfer)
 		}
 	}
 	for _, step := range t.steps {
@@ -179,7 +183,8 @@ func (t *tuning) screenOutcome(k knob, keptInstead string) string {
 	}
 	const sure = 3
 	ahead, margin := e.score()-t.reference.score(), max(worthwhile, sure*doubt(noise(t.entrants), e, t.reference))
-	switch ratio := times(gain(e, t.reference)); {
+	ratio := times(gain(e, t.reference))
+	switch {
 	case ahead < -margin:
 		return "slower (" + ratio + ")"
 	case ahead > margin && k.onlyShown:
@@ -189,26 +194,29 @@ func (t *tuning) screenOutcome(k knob, keptInstead string) string {
 	case ahead > margin:
 		return "ahead at first (" + ratio + "), but not when confirmed"
 	}
-	return "no effect beyond noise"
+	return fmt.Sprintf("no effect beyond noise (%s)", ratio)
 }
 
-func (t *tuning) verdict(emitted recipe) string {
+func (t *tuning) verdict(pick, emitted recipe) string {
 	out := t.out
 	var sentences []string
 	if t.hasWorkingRDMA() {
 		sentences = append(sentences, "Both hosts have working RDMA, so tuning TCP may be beside the point: see first why UCX does not use that.")
 	}
-	defaults, pick := out.Candidate(result.Defaults), out.Candidate(result.Pick)
-	if out.Inconclusive {
-		sentences = append(sentences, "The runs were too few or too noisy to tell whether larger segments pay: tune again on quieter hosts, or with a longer --budget.")
+	defaults, chosen := out.Candidate(result.Defaults), out.Candidate(result.Pick)
+	if ahead := t.unconfirmed(pick); ahead != nil {
+		sentences = append(sentences, fmt.Sprintf("%s was ahead, but the runs were too few or too noisy to confirm that: "+
+			"tune again on quieter hosts, or with a longer --budget.", ahead.label()))
 	}
 	if len(emitted) == 0 {
-		sentences = append(sentences, fmt.Sprintf("No UCX setting was shown to beat the defaults, which give %s (%s).", out.Rate, out.Basis))
+		sentences = append(sentences, fmt.Sprintf("No UCX setting was shown to beat the defaults, which give %s.", describeRate(out)))
 	} else {
-		sentences = append(sentences, fmt.Sprintf("The tuned env gives %s (%s)%s.", out.Rate, out.Basis, versus(pick, defaults, "UCX's defaults")))
+		sentences = append(sentences, fmt.Sprintf("The tuned env gives %s%s.", describeRate(out), versus(chosen, defaults, "UCX's defaults")))
 	}
 	if base := out.Candidate(result.Base); base != nil && pays(t.finalist(emitted), t.finalist(t.base)) {
-		sentences = append(sentences, "It beats your env"+versus(pick, base, "its rate")+".")
+		sentences = append(sentences, "It beats your env"+versus(chosen, base, "its rate")+".")
+	} else if base != nil && pays(t.finalist(t.base), t.finalist(emitted)) && !t.base.mayBeEmitted() {
+		sentences = append(sentences, "Your env is faster, but on an aged server it could pin more than --max-pinned.")
 	} else if base != nil {
 		sentences = append(sentences, "That is no gain over your env beyond noise.")
 	}
@@ -228,15 +236,22 @@ func versus(pick, other *result.Candidate, name string) string {
 	if !other.Fresh.Known() {
 		return ""
 	}
-	text := fmt.Sprintf(", %s %s", times(float64(pick.Fresh.Median/other.Fresh.Median)), name)
+	ratios := times(float64(pick.Fresh.Median / other.Fresh.Median))
 	if pick.Aged.Known() {
-		text += fmt.Sprintf(" (%s on an aged server)", times(float64(pick.Aged.Median/other.Aged.Median)))
+		ratios += " and " + times(float64(pick.Aged.Median/other.Aged.Median))
 	}
-	return text
+	return ", " + ratios + " " + name
+}
+
+func describeRate(r *result.Result) string {
+	if r.AgedRate > 0 {
+		return fmt.Sprintf("%s on a fresh server and %s on an aged one (%s)", r.Rate, r.AgedRate.Number(), r.Basis)
+	}
+	return fmt.Sprintf("%s (%s)", r.Rate, r.Basis)
 }
 
 func (t *tuning) hasWorkingRDMA() bool {
-	active := func(d probe.RDMADevice) bool { return d.Active }
+	active := func(d probe.RDMADevice) bool { return d.Active && !d.NoAccess }
 	return slices.ContainsFunc(t.link.Prefill.RDMA, active) && slices.ContainsFunc(t.link.Decode.RDMA, active)
 }
 
@@ -269,7 +284,7 @@ func replayNotes(r *rig, e *entrant) []string {
 		if last.cut {
 			kept = "the same split, and descriptors cut to no less than 8 MiB"
 		}
-		notes = append(notes, fmt.Sprintf("Trials repeated a slice of the transfer (about 1 part in %.3g) with %s; times are scaled to the whole.", 1/last.share, kept))
+		notes = append(notes, fmt.Sprintf("Trials repeated a slice of the transfer (about 1 part in %.0f) with %s; times are scaled to the whole.", math.Ceil(1/last.share), kept))
 	}
 	return notes
 }

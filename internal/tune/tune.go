@@ -2,6 +2,7 @@ package tune
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/plan"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -34,9 +36,8 @@ type Options struct {
 // Run probes the link and finds the env for it. Where no env can get data across, the result has only the findings.
 func Run(client *agent.Client, job Job, options Options) (*result.Result, error) {
 	start := time.Now()
-	if options.Budget > client.MaxRun() {
-		return nil, finding.WithHint(fmt.Errorf("the budget of %s is more than the agent allows a run (%s)", options.Budget, client.MaxRun()),
-			"lower --budget, or start kvtune serve with a longer --max-run")
+	if err := checkRunTime(client, options.Budget, "--budget"); err != nil {
+		return nil, err
 	}
 	if err := checkPorts(client.Ports(), job.Transfer); err != nil {
 		return nil, err
@@ -46,7 +47,7 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 		return nil, err
 	}
 	r.stepTime = stepTime(options.Budget, 0)
-	if err := r.refusal(baseRecipe(options.Base).settings(job.Transfer)); err != nil {
+	if err := r.refusal(recipe{}.settings(job.Transfer)); err != nil {
 		return nil, err
 	}
 	link, err := client.Probe(probe.Options{Quick: true, Progress: job.Progress})
@@ -59,7 +60,7 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 		out.Verdict = "Nothing was tuned, since this link can stall a transfer whatever its segments. Mend what is found below, then tune again."
 		return out, nil
 	}
-	r.stepTime, r.slowest = stepTime(options.Budget, link.RTT.Std()), link.SingleFlow
+	r.stepTime, r.slowest = stepTime(options.Budget, link.RTT.Std()), cmp.Or(link.SingleFlow, r.slowest)
 	r.devices = workingDevices(link, r.devices)
 	t := &tuning{rig: r, link: link, options: options, out: out}
 	if err := t.run(start); err != nil {
@@ -70,6 +71,14 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 			"With so few samples only large gains are seen; a longer budget finds smaller ones.", took.Round(time.Second), options.Budget.Round(time.Second)))
 	}
 	return out, nil
+}
+
+func checkRunTime(client *agent.Client, needed time.Duration, flags string) error {
+	if needed > client.MaxRun() {
+		return finding.WithHint(fmt.Errorf("this takes up to %s, and the agent ends a run after %s", needed, client.MaxRun()),
+			"lower %s, or start kvtune serve with a longer --max-run", flags)
+	}
+	return nil
 }
 
 func newResult(r *rig) *result.Result {
@@ -130,6 +139,13 @@ func (t *tuning) run(start time.Time) error {
 		untunedRate = alone
 	}
 	kv := plan.KV(t.Transfer, untunedRate, alone, t.MaxTTFT)
+	if kv.Line += fmt.Sprintf(" (One transfer alone; basis %s", t.basis()); len(emitted) < len(pick) {
+		kv.Line += "; without the NIXL setting"
+	}
+	if t.out.Loopback {
+		kv.Line += "; no network"
+	}
+	kv.Line += ".)"
 	t.out.KV = &kv
 	t.summarise(pick, emitted)
 	return nil
@@ -144,7 +160,17 @@ func (t *tuning) chooseKnobs() {
 	t.proposed = propose(t.rig, t.link, t.options.MaxPinned)
 	t.knobs = t.proposed.knobs
 	if t.options.Base != nil {
-		t.base = baseRecipe(t.options.Base)
+		t.base = slices.DeleteFunc(baseRecipe(t.options.Base), func(k knob) bool {
+			if len(t.unfelt(k.env)) > 0 {
+				t.proposed.skip(familyBase, "%s: not measured, as that takes real UCX on the workers' own memory", k.label)
+				return true
+			}
+			err := t.refusal(recipe{k}.settings(t.Transfer))
+			if err != nil {
+				t.proposed.skip(familyBase, "%s: not measured, as %v", k.label, err)
+			}
+			return err != nil
+		})
 		for i, k := range t.base {
 			t.base[i].onlyShown = t.gpu && pinnedInProduction(t.Job, k.env) > t.options.MaxPinned
 		}
@@ -171,15 +197,17 @@ func (t *tuning) aloneSettings(r recipe) settings {
 }
 
 // timeAlone is the rate of one transfer with no other in flight, on the slower of a fresh and an aged server.
+// It is zero if every try failed, which is no reason to lose the search.
 func (t *tuning) timeAlone(r recipe) (unit.Rate, error) {
 	t.Progress("timing one transfer under the pick")
 	var rates []unit.Rate
-	for len(rates) == 0 || (len(rates) < aloneTrials-1 && t.affords(1, t.hard)) {
+	for try := 0; try < aloneTrials-1 && (len(rates) == 0 || t.affords(1, t.hard)); try++ {
 		readings, err := t.rig.measure(t.aloneSettings(r))
-		if err != nil {
-			return 0, explainFailure(err)
+		if err == nil {
+			rates = append(rates, slowestRate(readings))
+		} else if _, failed := errors.AsType[*trial.Failure](err); !failed {
+			return 0, err
 		}
-		rates = append(rates, slowestRate(readings))
 	}
 	return unit.Quantile(rates, 0.5), nil
 }

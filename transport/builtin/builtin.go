@@ -11,7 +11,6 @@ import (
 	"io"
 	"net"
 	"sync"
-	"time"
 
 	"github.com/kvtune/kvtune/transport"
 	"github.com/kvtune/kvtune/transport/internal/window"
@@ -50,67 +49,64 @@ type backend struct {
 	ctx       context.Context // ends at Close, and every socket and goroutine with it
 	cancel    func()
 	running   sync.WaitGroup
-	workers   []*worker
-	endpoints [][]*endpoint // by rank and worker
+	workers   []worker
+	endpoints [][]*endpoint // by pair and worker
 }
 
 // maxEndpoints bounds what one passive worker accepts: a rank has its shared worker and a pool.
 const maxEndpoints = 64
 
-func (b *backend) Serve(_ context.Context, ranks int) ([]byte, error) {
+func (b *backend) Serve(_ context.Context, layout transport.Layout) ([]byte, error) {
 	port, accept, err := b.network.Listen(b.ctx)
 	if err != nil {
 		return nil, err
 	}
-	for range ranks {
-		b.workers = append(b.workers, &worker{})
-	}
+	b.workers = make([]worker, layout.Threads())
 	b.running.Go(func() {
-		for range ranks * maxEndpoints {
+		for range layout.Pairs * maxEndpoints {
 			conn, err := accept()
 			if err != nil {
 				return
 			}
-			b.running.Go(func() { b.adopt(conn) })
+			b.running.Go(func() { b.adopt(conn, layout) })
 		}
 	})
 	return json.Marshal(port)
 }
 
-// adopt hands a connection to the worker of the rank that its first byte names.
-func (b *backend) adopt(conn *net.TCPConn) {
+// adopt hands a connection to the worker of the pair that its first byte names.
+func (b *backend) adopt(conn *net.TCPConn, layout transport.Layout) {
 	context.AfterFunc(b.ctx, func() { _ = conn.Close() })
-	var rank [1]byte
-	if _, err := io.ReadFull(conn, rank[:]); err != nil || int(rank[0]) >= len(b.workers) {
+	var pair [1]byte
+	if _, err := io.ReadFull(conn, pair[:]); err != nil || int(pair[0]) >= layout.Pairs {
 		_ = conn.Close()
 		return
 	}
 	// A failure closes the socket, which is how the initiator learns of it.
-	_, _ = b.startEndpoint(conn, b.workers[rank[0]])
+	_, _ = b.startEndpoint(conn, &b.workers[layout.Thread(int(pair[0]), 0)])
 }
 
-func (b *backend) Connect(ctx context.Context, address []byte, ranks, workers int) error {
+func (b *backend) Connect(ctx context.Context, address []byte, layout transport.Layout) error {
 	var port uint16
 	if json.Unmarshal(address, &port) != nil {
 		return errors.New("the peer's address is malformed")
 	}
-	b.endpoints = make([][]*endpoint, ranks)
-	for rank := range ranks {
-		for range workers {
+	b.workers, b.endpoints = make([]worker, layout.Threads()), make([][]*endpoint, layout.Pairs)
+	for pair := range layout.Pairs {
+		for i := range layout.Workers {
 			conn, err := b.network.Dial(ctx, port)
 			if err != nil {
 				return fmt.Errorf("opening a data connection: %w", err)
 			}
 			context.AfterFunc(b.ctx, func() { _ = conn.Close() })
-			if _, err := conn.Write([]byte{byte(rank)}); err != nil {
+			if _, err := conn.Write([]byte{byte(pair)}); err != nil {
 				return err
 			}
-			w := &worker{}
-			e, err := b.startEndpoint(conn, w)
+			e, err := b.startEndpoint(conn, &b.workers[layout.Thread(pair, i)])
 			if err != nil {
 				return err
 			}
-			b.workers, b.endpoints[rank] = append(b.workers, w), append(b.endpoints[rank], e)
+			b.endpoints[pair] = append(b.endpoints[pair], e)
 		}
 	}
 	return nil
@@ -128,17 +124,17 @@ func (b *backend) startEndpoint(conn *net.TCPConn, w *worker) (*endpoint, error)
 }
 
 func (b *backend) Post(batch transport.Batch) {
-	b.endpoints[batch.Rank][batch.Worker].post(batch, b.writes)
+	b.endpoints[batch.Pair][batch.Worker].post(batch, b.writes)
 }
 
-func (b *backend) Notify(rank int) { b.endpoints[rank][0].enqueue(message{kind: notification}) }
+func (b *backend) Notify(pair int) { b.endpoints[pair][0].enqueue(message{kind: notification}) }
 
-func (b *backend) Busy() time.Duration {
-	var busiest time.Duration
-	for _, w := range b.workers {
-		busiest = max(busiest, w.busyTime())
+func (b *backend) Busy() []transport.Duration {
+	busy := make([]transport.Duration, len(b.workers))
+	for i := range b.workers {
+		busy[i] = transport.Duration(b.workers[i].busyTime())
 	}
-	return busiest
+	return busy
 }
 
 func (b *backend) Close() {

@@ -9,7 +9,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"time"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -32,7 +31,7 @@ type backend struct {
 	lib             *library
 	context, memory uintptr
 	remoteBase      uintptr
-	workers         [][]*worker // by rank
+	workers         [][]*worker // by pair
 	drivers         []*driver
 	running         sync.WaitGroup
 }
@@ -56,9 +55,9 @@ const notificationID = 0
 // ignore serves as both callbacks. An endpoint's error also fails its requests, and a notification needs no action.
 var ignore = sync.OnceValue(func() uintptr { return purego.NewCallback(func() uintptr { return uintptr(statusOK) }) })
 
-func (b *backend) Serve(_ context.Context, ranks int) ([]byte, error) {
+func (b *backend) Serve(_ context.Context, layout transport.Layout) ([]byte, error) {
 	defer b.gpu.enter()()
-	if err := b.createWorkers(ranks, 1); err != nil {
+	if err := b.createWorkers(layout); err != nil {
 		return nil, err
 	}
 	var (
@@ -81,26 +80,26 @@ func (b *backend) Serve(_ context.Context, ranks int) ([]byte, error) {
 		published.Workers = append(published.Workers, slices.Clone(unsafe.Slice(data, length)))
 		b.lib.releaseAddr(w.handle, data)
 	}
-	b.startDrivers((*driver).serve)
+	b.startDrivers(layout, (*driver).serve)
 	return json.Marshal(published)
 }
 
-func (b *backend) Connect(_ context.Context, address []byte, ranks, workers int) error {
+func (b *backend) Connect(_ context.Context, address []byte, layout transport.Layout) error {
 	var peer metadata
 	err := json.Unmarshal(address, &peer)
 	isEmpty := func(data []byte) bool { return len(data) == 0 }
-	if err != nil || len(peer.Workers) != ranks || isEmpty(peer.Key) || slices.ContainsFunc(peer.Workers, isEmpty) {
+	if err != nil || len(peer.Workers) != layout.Pairs || isEmpty(peer.Key) || slices.ContainsFunc(peer.Workers, isEmpty) {
 		return errors.New("the peer's UCX address is malformed")
 	}
 	b.remoteBase = peer.Base
 	defer b.gpu.enter()()
-	if err := b.createWorkers(ranks, workers); err != nil {
+	if err := b.createWorkers(layout); err != nil {
 		return err
 	}
-	for rank, ofRank := range b.workers {
-		for _, w := range ofRank {
+	for pair, ofPair := range b.workers {
+		for _, w := range ofPair {
 			params := endpointParams{
-				mask: endpointFieldsAddressAndErrors, address: &peer.Workers[rank][0],
+				mask: endpointFieldsAddressAndErrors, address: &peer.Workers[pair][0],
 				errorMode: errorModePeer, errorHandler: ignore(),
 			}
 			if err := b.lib.check("ucp_ep_create", b.lib.createEP(w.handle, &params, &w.endpoint)); err != nil {
@@ -111,34 +110,35 @@ func (b *backend) Connect(_ context.Context, address []byte, ranks, workers int)
 			}
 		}
 	}
-	b.startDrivers((*driver).initiate)
+	b.startDrivers(layout, (*driver).initiate)
 	return nil
 }
 
-func (b *backend) createWorkers(ranks, perRank int) error {
-	b.workers = make([][]*worker, ranks)
-	for rank := range ranks {
-		for range perRank {
+func (b *backend) createWorkers(layout transport.Layout) error {
+	b.workers = make([][]*worker, layout.Pairs)
+	for pair := range layout.Pairs {
+		for range layout.Workers {
 			w, params := &worker{}, workerParams{mask: workerFieldThreadMode, threadMode: threadModeMulti}
 			if err := b.lib.check("ucp_worker_create", b.lib.createWorker(b.context, &params, &w.handle)); err != nil {
 				return err
 			}
-			b.workers[rank] = append(b.workers[rank], w)
+			b.workers[pair] = append(b.workers[pair], w)
 		}
 	}
 	return nil
 }
 
-// startDrivers gives each worker a thread, as NIXL does, as far as half the cores go. Beyond that they
+// startDrivers gives the workers the threads that NIXL does, as far as half the cores go. Beyond that they
 // share: these threads spin, and with more of them than cores a trial would measure the scheduler.
-func (b *backend) startDrivers(loop func(*driver)) {
-	all := slices.Concat(b.workers...)
-	for range min(len(all), max(1, runtime.GOMAXPROCS(0)/2)) {
+func (b *backend) startDrivers(layout transport.Layout, loop func(*driver)) {
+	for range min(layout.Threads(), max(1, runtime.GOMAXPROCS(0)/2)) {
 		b.drivers = append(b.drivers, newDriver(b))
 	}
-	for i, w := range all {
-		w.driver = b.drivers[i%len(b.drivers)]
-		w.driver.workers = append(w.driver.workers, w)
+	for pair, ofPair := range b.workers {
+		for i, w := range ofPair {
+			w.driver = b.drivers[layout.Thread(pair, i)%len(b.drivers)]
+			w.driver.workers = append(w.driver.workers, w)
+		}
 	}
 	for _, d := range b.drivers {
 		b.running.Go(func() {
@@ -149,21 +149,21 @@ func (b *backend) startDrivers(loop func(*driver)) {
 }
 
 func (b *backend) Post(batch transport.Batch) {
-	w := b.workers[batch.Rank][batch.Worker]
+	w := b.workers[batch.Pair][batch.Worker]
 	w.driver.submit(job{worker: w, batch: batch})
 }
 
-func (b *backend) Notify(rank int) {
-	w := b.workers[rank][0]
+func (b *backend) Notify(pair int) {
+	w := b.workers[pair][0]
 	w.driver.submit(job{worker: w, notify: true})
 }
 
-func (b *backend) Busy() time.Duration {
-	var busiest time.Duration
-	for _, d := range b.drivers {
-		busiest = max(busiest, time.Duration(d.busy.Load()))
+func (b *backend) Busy() []transport.Duration {
+	busy := make([]transport.Duration, len(b.drivers))
+	for i, d := range b.drivers {
+		busy[i] = transport.Duration(d.busy.Load())
 	}
-	return busiest
+	return busy
 }
 
 func (b *backend) Close() {

@@ -26,12 +26,13 @@ func TestBackendsMoveASpanAndClose(t *testing.T) {
 		t.Cleanup(b.Close)
 		return b
 	}
+	single := transport.Layout{Pairs: 1, Workers: 1, Ranks: 1}
 	prefill, decode := open(transport.Prefill), open(transport.Decode)
 	require.NoError(t, prefill.Store(4096, []byte("kv cache")))
-	address, err := prefill.Serve(t.Context(), 1)
+	address, err := prefill.Serve(t.Context(), single)
 	require.NoError(t, err)
-	require.ErrorContains(t, decode.Connect(t.Context(), address, 2, 1), "malformed")
-	require.NoError(t, decode.Connect(t.Context(), address, 1, 1))
+	require.ErrorContains(t, decode.Connect(t.Context(), address, transport.Layout{Pairs: 2}), "malformed")
+	require.NoError(t, decode.Connect(t.Context(), address, single))
 
 	done := make(chan error, 1)
 	decode.Post(transport.Batch{Spans: []transport.Span{{Offset: 4096, Size: 8}}, Done: func(err error) { done <- err }})
