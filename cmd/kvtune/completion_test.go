@@ -36,15 +36,19 @@ func TestHelpExamplesAreValid(t *testing.T) {
 		t.Run(commands[0].CommandPath(), func(t *testing.T) {
 			calls := kvtuneCalls(t, commands[0].Example)
 			require.NotEmpty(t, calls, "every command has an example")
-			for _, args := range calls {
-				cmd, rest, err := newRootCommand().Find(args)
-				require.NoError(t, err, args)
-				require.NoError(t, cmd.ParseFlags(rest), args)
-				assert.NoError(t, cmd.ValidateArgs(cmd.Flags().Args()), args)
-				assert.NoError(t, cmd.ValidateRequiredFlags(), args)
-				assert.NoError(t, cmd.ValidateFlagGroups(), args)
-			}
+			assertValid(t, calls)
 		})
+	}
+}
+
+func assertValid(t *testing.T, calls [][]string) {
+	for _, args := range calls {
+		cmd, rest, err := newRootCommand().Find(args)
+		require.NoError(t, err, args)
+		require.NoError(t, cmd.ParseFlags(rest), args)
+		assert.NoError(t, cmd.ValidateArgs(cmd.Flags().Args()), args)
+		assert.NoError(t, cmd.ValidateRequiredFlags(), args)
+		assert.NoError(t, cmd.ValidateFlagGroups(), args)
 	}
 }
 

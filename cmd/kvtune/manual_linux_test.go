@@ -1,0 +1,110 @@
+//go:build !noucx
+
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kvtune/kvtune/internal/testlab"
+)
+
+const projectRoot = "../.."
+
+var (
+	shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```(?:\n\nLook for `([^`]+)`)?")
+	pageLink   = regexp.MustCompile(`\]\(([^):#]*)(?:#([\w-]+))?\)`)
+	// These need a cluster, an sshd, a worker, a second terminal or the checkout. Tests of their own set those up.
+	needsMore = regexp.MustCompile(`(?m)^(?:dstack|kubectl|go|scripts/release|sha256sum|kvtune serve)\b|--ssh|--pid|--hosts|://|fleet\.log|diagnosis\.json`)
+)
+
+func manualPages(t *testing.T) map[string]string {
+	paths, err := filepath.Glob(projectRoot + "/docs/*.md")
+	require.NoError(t, err)
+	pages := map[string]string{}
+	for _, path := range append(paths, projectRoot+"/README.md") {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		pages[path] = string(text)
+	}
+	return pages
+}
+
+func TestTheManualsLinksLeadSomewhere(t *testing.T) {
+	pages := manualPages(t)
+	for path, text := range pages {
+		for _, link := range pageLink.FindAllStringSubmatch(text, -1) {
+			target := path
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(path), link[1])
+			}
+			_, err := os.Stat(target)
+			assert.NoError(t, err, path)
+			if link[2] != "" {
+				assert.Regexp(t, "(?im)^#+ `?"+strings.ReplaceAll(link[2], "-", "\\W+")+"`?$", pages[target], "%s: %s", path, link[0])
+			}
+		}
+	}
+}
+
+// A reader types the manual's lines on decode, in a folder that holds the files that they name.
+type reader struct {
+	*testbed
+	dir string
+}
+
+func newReader(t *testing.T) reader {
+	r := reader{newTestbed(t, testlab.Open(t)).serve(), t.TempDir()}
+	for _, source := range []string{projectRoot + "/docs/examples", "testdata/manual"} {
+		require.NoError(t, os.CopyFS(r.dir, os.DirFS(source)))
+	}
+	require.NoError(t, os.CopyFS(filepath.Join(r.dir, "modelserver"), os.DirFS("testdata/manual")))
+	require.NoError(t, os.Mkdir(filepath.Join(r.dir, "overlay"), 0o755))
+	return r
+}
+
+// types runs lines with the test hosts' address and token, and with measurements cut short. Exit code 3 is an answer.
+func (r reader) types(lines, budget string) string {
+	address := r.Prefill.Address.String()
+	lines = strings.NewReplacer("10.0.0.5", address, "10.0.0.1", address, "HOST", address, "KVTUNE_TOKEN=... ", "").Replace(lines)
+	shell := r.Decode.Command(r.tb.Context(), "sh", "-ec", `
+		kvtune() {
+			case $1 in tune) set -- "$@" --budget `+budget+` ;; bench) set -- "$@" --rounds 1 --duration 20ms ;; esac
+			command kvtune "$@" || [ $? = 3 ]
+		}
+		`+lines)
+	shell.Env, shell.Dir = r.command(r.Decode).Env, r.dir
+	output, err := shell.CombinedOutput()
+	require.NoError(r.tb, err, "%s\n%s", lines, output)
+	return string(output)
+}
+
+func TestTheManualsExamplesRun(t *testing.T) {
+	tunes(t)
+	r, pages := newReader(t), manualPages(t)
+	// The walkthrough goes first, since it saves the result that the other pages read.
+	const walkthrough = projectRoot + "/docs/walkthrough.md"
+	for _, block := range shellBlock.FindAllStringSubmatch(pages[walkthrough], -1) {
+		require.NotEmpty(t, block[2], "each step says what to look for")
+		require.Contains(t, r.types(block[1], "30s"), block[2])
+	}
+	delete(pages, walkthrough)
+	for _, text := range pages {
+		for _, block := range shellBlock.FindAllStringSubmatch(text, -1) {
+			script := strings.NewReplacer("\\\n", "", "$RANK", "0").Replace(block[1])
+			assertValid(t, kvtuneCalls(t, script))
+			for line := range strings.Lines(script) {
+				if strings.Contains(line, "kvtune ") && !needsMore.MatchString(line) {
+					require.NoError(t, os.RemoveAll(filepath.Join(r.dir, "kvtune-fleet")))
+					r.types(line, "1s")
+				}
+			}
+		}
+	}
+}
