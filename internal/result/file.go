@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"regexp"
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
@@ -36,6 +38,8 @@ func Save[Document any](path string, document Document) error {
 
 var errCutShort = finding.WithHint(errors.New("the file is cut short"), "copy it again, or save it anew")
 
+var documentStart = regexp.MustCompile(`^\s*\{\s*["']?schema\b`)
+
 // Decode reads any of kvtune's documents, or the last one in a job's log, once its header shows that this version can.
 func Decode[Document any](text string) (*Document, error) {
 	if strings.TrimSpace(text) == "" {
@@ -44,18 +48,24 @@ func Decode[Document any](text string) (*Document, error) {
 	var header Header
 	err := json.Unmarshal([]byte(text), &header)
 	if syntax, isSyntax := errors.AsType[*json.SyntaxError](err); isSyntax {
-		endsEarly := syntax.Offset >= int64(len(text)) && strings.HasPrefix(strings.TrimSpace(text), "{")
-		text, err = fromLog(text)
+		endsEarly := errors.Is(json.NewDecoder(strings.NewReader(text)).Decode(new(json.RawMessage)), io.ErrUnexpectedEOF) &&
+			strings.HasPrefix(strings.TrimSpace(text), "{")
+		whole := text
+		if text, err = fromLog(whole); err == nil {
+			if err = json.Unmarshal([]byte(text), &header); err != nil {
+				err = fmt.Errorf("the file is damaged: %w", err)
+			}
+		}
 		switch {
+		case err != nil && !endsEarly && documentStart.MatchString(whole):
+			line := 1 + strings.Count(whole[:max(syntax.Offset-1, 0)], "\n")
+			return nil, finding.WithHint(fmt.Errorf("not valid JSON at line %d: %w", line, syntax), "mend that line, or save the file anew")
 		case errors.Is(err, errNoDocument) && endsEarly:
 			return nil, errCutShort
 		case errors.Is(err, errNoDocument):
 			return nil, finding.WithHint(err, "give a file from --out or --json, or the whole log of rank 0 of kvtune fleet")
 		case err != nil:
 			return nil, err
-		}
-		if err = json.Unmarshal([]byte(text), &header); err != nil {
-			return nil, fmt.Errorf("the file is damaged: %w", err)
 		}
 	}
 	switch {

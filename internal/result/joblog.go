@@ -31,6 +31,8 @@ var (
 	escapeCode = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`)
 	// jsonLine matches any line that Encode writes after the first.
 	jsonLine = regexp.MustCompile(`^(?:}|(?:  )+(?:[}\]]|(?:"[^"]*": )?(?:[{[]|\{}|\[]|".*"|-?\d[\d.eE+-]*|true|false|null)),?)$`)
+	// memberLine matches what is meant as such a line, sound or not.
+	memberLine = regexp.MustCompile(`^\s+["']\w+["']\s*:`)
 
 	errNoDocument = errors.New("this is not a file that kvtune saved")
 )
@@ -117,13 +119,19 @@ func printedJSON(log string) (string, error) {
 	prefix := log[lineStart:start]
 	var document strings.Builder
 	document.WriteString("{")
+	number, damaged := strings.Count(log[:lineStart], "\n"), 0
 	for line := range strings.Lines(log[lineStart:]) {
+		number++
 		line = withoutPrefix(strings.TrimRight(line, " \r\n"), prefix)
-		if !jsonLine.MatchString(line) {
-			continue
-		}
-		if document.WriteString(line); line == "}" {
-			return document.String(), nil
+		switch {
+		case line == "}" && damaged > 0:
+			return "", fmt.Errorf("the file is damaged: line %d is not valid JSON", damaged)
+		case line == "}":
+			return document.String() + line, nil
+		case jsonLine.MatchString(line):
+			document.WriteString(line)
+		case damaged == 0 && memberLine.MatchString(line):
+			damaged = number // to pass over it as other output would lose a value
 		}
 	}
 	return "", errCutShort
