@@ -49,8 +49,7 @@ func TuningEvidence(r *result.Result) []string {
 	}
 	sentences := []string{rates + " (" + basis + ")."}
 	if r.KV != nil && r.KV.Line != "" {
-		sentences = append(sentences, strings.TrimSuffix(r.KV.Line, ".")+".",
-			"That is one transfer alone, on the slower of a fresh and an aged server.")
+		sentences = append(sentences, strings.TrimSuffix(r.KV.Line, ".")+".")
 	}
 	if r.NIXL != nil && !r.NIXL.InEnv {
 		sentences = append(sentences, "Also, "+connectorAdvice(r.NIXL)+".")

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kvtune/kvtune/internal/trial"
+	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
 )
 
@@ -19,6 +20,7 @@ type track struct {
 	progress func(string)
 
 	entrants []*entrant
+	rounds   int
 	trials   int
 	spent    time.Duration
 }
@@ -52,6 +54,7 @@ func (t *track) timed(measure func(settings) (sample, error), s settings) (sampl
 
 // round gives each entrant one more sample, in a new order, so that drift favours none. A failed trial retires its entrant.
 func (t *track) round(field []*entrant) error {
+	t.rounds++
 	for _, i := range t.random.Perm(len(field)) {
 		e := field[i]
 		readings, err := t.timed(t.measure, e.settings(t.transfer))
@@ -60,10 +63,20 @@ func (t *track) round(field []*entrant) error {
 		} else if err != nil {
 			return err
 		} else {
-			e.samples = append(e.samples, readings)
+			e.samples, e.rounds = append(e.samples, readings), append(e.rounds, t.rounds)
 		}
 	}
 	return nil
+}
+
+func (t *track) noise() float64 { return noiseOf(t.entrants) }
+
+// pays reports whether with beats without. Where the trials of only one ran, that one wins.
+func (t *track) pays(with, without *entrant) bool {
+	if !with.usable() || !without.usable() {
+		return with.usable()
+	}
+	return leadsOf(with, without).pay(t.noise())
 }
 
 func keep(field []*entrant, wanted func(*entrant) bool) []*entrant {
@@ -73,10 +86,17 @@ func keep(field []*entrant, wanted func(*entrant) bool) []*entrant {
 // screen races challengers against a reference, and gives those that are clearly ahead.
 // Most do nothing, so one that is not ahead after two rounds is let go.
 func (t *track) screen(reference *entrant, challengers []*entrant, until time.Time) ([]*entrant, error) {
-	const fewestRounds, mostRounds, sure = 2, 6, 2.5
-	all := append([]*entrant{reference}, challengers...)
-	lead := func(e *entrant) (ahead, margin float64) {
-		return e.score() - reference.score(), doubt(noise(all), e, reference)
+	const fewestRounds, mostRounds, likely, sure = 2, 6, 2, 3
+	// If most challengers lead, the reference was unlucky, and the back of the field is the better baseline.
+	lead := func(e *entrant) (ahead, doubt float64) {
+		var alike []float64
+		for _, other := range keep(challengers, (*entrant).usable) {
+			if !e.sharesSlots(other.recipe) {
+				alike = append(alike, leadsOf(other, reference).typical())
+			}
+		}
+		l := leadsOf(e, reference)
+		return l.typical() - max(0, unit.Quantile(append(alike, 0), 1.0/3)), l.doubt(t.noise())
 	}
 	open := challengers
 	for round := 1; round <= mostRounds && len(open) > 0 && t.affords(len(open)+1, until); round++ {
@@ -88,19 +108,19 @@ func (t *track) screen(reference *entrant, challengers []*entrant, until time.Ti
 			if !e.usable() || round < fewestRounds {
 				return e.usable()
 			}
-			ahead, margin := lead(e)
-			return ahead >= worthwhile && ahead < worthwhile+sure*margin
+			ahead, doubt := lead(e)
+			return (ahead >= worthwhile || leadsOf(e, reference).promising()) && ahead < worthwhile+sure*doubt
 		})
 	}
 	return keep(challengers, func(e *entrant) bool {
 		if !e.usable() {
 			return false
 		}
-		ahead, margin := lead(e)
+		ahead, doubt := lead(e)
 		if len(e.samples) < fewestRounds {
 			return ahead >= obvious
 		}
-		return ahead >= max(worthwhile, 1.5*margin)
+		return ahead >= max(worthwhile, likely*doubt)
 	}), nil
 }
 
@@ -122,11 +142,11 @@ func (t *track) climb(steps []*entrant, until, latest time.Time) (*entrant, erro
 			return nil, errors.New("every trial failed: " + steps[0].failure)
 		}
 		leader := firstNearBest(field, 0)
-		margin := sure * doubt(noise(steps), leader, leader)
+		margin := sure * leadsOf(leader, leader).doubt(t.noise())
 		if round < fewestRounds {
 			margin = 2 * obvious
 		}
-		field = keep(field, func(e *entrant) bool { return leader.score()-e.score() <= plateau+margin })
+		field = keep(field, func(e *entrant) bool { return leadsOf(leader, e).typical() <= plateau+margin })
 		if len(field) == 1 || (round > fewestRounds && margin <= plateau) {
 			break
 		}

@@ -88,6 +88,11 @@ func (r recipe) find(slot string) (knob, bool) {
 	return knob{}, false
 }
 
+// sharesSlots reports whether two recipes differ only by alternatives.
+func (r recipe) sharesSlots(other recipe) bool {
+	return slices.EqualFunc(r.without(familySegments), other.without(familySegments), func(a, b knob) bool { return a.slot == b.slot })
+}
+
 func (r recipe) mayBeEmitted() bool {
 	return !slices.ContainsFunc(r, func(k knob) bool { return k.onlyShown })
 }

@@ -1,7 +1,6 @@
 package tune
 
 import (
-	"slices"
 	"time"
 
 	"github.com/kvtune/kvtune/internal/unit"
@@ -12,10 +11,6 @@ const (
 	roomySegment = 256 * unit.KiB
 	// pastedSegment is what forums recommend.
 	pastedSegment = unit.MiB
-	// confirmRounds is enough for a rank test to tell a gain from chance with one disturbed run.
-	confirmRounds = 7
-	// markRounds gives the rows that are only shown a spread.
-	markRounds = 3
 	// aloneTrials are kept back for timing one transfer alone.
 	aloneTrials = 4
 )
@@ -81,7 +76,7 @@ func (s *search) screenKnobs() (recipe, error) {
 func (s *search) climbLadder(winners recipe) (recipe, error) {
 	sizes := s.ladder
 	// What a verdict needs: the pick, the pick less each knob, and the rows that are always shown.
-	reserved := (len(winners)+1)*confirmRounds + 3*markRounds + aloneTrials
+	reserved := (len(winners)+1)*usualFinalRounds + 3*fewestFinalRounds + aloneTrials
 	if !s.affords(len(sizes)+1+3, s.hard) {
 		sizes = []unit.Bytes{roomySegment}
 	}
@@ -94,96 +89,4 @@ func (s *search) climbLadder(winners recipe) (recipe, error) {
 		return nil, err
 	}
 	return best.recipe, nil
-}
-
-// unconfirmed is the recipe with segments that is furthest ahead of the pick, or nil if none is well ahead.
-// Against a pick that has its own, only finalists count: some step of a plateau is always lucky.
-func (s *search) unconfirmed(pick recipe) *entrant {
-	field := s.entrants
-	if _, hasSegments := pick.find(familySegments); hasSegments {
-		field = keep(field, func(e *entrant) bool { return s.finalists[e.label()] == e })
-	}
-	var leader *entrant
-	bar := s.finalist(pick).score() + 3*worthwhile
-	for _, e := range field {
-		if _, hasSegments := e.find(familySegments); hasSegments && e.usable() && e.mayBeEmitted() && e.score() > bar {
-			leader, bar = e, e.score()
-		}
-	}
-	return leader
-}
-
-func (s *search) finalist(r recipe) *entrant {
-	if s.finalists[r.label()] == nil {
-		s.finalists[r.label()] = s.enter(r)
-	}
-	return s.finalists[r.label()]
-}
-
-// confirm removes, one at a time, each knob that does not pay on fresh samples.
-// The pick also gives way to 1m/1m or the user's env if either beats it.
-func (s *search) confirm(pick recipe) (recipe, error) {
-	rivals := []recipe{{segmentKnob(pastedSegment)}}
-	if s.base != nil {
-		rivals = append(rivals, s.base)
-	}
-	shown := slices.Clone(rivals)
-	for {
-		if err := s.sampleFinal(pick, shown); err != nil {
-			return nil, err
-		}
-		beatsPick := func(r recipe) bool { return r.mayBeEmitted() && pays(s.finalist(r), s.finalist(pick)) }
-		if i := slices.IndexFunc(rivals, beatsPick); i >= 0 {
-			pick = rivals[i]
-			rivals = slices.Delete(rivals, i, i+1)
-			continue
-		}
-		var best *entrant
-		for _, k := range pick {
-			without := s.finalist(pick.without(k.slot))
-			if !pays(s.finalist(pick), without) && (best == nil || without.score() > best.score()) {
-				best = without
-			}
-		}
-		if best == nil {
-			return pick, nil
-		}
-		pick = best.recipe
-	}
-}
-
-// sampleFinal samples the pick and all that it is held against, in shared rounds, until each has enough.
-func (s *search) sampleFinal(pick recipe, rivals []recipe) error {
-	chosen := s.finalist(pick)
-	others := []recipe{nil}
-	for _, k := range pick {
-		others = append(others, pick.without(k.slot))
-	}
-	ablations := len(others)
-	needs := func(e *entrant, isRival bool) int {
-		switch {
-		case !e.usable() || !chosen.usable() || e == chosen:
-			return confirmRounds
-		case isObvious(chosen, e), isRival && e.score() < chosen.score()+worthwhile:
-			return markRounds
-		}
-		return confirmRounds
-	}
-	for {
-		var field []*entrant
-		unmeasured := false
-		for i, r := range slices.Concat(others, rivals, []recipe{pick}) {
-			if e := s.finalist(r); e.failure == "" && len(e.samples) < needs(e, i >= ablations) && !slices.Contains(field, e) {
-				field = append(field, e)
-				unmeasured = unmeasured || len(e.samples) == 0
-			}
-		}
-		if len(field) == 0 || (!unmeasured && !s.affords(len(field)+aloneTrials, s.hard)) {
-			return nil
-		}
-		s.progress("confirming " + pick.label())
-		if err := s.round(field); err != nil {
-			return err
-		}
-	}
 }

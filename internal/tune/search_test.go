@@ -39,12 +39,15 @@ func (w world) search(t *testing.T, seed uint64) (recipe, time.Duration) {
 		}, w.knobs...),
 		ladder: ladder(transfer), base: w.base, soft: clock.Add(simulatedSoft), hard: clock.Add(simulatedHard),
 	}
+	var luck float64
 	s.measure = func(tried settings) (sample, error) {
 		clock = clock.Add(simulatedTrial)
 		if w.fails != nil && w.fails(tried) {
 			return nil, &trial.Failure{Role: unit.Decode, Reason: "crashed"}
 		}
-		rate := w.rate(tried) * math.Exp(w.noise*random.NormFloat64())
+		// As on a shared host, a trial's luck is partly that of the one before.
+		luck = 0.6*luck + 0.8*w.noise*random.NormFloat64()
+		rate := w.rate(tried) * math.Exp(luck)
 		if random.IntN(20) == 0 {
 			rate /= 2 // a neighbour took the CPU
 		}
@@ -71,6 +74,7 @@ func TestAUselessVariableIsRarelyEmitted(t *testing.T) {
 				emitted++
 			}
 		}
+		t.Logf("noise %v: %d of %d", noise, emitted, runs)
 		assert.LessOrEqual(t, emitted, runs/20, "noise %v", noise)
 	}
 }
@@ -86,6 +90,7 @@ func TestThePickIsNearTheBestAndWithinTheBudget(t *testing.T) {
 		}
 		extras += len(pick.without(familySegments))
 	}
+	t.Logf("%d of %d near the best, %d with an idle knob", near, runs, extras)
 	assert.GreaterOrEqual(t, near, runs*9/10)
 	assert.LessOrEqual(t, extras, runs/20)
 }
@@ -137,18 +142,39 @@ func TestAUsersEnvThatBeatsTheLadderIsKeptLessWhatDoesNothing(t *testing.T) {
 
 func TestALeadThatCannotBeConfirmedIsNotCalledNoEffect(t *testing.T) {
 	s := search{finalists: map[string]*entrant{}}
-	s.finalist(nil).samples = []sample{{{rate: 1.6}}, {{rate: 1.2}}}
-	large := s.finalist(recipe{segmentKnob(unit.MiB)})
-	large.samples = []sample{{{rate: 2.5}}, {{rate: 1.46}}}
-	require.False(t, pays(large, s.finalist(nil)))
+	defaults, large := s.finalist(nil), s.finalist(recipe{segmentKnob(unit.MiB)})
+	defaults.samples, defaults.rounds = []sample{{{rate: 1.6}}, {{rate: 1.2}}}, []int{1, 2}
+	large.samples, large.rounds = []sample{{{rate: 2.5}}, {{rate: 1.46}}}, []int{1, 2}
+	require.False(t, s.pays(large, s.finalist(nil)))
 	assert.Same(t, large, s.unconfirmed(nil))
 	large.samples = []sample{{{rate: 1.5}}, {{rate: 1.4}}}
 	assert.Nil(t, s.unconfirmed(nil))
 }
 
+func TestTheSignTestMatchesItsTable(t *testing.T) {
+	assert.InDelta(t, 1.0/128, leads{1, 2, 3, 4, 5, 6, 7}.byChance(), 1e-12)
+	assert.InDelta(t, 56.0/1024, leads{-1, 2, 3, 4, 5, 6, -7, 8, 9, 10}.byChance(), 1e-12)
+	assert.InDelta(t, 1, leads{-1, -2}.byChance(), 1e-12)
+}
+
+func TestAModestRealGainIsUsuallyFound(t *testing.T) {
+	const runs = 100
+	found := 0
+	for seed := range uint64(runs) {
+		pick, _ := world{noise: 0.1, rate: func(s settings) float64 {
+			return cpuBound(s) * map[string]float64{"": 1, "16": 1.4}[s.env.Prefill[ucxenv.MaxIOV]]
+		}}.search(t, seed)
+		if _, kept := pick.find(ucxenv.MaxIOV); kept {
+			found++
+		}
+	}
+	t.Logf("found in %d of %d", found, runs)
+	assert.GreaterOrEqual(t, found, runs*8/10)
+}
+
 func TestThePickIsGoodOnAFreshAndAnAgedServer(t *testing.T) {
 	of := func(fresh, aged unit.Rate) *entrant {
-		return &entrant{samples: []sample{{{rate: fresh}, {rate: aged}}}}
+		return &entrant{samples: []sample{{{rate: fresh}, {rate: aged}}}, rounds: []int{1}}
 	}
 	field := []*entrant{of(10, 12), of(36, 11), of(40, 8)}
 	assert.Same(t, field[1], firstNearBest(field, plateau))

@@ -4,27 +4,29 @@ import (
 	"math"
 	"slices"
 
-	"golang.org/x/perf/benchmath"
-
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
 // Rates are compared by their logarithms, in which a difference is a ratio: 0.05 is about 5%.
+// A host's speed drifts over seconds, so two recipes are compared only in the rounds that both ran in.
 const (
 	// worthwhile is the least gain for which a setting is emitted.
 	worthwhile = 0.05
 	// plateau is how close to the best a smaller segment must be to be taken in its place.
 	plateau = 0.02
-	// obvious is a gain that noise does not produce, and that needs no test where samples are few.
+	// obvious is a gain that needs no sign test, if it is also well beyond the noise.
 	obvious = 0.4
 	// quietest keeps a few samples that happen to agree from passing for certainty.
-	quietest = 0.01
+	quietest = 0.015
+	// chance is how often a useless setting may pass the sign test. That takes seven rounds.
+	chance = 0.01
 )
 
 // An entrant is a recipe and its samples from one race.
 type entrant struct {
 	recipe
 	samples []sample
+	rounds  []int // in which each sample was taken
 	failure string
 }
 
@@ -38,45 +40,83 @@ func (e *entrant) rates(shape int) []unit.Rate {
 	return rates
 }
 
-// scores weigh the fresh and the aged server alike.
-func (e *entrant) scores() []float64 {
-	scores := make([]float64, len(e.samples))
-	for i, s := range e.samples {
-		for _, r := range s {
-			scores[i] += math.Log(float64(r.rate)) / float64(len(s))
+// allShapes weighs the fresh and the aged server alike.
+const allShapes = -1
+
+func (s sample) score(shape int) float64 {
+	if shape != allShapes {
+		return math.Log(float64(s[shape].rate))
+	}
+	var sum float64
+	for shape := range s {
+		sum += s.score(shape)
+	}
+	return sum / float64(len(s))
+}
+
+// leads are how far a was ahead of b, in each round that they shared.
+type leads []float64
+
+func leadsOn(shape int, a, b *entrant) leads {
+	var l leads
+	for i, round := range a.rounds {
+		if j := slices.Index(b.rounds, round); j >= 0 {
+			l = append(l, a.samples[i].score(shape)-b.samples[j].score(shape))
 		}
 	}
-	return scores
+	return l
 }
 
-func (e *entrant) score() float64 { return centre(e.scores()) }
+func leadsOf(a, b *entrant) leads { return leadsOn(allShapes, a, b) }
 
-func (e *entrant) shapeScore(shape int) float64 {
-	logs := make([]float64, len(e.samples))
-	for i, rate := range e.rates(shape) {
-		logs[i] = math.Log(float64(rate))
-	}
-	return centre(logs)
-}
-
-// centre is the median of all pairwise means. It shrugs off a disturbed run as the median does, with less scatter.
-func centre(values []float64) float64 {
+// typical is the median of all pairwise means. It shrugs off a disturbed run as the median does, with less scatter.
+func (l leads) typical() float64 {
 	var means []float64
-	for i, a := range values {
-		for _, b := range values[i:] {
+	for i, a := range l {
+		for _, b := range l[i:] {
 			means = append(means, (a+b)/2)
 		}
 	}
 	return unit.Quantile(means, 0.5)
 }
 
-// noise estimates the standard deviation of one score, from the differences between runs of one recipe.
-func noise(field []*entrant) float64 {
+func (l leads) ratio() float64 { return math.Exp(l.typical()) }
+
+// doubt is the standard error of typical.
+func (l leads) doubt(noise float64) float64 { return noise / math.Sqrt(float64(len(l))) }
+
+// byChance is how often one of two equal recipes would win so many rounds. This sign test
+// counts a disturbed run as one round lost, however far behind it was.
+func (l leads) byChance() float64 {
+	total, ways := 0.0, 1.0
+	for lost := range l.dissenting(math.SmallestNonzeroFloat64) + 1 {
+		total += ways
+		ways *= float64(len(l)-lost) / float64(lost+1)
+	}
+	return math.Ldexp(total, -len(l))
+}
+
+// pay reports whether the leads show a worthwhile gain that is beyond chance.
+func (l leads) pay(noise float64) bool {
+	const sure = 4
+	isObvious := l.typical() >= max(obvious, sure*l.doubt(noise)) && l.dissenting(obvious/2) <= len(l)/4
+	return isObvious || (l.typical() >= worthwhile && l.byChance() <= chance)
+}
+
+func (l leads) dissenting(bar float64) int {
+	return len(slices.DeleteFunc(slices.Clone(l), func(lead float64) bool { return lead >= bar }))
+}
+
+// promising reports whether half the rounds showed a large gain, which a disturbed run may be hiding from typical.
+func (l leads) promising() bool { return l.dissenting(obvious/2) <= len(l)/2 }
+
+// noiseOf estimates the standard deviation of one lead, from how each entrant's lead over the next varies.
+func noiseOf(field []*entrant) float64 {
 	var differences []float64
-	for _, e := range field {
-		scores := e.scores()
-		for i, a := range scores {
-			for _, b := range scores[:i] {
+	for i := 1; i < len(field); i++ {
+		l := leadsOf(field[i-1], field[i])
+		for j, a := range l {
+			for _, b := range l[:j] {
 				differences = append(differences, math.Abs(a-b))
 			}
 		}
@@ -85,50 +125,16 @@ func noise(field []*entrant) float64 {
 	return max(quietest, unit.Quantile(differences, 0.5)/medianDifferenceOfNormal)
 }
 
-// doubt is the standard error of the difference between two scores.
-func doubt(noise float64, a, b *entrant) float64 {
-	return noise * math.Sqrt(1/float64(len(a.samples))+1/float64(len(b.samples)))
-}
-
-// pays reports whether with beats without by a worthwhile gain that is beyond chance.
-func pays(with, without *entrant) bool {
-	if !with.usable() || !without.usable() {
-		return with.usable()
-	}
-	if isObvious(with, without) {
-		return true
-	}
-	const chance = 0.02 // two-sided, so one useless setting in a hundred gets through
-	sampleOf := func(e *entrant) *benchmath.Sample {
-		return benchmath.NewSample(e.scores(), &benchmath.DefaultThresholds)
-	}
-	return with.score()-without.score() >= worthwhile && benchmath.AssumeNothing.Compare(sampleOf(with), sampleOf(without)).P < chance
-}
-
-func isObvious(with, without *entrant) bool {
-	return with.score()-without.score() >= obvious && slices.Min(with.scores()) > slices.Max(without.scores())
-}
-
-// gain is the ratio of two entrants' rates.
-func gain(with, without *entrant) float64 { return math.Exp(with.score() - without.score()) }
-
-// regrets gives, for each of field, how far it is from the best on the shape where it is furthest.
-func regrets(field []*entrant) []float64 {
-	regrets := make([]float64, len(field))
-	for shape := range field[0].samples[0] {
-		scores := make([]float64, len(field))
-		for i, e := range field {
-			scores[i] = e.shapeScore(shape)
-		}
-		for i, score := range scores {
-			regrets[i] = max(regrets[i], slices.Max(scores)-score)
-		}
-	}
-	return regrets
-}
-
-// firstNearBest is the first of field whose regret is within tolerance of the least.
+// firstNearBest is the first of field whose regret is within tolerance of the least. An entrant's regret is
+// how far it is behind the best, on the shape where it is furthest.
 func firstNearBest(field []*entrant, tolerance float64) *entrant {
-	all := regrets(field)
-	return field[slices.IndexFunc(all, func(regret float64) bool { return regret <= slices.Min(all)+tolerance })]
+	regrets := make([]float64, len(field))
+	for i, e := range field {
+		for shape := range e.samples[0] {
+			for _, other := range field {
+				regrets[i] = max(regrets[i], leadsOn(shape, other, e).typical())
+			}
+		}
+	}
+	return field[slices.IndexFunc(regrets, func(regret float64) bool { return regret <= slices.Min(regrets)+tolerance })]
 }

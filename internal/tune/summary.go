@@ -45,7 +45,7 @@ func (t *tuning) effect(pick recipe, k knob, needsThreads bool) string {
 	if !without.usable() {
 		return "trials without it failed"
 	}
-	effect := fmt.Sprintf("%s the rate without", times(gain(with, without)))
+	effect := fmt.Sprintf("%s the rate without", times(leadsOf(with, without).ratio()))
 	if len(t.shapes()) > 1 {
 		effect += ", fresh and aged averaged"
 	}
@@ -149,7 +149,7 @@ func (t *tuning) families(pick recipe) []result.Family {
 			if k, kept := pick.find(familySegments); kept {
 				family.Helped, clauses = true, []string{k.label + " gave " + t.effect(pick, k, false)}
 			} else if e := t.unconfirmed(pick); e != nil {
-				clauses = []string{fmt.Sprintf("%s was ahead (%s), but that was not confirmed", e.label(), times(gain(e, t.finalist(pick))))}
+				clauses = []string{fmt.Sprintf("%s was ahead (%s), but that was not confirmed", e.label(), times(leadsOf(e, t.finalist(pick)).ratio()))}
 			}
 		}
 		knobs := slices.DeleteFunc(slices.Clone(t.knobs), func(k knob) bool { return k.family != name })
@@ -182,8 +182,11 @@ func (t *tuning) screenOutcome(k knob, keptInstead string) string {
 		return "not tried within the budget"
 	}
 	const sure = 3
-	ahead, margin := e.score()-t.reference.score(), max(worthwhile, sure*doubt(noise(t.entrants), e, t.reference))
-	ratio := times(gain(e, t.reference))
+	l := leadsOf(e, t.reference)
+	ahead, margin, ratio := l.typical(), max(worthwhile, sure*l.doubt(t.noise())), times(l.ratio())
+	if len(l) == 1 {
+		margin = obvious
+	}
 	switch {
 	case ahead < -margin:
 		return "slower (" + ratio + ")"
@@ -192,7 +195,7 @@ func (t *tuning) screenOutcome(k knob, keptInstead string) string {
 	case ahead > margin && keptInstead != "":
 		return "faster (" + ratio + "), but " + keptInstead + " was taken"
 	case ahead > margin:
-		return "ahead at first (" + ratio + "), but not when confirmed"
+		return "ahead at first (" + ratio + "), but that did not hold"
 	}
 	return fmt.Sprintf("no effect beyond noise (%s)", ratio)
 }
@@ -204,24 +207,24 @@ func (t *tuning) verdict(pick, emitted recipe) string {
 		sentences = append(sentences, "Both hosts have working RDMA, so tuning TCP may be beside the point: see first why UCX does not use that.")
 	}
 	defaults, chosen := out.Candidate(result.Defaults), out.Candidate(result.Pick)
-	if ahead := t.unconfirmed(pick); ahead != nil {
-		sentences = append(sentences, fmt.Sprintf("%s was ahead, but the runs were too few or too noisy to confirm that: "+
-			"tune again on quieter hosts, or with a longer --budget.", ahead.label()))
-	}
 	if len(emitted) == 0 {
 		sentences = append(sentences, fmt.Sprintf("No UCX setting was shown to beat the defaults, which give %s.", describeRate(out)))
 	} else {
 		sentences = append(sentences, fmt.Sprintf("The tuned env gives %s%s.", describeRate(out), versus(chosen, defaults, "UCX's defaults")))
 	}
-	if base := out.Candidate(result.Base); base != nil && pays(t.finalist(emitted), t.finalist(t.base)) {
+	if base := out.Candidate(result.Base); base != nil && t.pays(t.finalist(emitted), t.finalist(t.base)) {
 		sentences = append(sentences, "It beats your env"+versus(chosen, base, "its rate")+".")
-	} else if base != nil && pays(t.finalist(t.base), t.finalist(emitted)) && !t.base.mayBeEmitted() {
+	} else if base != nil && t.pays(t.finalist(t.base), t.finalist(emitted)) && !t.base.mayBeEmitted() {
 		sentences = append(sentences, "Your env is faster, but on an aged server it could pin more than --max-pinned.")
 	} else if base != nil {
 		sentences = append(sentences, "That is no gain over your env beyond noise.")
 	}
 	if n := out.NIXL; n != nil && !n.InEnv {
 		sentences = append(sentences, fmt.Sprintf("With the NIXL setting below it is %s.", n.Rate))
+	}
+	if ahead := t.unconfirmed(pick); ahead != nil {
+		sentences = append(sentences, fmt.Sprintf("%s was ahead, but the runs were too few or too noisy to confirm that: "+
+			"tune again on quieter hosts, or with a longer --budget.", ahead.label()))
 	}
 	if limit := t.limit(); limit != "" {
 		sentences = append(sentences, limit)

@@ -2,7 +2,6 @@ package tune
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -12,9 +11,7 @@ import (
 	"github.com/kvtune/kvtune/internal/agent"
 	"github.com/kvtune/kvtune/internal/diagnose"
 	"github.com/kvtune/kvtune/internal/finding"
-	"github.com/kvtune/kvtune/internal/plan"
 	"github.com/kvtune/kvtune/internal/result"
-	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -88,7 +85,7 @@ func newResult(r *rig) *result.Result {
 // stepTime favours many short trials, since rates differ more between processes than within one.
 // A long path needs many round trips to show its rate.
 func stepTime(budget, rtt time.Duration) time.Duration {
-	const stepsInBudget, roundTrips = 500, 80
+	const stepsInBudget, roundTrips = 600, 80
 	return min(max(budget/stepsInBudget, roundTrips*rtt, 40*time.Millisecond), 2*time.Second)
 }
 
@@ -134,19 +131,7 @@ func (t *tuning) run(start time.Time) error {
 	if err != nil {
 		return err
 	}
-	untunedRate := slowestRate(untuned)
-	if len(emitted) == 0 {
-		untunedRate = alone
-	}
-	kv := plan.KV(t.Transfer, untunedRate, alone, t.MaxTTFT)
-	if kv.Line += fmt.Sprintf(" (One transfer alone; basis %s", t.basis()); len(emitted) < len(pick) {
-		kv.Line += "; without the NIXL setting"
-	}
-	if t.out.Loopback {
-		kv.Line += "; no network"
-	}
-	kv.Line += ".)"
-	t.out.KV = &kv
+	t.out.KV = t.kv(untuned, alone, pick, emitted)
 	t.summarise(pick, emitted)
 	return nil
 }
@@ -188,32 +173,6 @@ func (t *tuning) chooseKnobs() {
 		}
 		return err != nil
 	})
-}
-
-func (t *tuning) aloneSettings(r recipe) settings {
-	s := r.settings(t.Transfer)
-	s.inflight = 1
-	return s
-}
-
-// timeAlone is the rate of one transfer with no other in flight, on the slower of a fresh and an aged server.
-// It is zero if every try failed, which is no reason to lose the search.
-func (t *tuning) timeAlone(r recipe) (unit.Rate, error) {
-	t.Progress("timing one transfer under the pick")
-	var rates []unit.Rate
-	for try := 0; try < aloneTrials-1 && (len(rates) == 0 || t.affords(1, t.hard)); try++ {
-		readings, err := t.rig.measure(t.aloneSettings(r))
-		if err == nil {
-			rates = append(rates, slowestRate(readings))
-		} else if _, failed := errors.AsType[*trial.Failure](err); !failed {
-			return 0, err
-		}
-	}
-	return unit.Quantile(rates, 0.5), nil
-}
-
-func slowestRate(s sample) unit.Rate {
-	return slices.MinFunc(s, func(a, b reading) int { return cmp.Compare(a.rate, b.rate) }).rate
 }
 
 // sentence joins clauses, and ends them with a full stop.

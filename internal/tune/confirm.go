@@ -1,0 +1,112 @@
+package tune
+
+import "slices"
+
+// The rounds for which a finalist runs beside the pick.
+const (
+	// fewestFinalRounds gives even the rows that are only shown a spread.
+	fewestFinalRounds = 3
+	// usualFinalRounds is what the sign test needs, and what the pick gets for its own figure.
+	usualFinalRounds = 7
+	// mostFinalRounds lets a real gain outweigh a disturbed run or two.
+	mostFinalRounds = 14
+)
+
+func (s *search) finalist(r recipe) *entrant {
+	if s.finalists[r.label()] == nil {
+		s.finalists[r.label()] = s.enter(r)
+	}
+	return s.finalists[r.label()]
+}
+
+// confirm removes the knobs that do not pay on fresh samples, until all that are left do.
+// The pick also gives way to 1m/1m or the user's env if either beats it.
+func (s *search) confirm(pick recipe) (recipe, error) {
+	shown := []recipe{{segmentKnob(pastedSegment)}}
+	if s.base != nil {
+		shown = append(shown, s.base)
+	}
+	rivals := slices.Clone(shown)
+	for {
+		if err := s.sampleFinal(pick, shown); err != nil {
+			return nil, err
+		}
+		beatsPick := func(r recipe) bool { return r.mayBeEmitted() && s.pays(s.finalist(r), s.finalist(pick)) }
+		if i := slices.IndexFunc(rivals, beatsPick); i >= 0 {
+			pick = rivals[i]
+			rivals = slices.Delete(rivals, i, i+1)
+			continue
+		}
+		leaner := s.withoutIdleKnobs(pick)
+		if len(leaner) == len(pick) {
+			return pick, nil
+		}
+		pick = leaner
+	}
+}
+
+// withoutIdleKnobs drops segments only once no other knob is idle, since another may be hiding what they bring.
+func (s *search) withoutIdleKnobs(pick recipe) recipe {
+	isIdle := func(k knob) bool { return !s.pays(s.finalist(pick), s.finalist(pick.without(k.slot))) }
+	leaner := slices.DeleteFunc(slices.Clone(pick), func(k knob) bool { return k.slot != familySegments && isIdle(k) })
+	if len(leaner) < len(pick) {
+		return leaner
+	}
+	return slices.DeleteFunc(leaner, isIdle)
+}
+
+// sampleFinal runs the pick in shared rounds with all that it is held against, until each comparison is settled.
+func (s *search) sampleFinal(pick recipe, rivals []recipe) error {
+	chosen := s.finalist(pick)
+	// Each duel asks whether its first beats its second.
+	duels := [][2]*entrant{{chosen, s.finalist(nil)}}
+	for _, k := range pick {
+		duels = append(duels, [2]*entrant{chosen, s.finalist(pick.without(k.slot))})
+	}
+	for _, r := range rivals {
+		duels = append(duels, [2]*entrant{s.finalist(r), chosen})
+	}
+	for {
+		field, unmet := s.unsettled(duels)
+		if len(field) == 0 && chosen.failure == "" && len(chosen.samples) < usualFinalRounds {
+			field = []*entrant{chosen}
+		}
+		// A pick with other knobs may yet lose them, and what is left then needs rounds of its own.
+		spare := aloneTrials + min(1, len(pick.without(familySegments)))*3*fewestFinalRounds
+		if len(field) == 0 || (!unmet && !s.affords(len(field)+spare, s.hard)) {
+			return nil
+		}
+		s.progress("confirming " + pick.label())
+		if err := s.round(field); err != nil {
+			return err
+		}
+	}
+}
+
+// unsettled gives the entrants that need another round, and whether any two of them have yet to meet.
+func (s *search) unsettled(duels [][2]*entrant) (field []*entrant, unmet bool) {
+	for _, duel := range duels {
+		l := leadsOf(duel[0], duel[1])
+		failed := duel[0].failure != "" || duel[1].failure != ""
+		open := len(l) < fewestFinalRounds || (len(l) < mostFinalRounds && (l.typical() >= worthwhile || l.promising()) && !l.pay(s.noise()))
+		for _, e := range duel {
+			if wanted := (open && !failed) || len(e.samples) == 0; wanted && e.failure == "" && !slices.Contains(field, e) {
+				field, unmet = append(field, e), unmet || len(e.samples) == 0
+			}
+		}
+		unmet = unmet || (len(l) == 0 && !failed)
+	}
+	return field, unmet
+}
+
+// unconfirmed is the finalist that is furthest ahead of the pick, or nil if none is well ahead.
+func (s *search) unconfirmed(pick recipe) *entrant {
+	var leader *entrant
+	bar := 3 * worthwhile
+	for _, e := range s.entrants {
+		if ahead := leadsOf(e, s.finalist(pick)).typical(); e.usable() && e.mayBeEmitted() && ahead > bar {
+			leader, bar = e, ahead
+		}
+	}
+	return leader
+}
