@@ -95,10 +95,11 @@ func (g *gpu) check(doing string, result cudaResult) error {
 // enter holds the goroutine to its thread until leave, with the GPU's context current there, if there is a GPU.
 // The context belongs to the thread, and UCX 1.18 needs it wherever it maps, posts or progresses.
 func (g *gpu) enter() (leave func()) {
-	runtime.LockOSThread()
-	if g != nil {
-		g.setContext(g.context) // if this fails, so does the next call, with a message
+	if g == nil {
+		return func() {}
 	}
+	runtime.LockOSThread()
+	g.setContext(g.context) // if this fails, so does the next call, with a message
 	return runtime.UnlockOSThread
 }
 

@@ -25,6 +25,7 @@ type driver struct {
 	hasInbox atomic.Bool
 	wake     chan struct{}
 
+	arguments                                   [7]uintptr
 	descriptorParams, flushParams, notifyParams requestParams
 }
 
@@ -100,9 +101,16 @@ func (d *driver) initiate() {
 	}
 }
 
+// call passes arguments in the driver's own array. SyscallN would allocate one for each call,
+// and a thread that spins would then keep the garbage collector busy. Pointers must be to the heap.
+func (d *driver) call(function uintptr, arguments ...uintptr) uintptr {
+	result, _, _ := purego.SyscallN(function, d.arguments[:copy(d.arguments[:], arguments)]...)
+	return result
+}
+
 func (d *driver) progress(w *worker) {
 	start := time.Now()
-	if events, _, _ := purego.SyscallN(d.lib.progress, w.handle); uint32(events) > 0 {
+	if events := d.call(d.lib.progress, w.handle); uint32(events) > 0 {
 		d.busy.Add(int64(time.Since(start)))
 	}
 }
@@ -139,21 +147,21 @@ func (d *driver) postBatch(w *worker, spans []transport.Span) uintptr {
 	}
 	for _, span := range spans {
 		offset := uintptr(span.Offset)
-		handle, _, _ := purego.SyscallN(operation, w.endpoint, d.base+offset, uintptr(span.Size),
+		handle := d.call(operation, w.endpoint, d.base+offset, uintptr(span.Size),
 			d.remoteBase+offset, w.remoteKey, uintptr(unsafe.Pointer(&d.descriptorParams)))
 		if _, failed := failureOf(handle); failed {
 			return handle
 		}
 		if handle != 0 {
-			purego.SyscallN(d.lib.freeRequest, handle)
+			d.call(d.lib.freeRequest, handle)
 		}
 	}
-	handle, _, _ := purego.SyscallN(d.lib.flush, w.endpoint, uintptr(unsafe.Pointer(&d.flushParams)))
+	handle := d.call(d.lib.flush, w.endpoint, uintptr(unsafe.Pointer(&d.flushParams)))
 	return handle
 }
 
 func (d *driver) sendNotification(w *worker) uintptr {
-	handle, _, _ := purego.SyscallN(d.lib.sendMessage, w.endpoint, notificationID, 0, 0,
+	handle := d.call(d.lib.sendMessage, w.endpoint, notificationID, 0, 0,
 		uintptr(unsafe.Pointer(&notification)), uintptr(len(notification)), uintptr(unsafe.Pointer(&d.notifyParams)))
 	return handle
 }
@@ -162,11 +170,11 @@ func (d *driver) sendNotification(w *worker) uintptr {
 func (d *driver) reap(w *worker) {
 	for len(w.requests) > 0 {
 		r := w.requests[0]
-		result, _, _ := purego.SyscallN(d.lib.checkRequest, r.handle)
+		result := d.call(d.lib.checkRequest, r.handle)
 		if status(result) == statusInProgress {
 			return
 		}
-		purego.SyscallN(d.lib.freeRequest, r.handle)
+		d.call(d.lib.freeRequest, r.handle)
 		w.requests = w.requests[1:]
 		r.done(d.lib.check("the transfer failed", status(result)))
 	}
