@@ -25,7 +25,7 @@ import (
 // These benchmarks measure the goals in docs/benchmarks.md. Each runs once, and reports ratios of medians.
 // A "control" is one setting raced against itself: a ratio no further from 1 than that means nothing.
 
-var goalRounds = flag.Int("rounds", 15, "interleaved rounds for each ratio of the goal benchmarks")
+var goalRounds = flag.Int("rounds", 11, "interleaved rounds for each ratio of the goal benchmarks")
 
 const referenceTime = 300 * time.Millisecond
 

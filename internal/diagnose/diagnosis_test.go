@@ -2,7 +2,6 @@ package diagnose_test
 
 import (
 	"cmp"
-	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
@@ -20,6 +19,7 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/testenv"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -207,37 +207,9 @@ func TestTheFindingsPageIsCurrent(t *testing.T) {
 
 const schema1 = "../../testdata/schema1/diagnosis.json"
 
-// The fixture is never rewritten: every later version has to read all of it.
 func TestADiagnosisOfSchema1OpensWhole(t *testing.T) {
-	text, err := os.ReadFile(schema1)
-	require.NoError(t, err)
-	saved, err := result.Decode[diagnose.Diagnosis](string(text))
-	require.NoError(t, err)
-	again, err := result.Encode(saved)
-	require.NoError(t, err)
-	var before, after any
-	require.NoError(t, json.Unmarshal(text, &before))
-	require.NoError(t, json.Unmarshal(again, &after))
-	assertHolds(t, after, before, "")
+	saved := testenv.OpenWhole(t, schema1, result.Decode[diagnose.Diagnosis])
 	assert.Subset(t, faults(diagnose.Judge(saved.Facts)), faults(*saved))
-}
-
-// assertHolds allows fields that were added since.
-func assertHolds(t *testing.T, now, then any, path string) {
-	switch then := then.(type) {
-	case map[string]any:
-		fields, _ := now.(map[string]any)
-		for name, value := range then {
-			assertHolds(t, fields[name], value, path+"."+name)
-		}
-	case []any:
-		require.Len(t, now, len(then), path)
-		for i, value := range then {
-			assertHolds(t, now.([]any)[i], value, fmt.Sprintf("%s[%d]", path, i))
-		}
-	default:
-		assert.Equal(t, then, now, path)
-	}
 }
 
 // A saved diagnosis comes from someone else, and may have been edited.

@@ -12,8 +12,8 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-func smallRequest(kind Transport, op profiles.Op) Request {
-	return Request{Transport: kind, Deadline: unit.Duration(time.Minute), Plan: transport.Plan{Op: op, Pairs: 2, Steps: []transport.Step{{
+func smallRequest(kind Transport) Request {
+	return Request{Transport: kind, Deadline: unit.Duration(time.Minute), Plan: transport.Plan{Op: profiles.Read, Pairs: 2, Steps: []transport.Step{{
 		List: profiles.List{{Count: 6, Size: 100_001}}, Threads: profiles.Threads{NumThreads: 2, SplitBatchSize: 1},
 		Inflight: 2, Duration: unit.Duration(20 * time.Millisecond),
 	}}}}
@@ -26,7 +26,7 @@ func TestAPeerSetsOnlyListedOptionsWithinLimits(t *testing.T) {
 		{ucxenv.RXSegSize: "1g"}, {ucxenv.TXSegSize: "16"}, {ucxenv.MaxRMARails: "999"}, {ucxenv.SendBuffer: "1t"},
 		{ucxenv.NetDevices: "../eth0"}, {ucxenv.PutEnable: "n\nLD_PRELOAD=x"}, {FragmentSize: "host:1g"},
 	} {
-		r := smallRequest(UCX, profiles.Read)
+		r := smallRequest(UCX)
 		r.Env.Decode = env
 		assert.Error(t, r.Validate(unit.Prefill, DefaultMaxMemory), "%v", env)
 	}
@@ -45,7 +45,7 @@ func TestMemoryIsCountedBeforeATrial(t *testing.T) {
 	assert.Equal(t, 128*unit.MiB, Pinned(pipeline, profiles.List{{Count: 17, Size: 2 * unit.MiB}}, 2), "136 fragments, in pools of 128")
 	assert.Zero(t, Pinned(ucxenv.Pair{}, aged, 1))
 
-	r := smallRequest(UCX, profiles.Read)
+	r := smallRequest(UCX)
 	r.GPU, r.Env, r.Plan.Steps[0].List = true, pipeline, aged
 	assert.ErrorContains(t, r.Validate(unit.Decode, DefaultMaxMemory), "--max-memory there is 2 GiB")
 	r.Env = ucxenv.Pair{}

@@ -21,7 +21,6 @@ import (
 	"github.com/kvtune/kvtune/internal/testlab"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/wire"
-	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -56,7 +55,7 @@ func runBoth(ctx context.Context, t *testing.T, library string, r Request) error
 }
 
 func longRequest(kind Transport) Request {
-	r := smallRequest(kind, profiles.Read)
+	r := smallRequest(kind)
 	r.Plan.Steps[0].Duration = unit.Duration(30 * time.Second)
 	return r
 }
@@ -116,7 +115,7 @@ func TestATrialHoldsNoSecretAndNoRoot(t *testing.T) {
 }
 
 func TestATrialListensOnlyOnNamedDevices(t *testing.T) {
-	r := smallRequest(Builtin, profiles.Read)
+	r := smallRequest(Builtin)
 	r.Env.Prefill = ucxenv.Set{ucxenv.NetDevices: "all"}
 	assert.EqualError(t, runBoth(t.Context(), t, "", r), `on prefill, there is no network device "all"`)
 }

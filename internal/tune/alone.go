@@ -22,7 +22,7 @@ func (t *tuning) timeAlone(r recipe) (*entrant, error) {
 	t.Progress("timing one transfer under the pick")
 	e := &entrant{}
 	for try := 0; try < aloneTrials-1 && (len(e.samples) == 0 || t.affords(1, t.hard)); try++ {
-		readings, err := t.rig.measure(t.aloneSettings(r))
+		readings, err := t.trial(t.aloneSettings(r))
 		if err == nil {
 			e.samples = append(e.samples, readings)
 		} else if _, failed := errors.AsType[*trial.Failure](err); !failed {

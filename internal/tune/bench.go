@@ -42,7 +42,7 @@ func Measure(client *agent.Client, job Job, b Bench) (*result.Result, error) {
 	for round := range b.Rounds {
 		job.Progress(fmt.Sprintf("trial %d of %d", round+1, b.Rounds))
 		// There is no falling back here: a failure under the given env is the answer.
-		readings, err := r.measure(s)
+		readings, err := r.trial(s)
 		if err != nil {
 			return nil, explainFailure(err)
 		}

@@ -31,7 +31,7 @@ func (s *search) confirm(pick recipe) (recipe, error) {
 		if err := s.sampleFinal(pick, shown); err != nil {
 			return nil, err
 		}
-		beatsPick := func(r recipe) bool { return r.mayBeEmitted() && s.pays(s.finalist(r), s.finalist(pick)) }
+		beatsPick := func(r recipe) bool { return r.mayBeEmitted() && s.beats(s.finalist(r), s.finalist(pick)) }
 		if i := slices.IndexFunc(rivals, beatsPick); i >= 0 {
 			pick = rivals[i]
 			rivals = slices.Delete(rivals, i, i+1)
@@ -43,6 +43,13 @@ func (s *search) confirm(pick recipe) (recipe, error) {
 		}
 		pick = leaner
 	}
+}
+
+// beats is pays, except that one segment size may replace another on less proof: that adds no variable.
+func (s *search) beats(rival, chosen *entrant) bool {
+	l := leadsOf(rival, chosen)
+	onlySizesDiffer := len(rival.recipe) == 1 && len(chosen.recipe) == 1 && rival.recipe[0].slot == familySegments && chosen.recipe[0].slot == familySegments
+	return s.pays(rival, chosen) || (onlySizesDiffer && rival.usable() && len(l) >= usualFinalRounds && l.typical() >= worthwhile)
 }
 
 // withoutIdleKnobs drops segments only once no other knob is idle, since another may be hiding what they bring.
@@ -67,12 +74,13 @@ func (s *search) sampleFinal(pick recipe, rivals []recipe) error {
 		duels = append(duels, [2]*entrant{s.finalist(r), chosen})
 	}
 	for {
-		field, unmet := s.unsettled(duels)
-		if len(field) == 0 && chosen.failure == "" && len(chosen.samples) < usualFinalRounds {
-			field = []*entrant{chosen}
-		}
 		// A pick with other knobs may yet lose them, and what is left then needs rounds of its own.
 		spare := aloneTrials + min(1, len(pick.without(familySegments)))*3*fewestFinalRounds
+		late := !s.affords(len(duels)+spare, s.soft.Add(s.hard.Sub(s.soft)/3))
+		field, unmet := s.unsettled(duels, late)
+		if len(field) == 0 && !late && chosen.failure == "" && len(chosen.samples) < usualFinalRounds {
+			field = []*entrant{chosen}
+		}
 		if len(field) == 0 || (!unmet && !s.affords(len(field)+spare, s.hard)) {
 			return nil
 		}
@@ -84,11 +92,13 @@ func (s *search) sampleFinal(pick recipe, rivals []recipe) error {
 }
 
 // unsettled gives the entrants that need another round, and whether any two of them have yet to meet.
-func (s *search) unsettled(duels [][2]*entrant) (field []*entrant, unmet bool) {
+// When it is late, only a large lead is worth more than the fewest rounds.
+func (s *search) unsettled(duels [][2]*entrant, late bool) (field []*entrant, unmet bool) {
 	for _, duel := range duels {
 		l := leadsOf(duel[0], duel[1])
 		failed := duel[0].failure != "" || duel[1].failure != ""
-		open := len(l) < fewestFinalRounds || (len(l) < mostFinalRounds && (l.typical() >= worthwhile || l.promising()) && !l.pay(s.noise()))
+		ahead := l.typical() >= obvious || (!late && (l.typical() >= worthwhile || l.promising()))
+		open := len(l) < fewestFinalRounds || (len(l) < mostFinalRounds && ahead && !l.pay(s.noise()))
 		for _, e := range duel {
 			if wanted := (open && !failed) || len(e.samples) == 0; wanted && e.failure == "" && !slices.Contains(field, e) {
 				field, unmet = append(field, e), unmet || len(e.samples) == 0

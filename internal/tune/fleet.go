@@ -29,7 +29,7 @@ func (g Gauge) Basis() unit.Basis { return g.rig.basis() }
 
 // Trial gives the rate on a fresh server and, where that differs, on an aged one.
 func (g Gauge) Trial(env ucxenv.Pair, threads profiles.Threads) (fresh, aged unit.Rate, err error) {
-	readings, err := g.rig.measure(settings{env: env, threads: threads, inflight: g.rig.Transfer.Inflight})
+	readings, err := g.rig.trial(settings{env: env, threads: threads, inflight: g.rig.Transfer.Inflight})
 	if err != nil {
 		return 0, 0, err
 	}

@@ -142,11 +142,10 @@ func (t *track) climb(steps []*entrant, until, latest time.Time) (*entrant, erro
 			return nil, errors.New("every trial failed: " + steps[0].failure)
 		}
 		leader := firstNearBest(field, 0)
-		margin := sure * leadsOf(leader, leader).doubt(t.noise())
-		if round < fewestRounds {
-			margin = 2 * obvious
-		}
-		field = keep(field, func(e *entrant) bool { return leadsOf(leader, e).typical() <= plateau+margin })
+		margin := sure * leadsOf(leader, leader).doubt(noiseOf(steps))
+		// One disturbed run moves a lead by this much, however quiet the others were.
+		disturbance := 2 * obvious / float64(round)
+		field = keep(field, func(e *entrant) bool { return leadsOf(leader, e).typical() <= plateau+max(margin, disturbance) })
 		if len(field) == 1 || (round > fewestRounds && margin <= plateau) {
 			break
 		}

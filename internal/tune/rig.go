@@ -226,8 +226,8 @@ func (r *rig) refusal(s settings) error {
 	return cmp.Or(request.Validate(unit.Prefill, limits.Prefill), request.Validate(unit.Decode, limits.Decode))
 }
 
-// measure runs one trial. After a *trial.Failure the run can go on.
-func (r *rig) measure(s settings) (sample, error) {
+// trial runs one trial. After a *trial.Failure the run can go on.
+func (r *rig) trial(s settings) (sample, error) {
 	request := r.request(s)
 	measurements, err := r.client.Trial(request)
 	if err != nil {
@@ -252,11 +252,11 @@ func (r *rig) measure(s settings) (sample, error) {
 
 // first is the run's first trial. If real UCX starts but cannot move data, it falls back and tries again.
 func (r *rig) first(s settings) (sample, error) {
-	readings, err := r.measure(s)
+	readings, err := r.trial(s)
 	failure, failed := errors.AsType[*trial.Failure](err)
 	if failed && r.transport == trial.UCX && r.Transport == trial.Auto {
 		_ = r.withoutUCX(fmt.Sprintf("on %s: %s", failure.Role, failure.Reason)) // never refused under Auto
-		readings, err = r.measure(s)
+		readings, err = r.trial(s)
 	}
 	return readings, explainFailure(err)
 }

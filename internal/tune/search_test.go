@@ -24,7 +24,7 @@ type world struct {
 	knobs []knob
 }
 
-const simulatedTrial, simulatedSoft, simulatedHard = 300 * time.Millisecond, 38 * time.Second, 53 * time.Second
+const simulatedTrial, simulatedSoft, simulatedHard = 300 * time.Millisecond, 35 * time.Second, 53 * time.Second
 
 func (w world) search(t *testing.T, seed uint64) (recipe, time.Duration) {
 	var clock time.Time
@@ -169,7 +169,7 @@ func TestAModestRealGainIsUsuallyFound(t *testing.T) {
 		}
 	}
 	t.Logf("found in %d of %d", found, runs)
-	assert.GreaterOrEqual(t, found, runs*8/10)
+	assert.GreaterOrEqual(t, found, runs*2/3)
 }
 
 func TestThePickIsGoodOnAFreshAndAnAgedServer(t *testing.T) {

@@ -101,11 +101,11 @@ type tuning struct {
 
 func (t *tuning) run(start time.Time) error {
 	// The aim leaves room for the samples that a close verdict needs, and for printing.
-	const aim, limit = 0.68, 0.93
+	const aim, limit = 0.62, 0.93
 	at := func(share float64) time.Time { return start.Add(time.Duration(share * float64(t.options.Budget))) }
 	t.search = search{
 		track: track{
-			transfer: t.Transfer, measure: t.rig.measure, now: time.Now, progress: t.Progress,
+			transfer: t.Transfer, measure: t.trial, now: time.Now, progress: t.Progress,
 			random: rand.New(rand.NewPCG(rand.Uint64(), 0)),
 		},
 		ladder: ladder(t.Transfer), soft: at(aim), hard: at(limit),

@@ -1,0 +1,49 @@
+package testenv
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// OpenWhole reads a file that an earlier release saved, and fails the test if any of it is lost or changed.
+// Such a fixture is never rewritten.
+func OpenWhole[Document any](t *testing.T, path string, decode func(string) (*Document, error)) *Document {
+	t.Helper()
+	saved, err := os.ReadFile(path)
+	require.NoError(t, err)
+	document, err := decode(string(saved))
+	require.NoError(t, err)
+	again, err := json.Marshal(document)
+	require.NoError(t, err)
+	assertHolds(t, again, saved, path)
+	return document
+}
+
+// assertHolds allows fields that were added since.
+func assertHolds(t *testing.T, now, then json.RawMessage, where string) {
+	switch {
+	case bytes.HasPrefix(then, []byte("{")):
+		var fieldsNow, fieldsThen map[string]json.RawMessage
+		require.NoError(t, json.Unmarshal(then, &fieldsThen))
+		require.NoError(t, json.Unmarshal(now, &fieldsNow), where)
+		for name, value := range fieldsThen {
+			assertHolds(t, fieldsNow[name], value, where+"."+name)
+		}
+	case bytes.HasPrefix(then, []byte("[")):
+		var itemsNow, itemsThen []json.RawMessage
+		require.NoError(t, json.Unmarshal(then, &itemsThen))
+		require.NoError(t, json.Unmarshal(now, &itemsNow), where)
+		require.Len(t, itemsNow, len(itemsThen), where)
+		for i, value := range itemsThen {
+			assertHolds(t, itemsNow[i], value, fmt.Sprintf("%s[%d]", where, i))
+		}
+	default:
+		assert.JSONEq(t, string(then), string(now), where)
+	}
+}
