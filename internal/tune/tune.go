@@ -63,7 +63,7 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 	if err := t.run(start); err != nil {
 		return nil, err
 	}
-	if took := time.Since(start); took > options.Budget {
+	if took := time.Since(start); took > options.Budget+time.Second {
 		out.Notes = append(out.Notes, fmt.Sprintf("The fewest trials that give an answer took %s, more than the %s that the search had. "+
 			"With so few samples only large gains are seen; a longer budget finds smaller ones.", took.Round(time.Second), options.Budget.Round(time.Second)))
 	}
