@@ -20,8 +20,8 @@ const projectRoot = "../.."
 var (
 	shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```(?:\n\nLook for `([^`]+)`)?")
 	pageLink   = regexp.MustCompile(`\]\(([^):#]*)(?:#([\w-]+))?\)`)
-	// These need a cluster, an sshd, a worker, a second terminal or the checkout. Tests of their own set those up.
-	needsMore = regexp.MustCompile(`(?m)^(?:dstack|kubectl|go|scripts/release|sha256sum|kvtune serve)\b|--ssh|--pid|--hosts|://|fleet\.log|diagnosis\.json`)
+	// These need a cluster, an sshd, a worker or a second terminal. Tests of their own set those up.
+	needsMore = regexp.MustCompile(`(?m)^(?:kubectl|kvtune serve)\b|--ssh|--pid|--hosts|://|fleet\.log|diagnosis\.json`)
 )
 
 func manualPages(t *testing.T) map[string]string {
@@ -100,7 +100,7 @@ func TestTheManualsExamplesRun(t *testing.T) {
 			script := strings.NewReplacer("\\\n", "", "$RANK", "0").Replace(block[1])
 			assertValid(t, kvtuneCalls(t, script))
 			for line := range strings.Lines(script) {
-				if strings.Contains(line, "kvtune ") && !needsMore.MatchString(line) {
+				if len(kvtuneCalls(t, line)) > 0 && !needsMore.MatchString(line) {
 					require.NoError(t, os.RemoveAll(filepath.Join(r.dir, "kvtune-fleet")))
 					r.types(line, "1s")
 				}
