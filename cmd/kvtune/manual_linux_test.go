@@ -3,9 +3,11 @@
 package main
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -95,8 +97,8 @@ func TestTheManualsExamplesRun(t *testing.T) {
 		require.Contains(t, r.types(block[1], "30s"), block[2])
 	}
 	delete(pages, walkthrough)
-	for _, text := range pages {
-		for _, block := range shellBlock.FindAllStringSubmatch(text, -1) {
+	for _, path := range slices.Sorted(maps.Keys(pages)) {
+		for _, block := range shellBlock.FindAllStringSubmatch(pages[path], -1) {
 			script := strings.NewReplacer("\\\n", "", "$RANK", "0").Replace(block[1])
 			assertValid(t, kvtuneCalls(t, script))
 			for line := range strings.Lines(script) {
