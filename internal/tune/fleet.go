@@ -47,11 +47,8 @@ func (g Gauge) TrialOnCue(env ucxenv.Pair, threads profiles.Threads, hold func()
 	if err != nil {
 		return 0, 0, err
 	}
-	m, slowdown := measurements[0], 1.0
-	if g.rig.modelsGPU() {
-		slowdown = gpuSlowdown(m, request)
-	}
-	return m.Bytes, time.Duration(float64(m.Elapsed) * slowdown), nil
+	m := measurements[0]
+	return m.Bytes, time.Duration(float64(m.Elapsed) * g.rig.slowdown(m, request)), nil
 }
 
 // Transplant gives what a link needs besides a pick that was made on another. The result has the link's findings,

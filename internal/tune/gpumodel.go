@@ -16,6 +16,14 @@ const (
 	fragmentHeader = 16
 )
 
+// slowdown is what to multiply a measured time by, for the memory that the workers use.
+func (r *rig) slowdown(m transport.Measurement, request trial.Request) float64 {
+	if !r.modelsGPU() {
+		return 1
+	}
+	return gpuSlowdown(m, request)
+}
+
 // gpuSlowdown is how much longer a measurement in host memory would take from GPU memory. The copies
 // keep the sender busier, which costs nothing while it has time to spare on a slow link.
 func gpuSlowdown(m transport.Measurement, request trial.Request) float64 {

@@ -236,10 +236,7 @@ func (r *rig) trial(s settings) (sample, error) {
 	readings := make(sample, len(measurements))
 	for i, m := range measurements {
 		list := request.Plan.Steps[i].List
-		slowdown := 1.0
-		if r.modelsGPU() {
-			slowdown = gpuSlowdown(m, request)
-		}
+		slowdown := r.slowdown(m, request)
 		share := float64(m.Slice.Bytes()) * float64(r.Transfer.Ranks) / float64(r.Transfer.Bytes)
 		whole := func(d unit.Duration) unit.Duration { return unit.Duration(float64(d) * slowdown / share) }
 		readings[i] = reading{
