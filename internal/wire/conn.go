@@ -88,6 +88,10 @@ func (c *Conn) write(message []byte) error {
 	frame := binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(message)), uint32(len(message)))
 	c.writing.Lock()
 	defer c.writing.Unlock()
+	// The stream closes a moment after the context ends, and would still take the frame.
+	if cause := context.Cause(c.ctx); cause != nil {
+		return cause
+	}
 	if _, err := c.stream.Write(append(frame, message...)); err != nil {
 		if cause := context.Cause(c.ctx); cause != nil {
 			return cause

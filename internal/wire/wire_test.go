@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -56,6 +57,24 @@ func TestAPeerCannotQueueWithoutLimit(t *testing.T) {
 	}
 	<-b.Context().Done()
 	assert.ErrorContains(t, b.Send([]byte("x")), "out of turn")
+}
+
+// slowToClose holds open the moment between the end of a connection and the closing of its stream.
+type slowToClose struct{ net.Conn }
+
+func (slowToClose) Close() error { return nil }
+
+func TestNothingIsSentOnceTheConnectionHasEnded(t *testing.T) {
+	near, far := net.Pipe()
+	defer func() { _ = near.Close() }()
+	NewConn(t.Context(), far)
+	ctx, end := context.WithCancelCause(t.Context())
+	conn := NewConn(ctx, slowToClose{near})
+	require.NoError(t, conn.Send([]byte("x")))
+
+	reason := errors.New("the run is over")
+	end(reason)
+	assert.ErrorIs(t, conn.Send([]byte("x")), reason)
 }
 
 func FuzzReadFrame(f *testing.F) {
