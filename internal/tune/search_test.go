@@ -169,7 +169,20 @@ func TestAModestRealGainIsUsuallyFound(t *testing.T) {
 		}
 	}
 	t.Logf("found in %d of %d", found, runs)
-	assert.GreaterOrEqual(t, found, runs*2/3)
+	assert.GreaterOrEqual(t, found, runs*8/10)
+}
+
+func TestOneDisturbedRunDoesNotPassForNoise(t *testing.T) {
+	of := func(rates ...unit.Rate) *entrant {
+		e := &entrant{}
+		for round, rate := range rates {
+			e.samples, e.rounds = append(e.samples, sample{{rate: rate}}), append(e.rounds, round)
+		}
+		return e
+	}
+	// The two that ran on are not neighbours, and between them stands one that was let go after a bad run.
+	field := []*entrant{of(10, 10.1, 9.9, 10, 10.2, 10), of(10, 5), of(14, 14.2, 14, 13.9, 14, 14.1)}
+	assert.Less(t, noiseOf(field), 0.03)
 }
 
 func TestThePickIsGoodOnAFreshAndAnAgedServer(t *testing.T) {

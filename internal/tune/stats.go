@@ -110,14 +110,17 @@ func (l leads) dissenting(bar float64) int {
 // promising reports whether half the rounds showed a large gain, which a disturbed run may be hiding from typical.
 func (l leads) promising() bool { return l.dissenting(obvious/2) <= len(l)/2 }
 
-// noiseOf estimates the standard deviation of one lead, from how each entrant's lead over the next varies.
+// noiseOf estimates the standard deviation of one lead, from how the lead of each entrant over each other varies.
+// Every pair counts, since the two that ran longest together say the most, wherever they stand in the field.
 func noiseOf(field []*entrant) float64 {
 	var differences []float64
-	for i := 1; i < len(field); i++ {
-		l := leadsOf(field[i-1], field[i])
-		for j, a := range l {
-			for _, b := range l[:j] {
-				differences = append(differences, math.Abs(a-b))
+	for i, e := range field {
+		for _, other := range field[:i] {
+			l := leadsOf(other, e)
+			for j, a := range l {
+				for _, b := range l[:j] {
+					differences = append(differences, math.Abs(a-b))
+				}
 			}
 		}
 	}
