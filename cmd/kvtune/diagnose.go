@@ -13,6 +13,7 @@ import (
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/tune"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
@@ -154,7 +155,7 @@ func (f *diagnoseFlags) describedWorkload() (*diagnose.Workload, error) {
 	return described, nil
 }
 
-func describeDefault(j job, modelGiven bool) string {
+func describeDefault(j tune.Job, modelGiven bool) string {
 	if modelGiven {
 		return strconv.Itoa(j.Workload.InputTokens) + " input tokens"
 	}

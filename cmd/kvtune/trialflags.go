@@ -29,14 +29,11 @@ func (f *jobFlags) register(flags *pflag.FlagSet) {
 
 // resolve gives the job, whose Progress is still to be set.
 func (f *jobFlags) resolve() (tune.Job, error) {
-	j, err := f.workload.resolve()
+	job, err := f.workload.resolve()
 	if err != nil {
-		return tune.Job{}, err
+		return job, err
 	}
-	job := tune.Job{
-		Workload: j.Workload, Transfer: j.Transfer, Engine: j.Engine, MaxTTFT: j.MaxTTFT, Concurrency: j.Concurrency,
-		Memory: f.memory, Transport: f.transport,
-	}
+	job.Memory, job.Transport = f.memory, f.transport
 	if err := job.Validate(); err != nil {
 		return job, usageError{err}
 	}

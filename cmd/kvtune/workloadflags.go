@@ -12,18 +12,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/tune"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
 )
-
-// A job is what the workload flags describe.
-type job struct {
-	Workload    *profiles.Workload // nil for a bare shape
-	Transfer    profiles.Transfer
-	Engine      profiles.Engine
-	MaxTTFT     unit.Duration // zero for no cap
-	Concurrency int
-}
 
 // workloadFlags are the flags that say what is transferred: a workload, or a bare shape.
 type workloadFlags struct {
@@ -101,20 +93,21 @@ func (f *workloadFlags) firstGiven(names []string) string {
 }
 
 // resolve lays the flags over the preset, or else over the default workload.
-func (f *workloadFlags) resolve() (job, error) {
+// The job says what is transferred, and not yet with what.
+func (f *workloadFlags) resolve() (tune.Job, error) {
 	base := profiles.DefaultWorkload()
 	engine, err := f.engine(base.Engine)
 	if err != nil {
-		return job{}, err
+		return tune.Job{}, err
 	}
 	if f.inflight > maxInflight {
-		return job{}, usagef("--inflight must be from 1 to %d, not %d", maxInflight, f.inflight)
+		return tune.Job{}, usagef("--inflight must be from 1 to %d, not %d", maxInflight, f.inflight)
 	}
-	var j job
+	var j tune.Job
 	shapeFlag, modelFlag := f.firstGiven(shapeFlagNames), f.firstGiven(modelFlagNames)
 	switch {
 	case shapeFlag != "" && modelFlag != "":
-		return job{}, usagef("--%s gives a bare shape, so --%s would have no effect", shapeFlag, modelFlag)
+		return tune.Job{}, usagef("--%s gives a bare shape, so --%s would have no effect", shapeFlag, modelFlag)
 	case shapeFlag != "":
 		j, err = f.shapeJob(engine)
 	default:
@@ -138,44 +131,44 @@ func (f *workloadFlags) engine(base profiles.Engine) (profiles.Engine, error) {
 	return profiles.VLLMPush, nil
 }
 
-func (f *workloadFlags) shapeJob(engine profiles.Engine) (job, error) {
+func (f *workloadFlags) shapeJob(engine profiles.Engine) (tune.Job, error) {
 	transfer, err := profiles.Shape(engine, f.descriptors, f.descriptorSize)
 	if err != nil {
-		return job{}, usageError{err}
+		return tune.Job{}, usageError{err}
 	}
 	// A shape shares the cap and the concurrency with a workload, and so their limits.
 	w := profiles.DefaultWorkload()
 	w.MaxTTFT, w.Concurrency = f.values.MaxTTFT, f.values.Concurrency
 	if _, err := w.Transfer(); err != nil {
-		return job{}, usageError{err}
+		return tune.Job{}, usageError{err}
 	}
-	return job{Transfer: transfer, Engine: engine, MaxTTFT: w.MaxTTFT, Concurrency: w.Concurrency}, nil
+	return tune.Job{Transfer: transfer, Engine: engine, MaxTTFT: w.MaxTTFT, Concurrency: w.Concurrency}, nil
 }
 
-func (f *workloadFlags) workloadJob(w profiles.Workload, engine profiles.Engine) (job, error) {
+func (f *workloadFlags) workloadJob(w profiles.Workload, engine profiles.Engine) (tune.Job, error) {
 	var err error
 	if f.set.Changed("preset") {
 		if err := f.applyPreset(&w); err != nil {
-			return job{}, err
+			return tune.Job{}, err
 		}
 	}
 	if f.set.Changed("model") {
 		if w.Model, err = profiles.LoadModel(f.model); err != nil {
-			return job{}, modelError(err)
+			return tune.Job{}, modelError(err)
 		}
 	}
 	w.Engine = engine
 	f.overlay(&w)
 	if f.set.Changed("chunked-prefill-size") && engine != profiles.SGLang {
-		return job{}, usageError{finding.WithHint(
+		return tune.Job{}, usageError{finding.WithHint(
 			fmt.Errorf("--chunked-prefill-size has no effect on %s, which sends once prefill has ended", engine),
 			"leave it out, or add --engine sglang")}
 	}
 	transfer, err := w.Transfer()
 	if err != nil {
-		return job{}, usageError{err}
+		return tune.Job{}, usageError{err}
 	}
-	return job{Workload: &w, Transfer: transfer, Engine: engine, MaxTTFT: w.MaxTTFT, Concurrency: w.Concurrency}, nil
+	return tune.Job{Workload: &w, Transfer: transfer, Engine: engine, MaxTTFT: w.MaxTTFT, Concurrency: w.Concurrency}, nil
 }
 
 // modelError tells a wrong name, which is a mistake in the command line, from a file that cannot be used.

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kvtune/kvtune/internal/tune"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
 )
@@ -57,7 +58,7 @@ func TestABareShapeTakesItsEngineFromItsOp(t *testing.T) {
 		want, err := profiles.Shape(engine, 4, 64*unit.KiB)
 		require.NoError(t, err)
 		want.Inflight = 1
-		assert.Equal(t, job{Transfer: want, Engine: engine, MaxTTFT: unit.Duration(time.Second), Concurrency: 16}, j)
+		assert.Equal(t, tune.Job{Transfer: want, Engine: engine, MaxTTFT: unit.Duration(time.Second), Concurrency: 16}, j)
 	}
 }
 
