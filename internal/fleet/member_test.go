@@ -2,9 +2,8 @@ package fleet
 
 import (
 	"context"
-	"net"
 	"os"
-	"strings"
+	"slices"
 	"testing"
 	"time"
 
@@ -24,39 +23,39 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// loopbackJob gives the config of each rank of a job on free ports. Rank 0 has no address, so it only dials.
-func loopbackJob(t *testing.T, followers int) func(rank int, token string) Config {
-	hosts := []string{""}
-	for range followers {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		require.NoError(t, err)
-		defer func() { _ = listener.Close() }()
-		hosts = append(hosts, listener.Addr().String())
-	}
-	return func(rank int, token string) Config {
-		roster, err := NewRoster("", "0", 0, variables{dstackHosts: strings.Join(hosts, "\n")}.get)
-		require.NoError(t, err)
-		roster.Rank = rank
+// loopbackJob gives rank 0's config, and a listening node for each token. Rank 0 has no address, so it only dials.
+func loopbackJob(t *testing.T, leaderToken string, tokens ...string) (Config, []*node) {
+	config := func(rank int, token string, addresses []string) Config {
 		key, err := agent.KeyOf(token)
 		require.NoError(t, err)
-		return Config{Roster: roster, Agent: agent.Config{Key: key}, Wait: time.Minute, Job: tune.Job{Transport: trial.Builtin}, Progress: func(string) {}}
+		return Config{
+			Roster: Roster{Hosts: addresses, Rank: rank, addresses: addresses}, Agent: agent.Config{Key: key},
+			Wait: time.Minute, Job: tune.Job{Transport: trial.Builtin}, Progress: func(string) {},
+		}
 	}
+	addresses, nodes := []string{""}, []*node{nil}
+	for _, token := range tokens {
+		n, err := listen(t.Context(), config(len(nodes), token, slices.Repeat([]string{"127.0.0.1:0"}, 1+len(tokens))))
+		require.NoError(t, err)
+		addresses, nodes = append(addresses, n.server.Address().String()), append(nodes, n)
+	}
+	return config(0, leaderToken, addresses), nodes
 }
 
-func startFollower(ctx context.Context, config Config) <-chan error {
+func startFollower(ctx context.Context, n *node) <-chan error {
 	done := make(chan error, 1)
 	go func() {
-		_, err := Run(ctx, config)
+		_, err := n.run(ctx)
 		done <- err
 	}()
 	return done
 }
 
 func TestGatherTellsAWrongTokenFromAJoinedNode(t *testing.T) {
-	rank := loopbackJob(t, 3)
-	dismissed, abandoned := startFollower(t.Context(), rank(1, "ours")), startFollower(t.Context(), rank(2, "ours"))
-	startFollower(t.Context(), rank(3, "another"))
-	members := gather(t.Context(), rank(0, "ours"), "")
+	leader, nodes := loopbackJob(t, "ours", "ours", "ours", "another")
+	dismissed, abandoned := startFollower(t.Context(), nodes[1]), startFollower(t.Context(), nodes[2])
+	startFollower(t.Context(), nodes[3])
+	members := gather(t.Context(), leader, "")
 	require.ErrorIs(t, members[3].loss(), agent.ErrWrongToken)
 
 	require.NoError(t, members[1].dismiss())
@@ -66,11 +65,10 @@ func TestGatherTellsAWrongTokenFromAJoinedNode(t *testing.T) {
 }
 
 func TestANodeThatComesTooLateDoesNotFailTheJob(t *testing.T) {
-	rank := loopbackJob(t, 1)
-	leader := rank(0, "ours")
+	leader, nodes := loopbackJob(t, "ours", "ours")
 	leader.Wait = time.Millisecond
 	require.ErrorContains(t, gather(t.Context(), leader, "")[1].loss(), "never joined")
-	assert.NoError(t, <-startFollower(t.Context(), rank(1, "ours")))
+	assert.NoError(t, <-startFollower(t.Context(), nodes[1]))
 }
 
 func TestATrialIsNotTimedWhileItWaitsForItsCue(t *testing.T) {

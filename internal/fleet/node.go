@@ -54,25 +54,39 @@ func Run(ctx context.Context, config Config) (*result.Result, error) {
 		logrus.Warn("this node has no internal address, so it takes no part")
 		return nil, nil
 	}
+	n, err := listen(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	return n.run(ctx)
+}
+
+// listen opens the node's port, which run closes.
+func listen(ctx context.Context, config Config) (*node, error) {
 	n := &node{Config: config, joined: make(chan struct{}), done: make(chan error, 1)}
-	server, err := agent.Listen(ctx, listenAddress(roster.addresses[roster.Rank]),
+	var err error
+	n.server, err = agent.Listen(ctx, listenAddress(config.Roster.addresses[config.Roster.Rank]),
 		agent.ServerConfig{Config: config.Agent, MaxRun: maxRun, Follow: n.follow})
 	if err != nil {
 		return nil, finding.WithHint(err, "stop the agent that has the port, or give every node another --port")
 	}
+	return n, nil
+}
+
+func (n *node) run(ctx context.Context) (*result.Result, error) {
 	ctx, stop := context.WithCancel(ctx)
 	var serving sync.WaitGroup
-	serving.Go(func() { server.Serve(ctx) })
+	serving.Go(func() { n.server.Serve(ctx) })
 	defer serving.Wait()
 	defer stop()
-	if roster.Rank != 0 {
+	if n.Roster.Rank != 0 {
 		return nil, n.await(ctx)
 	}
-	own := server.Address()
+	own := n.server.Address()
 	if own.Addr().IsUnspecified() {
 		own = netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), own.Port())
 	}
-	return lead(ctx, config, own.String())
+	return lead(ctx, n.Config, own.String())
 }
 
 // listenAddress is the node's own address where the host has it. Behind a name or a NAT it is every address.
@@ -91,6 +105,7 @@ func listenAddress(own string) string {
 // A node carries out the orders of rank 0.
 type node struct {
 	Config
+	server *agent.Server
 	led    atomic.Bool
 	joined chan struct{}
 	done   chan error
