@@ -15,7 +15,7 @@ import (
 // Fleet prints the search on one pair, then how every pair fares with its pick, then what to deploy.
 func Fleet(p *Printer, r *result.Result) {
 	p.wrap(bold, "", r.Verdict)
-	p.fleetNodes(r.Nodes)
+	p.fleetNodes(&r.Fleet)
 	p.fleetMatrix(r)
 	p.fleetFanIn(r)
 	p.heading("The search, on " + r.TunedOn.String())
@@ -32,8 +32,9 @@ func Fleet(p *Printer, r *result.Result) {
 	p.advice(r)
 	for _, n := range r.Nodes {
 		if len(n.Env) > 0 {
-			p.heading(fmt.Sprintf("# %s alone, besides the env of %s", n, n.Role))
-			p.wrap(plain, "# ", n.Why)
+			p.gap()
+			p.comment(bold, fmt.Sprintf("%s alone, besides the env of %s", n, n.Role))
+			p.comment(plain, n.Why)
 			for line := range strings.Lines(deploy.ShellExports(n.Env)) {
 				p.line(green, line)
 			}
@@ -41,24 +42,41 @@ func Fleet(p *Printer, r *result.Result) {
 	}
 }
 
-func (p *Printer) fleetNodes(nodes []result.Node) {
+// comment marks every line, so that a shell runs none of the text when the block is pasted.
+func (p *Printer) comment(c colour, text string) {
+	const mark = "# "
+	for _, line := range fold(text, p.width-len(mark), p.width-len(mark)) {
+		p.line(c, mark+line)
+	}
+}
+
+func (p *Printer) fleetNodes(f *result.Fleet) {
 	p.heading("Nodes")
 	rows := [][]string{{"rank", "host", "role", "state", "UCX", "GPU"}}
-	for _, n := range nodes {
-		state := "ok"
-		switch {
-		case n.Dead != "":
-			state = "DEAD"
-		case n.Slow:
-			state = "SLOW"
-		case n.Role == "":
-			state = "-"
-		}
+	for _, n := range f.Nodes {
 		rows = append(rows, []string{
-			strconv.Itoa(n.Rank), cmp.Or(n.Host, "-"), cmp.Or(string(n.Role), "left out"), state, cmp.Or(n.UCX, "-"), cmp.Or(n.GPU, "-"),
+			strconv.Itoa(n.Rank), cmp.Or(n.Host, "-"), cmp.Or(string(n.Role), "left out"), nodeState(f, n), cmp.Or(n.UCX, "-"), cmp.Or(n.GPU, "-"),
 		})
 	}
 	p.table(rows)
+}
+
+func nodeState(f *result.Fleet, n result.Node) string {
+	isOwn := func(pair result.Pair) bool { return pair.Of(n.Role) == n.Rank }
+	hasLivingPartner := func(pair result.Pair) bool { return isOwn(pair) && f.Nodes[pair.Of(n.Role.Other())].Dead == "" }
+	switch {
+	case n.Dead != "":
+		return "DEAD"
+	case n.Slow:
+		return "SLOW"
+	case n.Role == "":
+		return "-"
+	case slices.ContainsFunc(f.Pairs, isOwn):
+		return "ok"
+	case slices.ContainsFunc(f.FailedPairs, hasLivingPartner):
+		return "FAILED"
+	}
+	return "untried"
 }
 
 // fleetMatrix has a row for each prefill node, and as many blocks of columns as the width asks for.
@@ -120,7 +138,11 @@ func fleetLegend(r *result.Result) string {
 		legend += fmt.Sprintf(" The quartiles of a pair's samples are at most %.0f%% apart.", 100*spread)
 	}
 	if len(untuned) > 0 {
-		legend += fmt.Sprintf(" UCX's defaults give %s to %s.", slices.Min(untuned).Number(), slices.Max(untuned))
+		rates := slices.Max(untuned).String()
+		if lowest := slices.Min(untuned); lowest.String() != rates {
+			rates = lowest.Number() + " to " + rates
+		}
+		legend += " UCX's defaults give " + rates + "."
 	}
 	if slices.ContainsFunc(r.Pairs, func(pair result.Pair) bool { return pair.Basis != r.Basis }) {
 		legend += " A * marks another basis."

@@ -54,7 +54,7 @@ func TestPageOfAFleet(t *testing.T) {
 		"rank 1 10.77.0.2 16.0 (14.4-17.6) defaults 4.00 15.0 (13.5-16.5) defaults 4.00 failed",
 		"rank 2 slow 10.77.0.3 2.00 (1.80-2.20) slow defaults 2.00 2.10 (1.89-2.31) slow defaults 2.10 not tried",
 		"rank 0 (10.77.0.1) was left out", "rank 1 to rank 5 failed: the connection closed",
-		"into rank 3 at once: 17.0 Gbit/s (basis ucx-host), with 15.0 from rank 1, 2.00 from rank 2.",
+		"(columns); basis ucx-host. 5 of 6 pairs", "2 senders into rank 3 at once: 17.0 Gbit/s (basis ucx-host), with 15.0 from rank 1, 2.00 from rank 2.",
 		"its eth0 leads nowhere export UCX_NET_DEVICES=eth1",
 	} {
 		assert.Contains(t, words, want)
