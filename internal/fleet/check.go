@@ -50,7 +50,12 @@ func check(env, defaults sampler, until time.Time) (*checked, error) {
 	seemsSlower := func() bool {
 		return defaults != nil && len(fresh) > 0 && slices.Max(fresh) < harmfulShare*slices.Min(untuned)
 	}
-	c, failures := &checked{}, 0
+	c, failures, stumbles := &checked{}, 0, 0
+	// A pair that has never worked gets no second try under the defaults, since each can hang until its deadline.
+	isBroken := func() bool {
+		stumbles++
+		return len(fresh) == 0 || stumbles == failuresToBelieve
+	}
 	for cost := time.Duration(0); len(fresh) < mostSamples; {
 		if len(fresh) > 0 && !seemsSlower() && time.Now().Add(cost).After(until) {
 			break
@@ -58,7 +63,10 @@ func check(env, defaults sampler, until time.Time) (*checked, error) {
 		if defaults != nil && (len(untuned) == 0 || seemsSlower()) {
 			rate, _, err := defaults()
 			if err != nil {
-				return nil, err
+				if isBroken() {
+					return nil, err
+				}
+				continue
 			}
 			untuned = append(untuned, rate)
 		}
@@ -68,7 +76,9 @@ func check(env, defaults sampler, until time.Time) (*checked, error) {
 		if err == nil {
 			fresh, aged = append(fresh, freshRate), append(aged, agedRate)
 		} else if defaults == nil {
-			return nil, err
+			if isBroken() {
+				return nil, err
+			}
 		} else if failures++; failures == failuresToBelieve {
 			c.Pair.Failure, c.Harm = err.Error(), "fails where UCX's defaults work: "+err.Error()
 			return c, nil

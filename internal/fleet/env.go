@@ -47,6 +47,9 @@ func retreat(r *result.Result) bool {
 	// What the search worked out for its own pick does not hold for this one.
 	r.Env, r.Rate, r.AgedRate, r.NIXL, r.KV, r.MemoryCost = env, next.Fresh.Median, next.Aged.Median, nil, nil, 0
 	r.Verdict = fmt.Sprintf("The search's pick harms another pair, so the env is %s, which gives %s (%s).", next.Label, r.Rate, r.Basis)
+	if r.Loopback {
+		r.Verdict += " Both ends ran on one host, so no network was measured."
+	}
 	return true
 }
 

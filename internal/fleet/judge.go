@@ -43,13 +43,29 @@ func (o *observed) conclude() *result.Result {
 		slowLinks(&r.Fleet, usual), o.rejectedPick(), differingNodes(r.Nodes), o.linkFindings(r))
 	finding.Sort(r.Findings)
 	r.Unchecked = slices.Concat(r.Unchecked, o.unchecked)
-	if c := r.Coverage; c.Sampled {
+	if left := o.untried(); r.Coverage.Sampled && left > 0 {
 		r.Unchecked = append(r.Unchecked, finding.Unchecked{
-			What: fmt.Sprintf("%d of the %d pairs", c.Pairs-c.Tried, c.Pairs), Why: "a longer --budget measures them all",
+			What: fmt.Sprintf("%d of the %d pairs", left, r.Coverage.Pairs), Why: "a longer --budget measures them",
 		})
 	}
 	r.Verdict = verdict(r)
 	return r
+}
+
+// untried counts the pairs of living nodes that no round reached.
+func (o *observed) untried() (count int) {
+	tried := map[result.Ranks]bool{}
+	for _, p := range o.pairs {
+		tried[p.Ranks] = true
+	}
+	for _, prefill := range o.roles.Prefill {
+		for _, decode := range o.roles.Decode {
+			if !tried[result.Ranks{Prefill: prefill, Decode: decode}] && o.nodes[prefill].Dead+o.nodes[decode].Dead == "" {
+				count++
+			}
+		}
+	}
+	return count
 }
 
 func usualRates(pairs []result.Pair) map[unit.Basis]unit.Rate {

@@ -132,3 +132,30 @@ func TestRetreatKeepsTheSegmentsAndThenNothing(t *testing.T) {
 	assert.Empty(t, r.Reasons)
 	assert.False(t, retreat(r))
 }
+
+func TestOneFailureDoesNotFailAPairThatHasWorked(t *testing.T) {
+	later := time.Now().Add(time.Hour)
+	got, err := check(samples(9, 0, 8, 7), nil, later)
+	require.NoError(t, err)
+	assert.Equal(t, unit.Rate(8), got.Pair.Rate)
+
+	got, err = check(samples(1, 1, 1), samples(3, 0, 3, 3), later)
+	require.NoError(t, err)
+	assert.NotEmpty(t, got.Harm)
+
+	_, err = check(samples(9, 0, 0), nil, later)
+	assert.Error(t, err)
+}
+
+func TestALongerBudgetIsNotOfferedForThePairsOfADeadNode(t *testing.T) {
+	o := observedMatrix([]unit.Rate{10, 10, 10, 10, 10})
+	o.pairs, o.nodes[4].Dead = o.pairs[:2], "never joined"
+	o.coverage = result.Coverage{Tried: 2, Sampled: true}
+	assert.Equal(t, []finding.Unchecked{{What: "2 of the 5 pairs", Why: "a longer --budget measures them"}}, o.conclude().Unchecked)
+}
+
+func TestRetreatStillSaysThatNoNetworkWasMeasured(t *testing.T) {
+	r := &result.Result{Loopback: true, Candidates: []result.Candidate{{Marks: []result.Mark{result.Defaults}}, {Marks: []result.Mark{result.Pick}}}}
+	require.True(t, retreat(r))
+	assert.Contains(t, r.Verdict, "no network was measured")
+}

@@ -176,7 +176,7 @@ func describeRound(r round) string {
 	return fmt.Sprintf("%d pairs at once", len(r))
 }
 
-// tuningPair is the living pair that has the most direct basis and then the fastest link, other than those that failed.
+// tuningPair is the living pair that has a network, then the most direct basis, and then the fastest link, other than those that failed.
 func (l *leader) tuningPair(failed []result.Ranks) (result.Ranks, bool) {
 	field := slices.Clone(l.probes)
 	rounds, _ := schedule(l.living())
@@ -195,7 +195,7 @@ func (l *leader) tuningPair(failed []result.Ranks) (result.Ranks, bool) {
 			return nil
 		}
 		return []float64{
-			oneIf(prefill.NoUCX+decode.NoUCX == ""), oneIf(prefill.NoGPU+decode.NoGPU == ""),
+			oneIf(!p.link.Loopback), oneIf(prefill.NoUCX+decode.NoUCX == ""), oneIf(prefill.NoGPU+decode.NoGPU == ""),
 			float64(max(p.link.SingleFlow, p.link.MultiFlow)),
 		}
 	}

@@ -144,7 +144,7 @@ func (o *observed) passableProbe(role unit.Role, rank int) *probed {
 
 func (l *leader) checkPair(pair result.Ranks, allowed time.Duration) checked {
 	if p := l.probeOf(pair); p != nil && !p.passable() {
-		return checked{Pair: result.Pair{Failure: "no KV can cross this link"}}
+		return checked{Pair: result.Pair{Failure: "no trial was run, since the probe found a fault that can stall a transfer"}}
 	}
 	pick := l.pick()
 	o := checkOrder{route: l.route(pair), Threads: pick.Threads, Step: l.step(allowed / stepsInRound), Time: unit.Duration(allowed)}
@@ -188,13 +188,13 @@ func (o *observed) devices(pair result.Ranks, env ucxenv.Pair) ucxenv.Pair {
 
 // measureFanIn sends from every prefill node into the decode node that works with the most of them.
 func (l *leader) measureFanIn() {
-	const tries, shortest = 2, 500 * time.Millisecond
+	const tries = 2
 	for try := 1; ; try++ {
 		decode, senders := l.fanInNodes()
 		if len(senders) < 2 {
 			return
 		}
-		o := fanInOrder{Threads: l.pick().Threads, Step: max(l.step(l.left(1)/4), unit.Duration(shortest))}
+		o := fanInOrder{Threads: l.pick().Threads, Step: l.fanInStep()}
 		for _, prefill := range senders[:min(len(senders), maxSenders)] {
 			o.Routes = append(o.Routes, l.route(result.Ranks{Prefill: prefill, Decode: decode}))
 		}
@@ -209,6 +209,10 @@ func (l *leader) measureFanIn() {
 		}
 	}
 }
+
+// fanInStep is a second at least. The transport repeats a shorter step that stalls at its end, and that sender
+// would then have the link to itself, so that the senders' sum came to more than the link carries.
+func (l *leader) fanInStep() unit.Duration { return l.step(longestStep) }
 
 // fanInNodes prefers the node that was tuned on, since that is no slow one.
 func (l *leader) fanInNodes() (decode int, senders []int) {
