@@ -19,6 +19,7 @@ var (
 	dstackImageKeys = []string{"python", "nvcc", "docker"}
 	dstackPlaceKeys = []string{
 		"registry_auth", "privileged", "backends", "regions", "availability_zones", "instance_types", "reservation", "spot_policy",
+		"max_price", "creation_policy", "backend_options",
 	}
 	installsPackages = regexp.MustCompile(`\b(?:pip3?|apt(?:-get)?|conda) +(?:-\S+ +)*install\b`)
 	envReference     = regexp.MustCompile(`\$\{\{ *env\.(\w+) *}}`)
@@ -41,7 +42,7 @@ func Dstack(s Spec) (*Job, error) {
 	task := yamldoc.Map().With("type", yamldoc.String("task")).With("name", yamldoc.String(s.Name))
 	task = s.dstackMachines(job, task)
 	task = task.With("stop_criteria", yamldoc.String("master-done")).With("max_duration", yamldoc.Int(int(s.Duration.Seconds())))
-	if env := s.dstackEnv(); len(env) > 0 {
+	if env := s.dstackEnv(job); len(env) > 0 {
 		task = task.With("env", texts(env...))
 	}
 	shipped := slices.Concat(parts, s.Extras)
@@ -72,8 +73,8 @@ func (s Spec) dstackMachines(job *Job, task yamldoc.Value) yamldoc.Value {
 	switch {
 	case s.Fleets != nil:
 		task = task.With("fleets", texts(s.Fleets...))
-	case len(w.Root.Get("fleets").Items()) > 0:
-		task = copyKeys(task, []string{"fleets"}, w.Root)
+	case len(w.Root.Get("fleets").Items())+len(w.Root.Get("instances").Items()) > 0:
+		task = copyKeys(task, []string{"fleets", "instances"}, w.Root)
 	default:
 		job.warnf("no fleet is named, so dstack may take any with placement: cluster; --fleet names the workers'")
 	}
@@ -87,13 +88,13 @@ func (s Spec) dstackMachines(job *Job, task yamldoc.Value) yamldoc.Value {
 	return task
 }
 
-func (s Spec) dstackEnv() []string {
+func (s Spec) dstackEnv(job *Job) []string {
 	var env []string
 	if s.Secret != "" {
 		env = append(env, "KVTUNE_TOKEN=${{ secrets."+s.Secret+" }}")
 	}
-	for _, variable := range s.Workers.Prefill.libraryEnv() {
-		env = append(env, variable[0]+"="+variable[1])
+	for _, variable := range s.libraryEnv(job) {
+		env = append(env, variable.Name+"="+variable.Value)
 	}
 	for _, match := range envReference.FindAllStringSubmatch(s.Workers.Prefill.Root.Get("registry_auth").Flow(), -1) {
 		if !slices.Contains(env, match[1]) {

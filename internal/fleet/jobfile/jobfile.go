@@ -3,6 +3,7 @@ package jobfile
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -105,14 +106,31 @@ func (w Worker) image() string {
 	return w.server.Image
 }
 
-// libraryEnv is the worker's variables that decide which UCX is loaded, as names and values.
-func (w Worker) libraryEnv() (env [][2]string) {
-	if w.server == nil {
-		return nil
+// variable is the zero value where the worker does not set it.
+func (w Worker) variable(name string) deploy.Variable {
+	if w.server != nil {
+		for _, v := range w.server.Env() {
+			if v.Name == name {
+				return v
+			}
+		}
 	}
-	for _, v := range w.server.Env() {
-		if (v.Name == "LD_LIBRARY_PATH" || v.Name == "UCX_MODULE_DIR") && !v.Unknown && !strings.Contains(v.Value, "$") {
-			env = append(env, [2]string{v.Name, v.Value})
+	return deploy.Variable{}
+}
+
+// libraryEnv is the workers' variables that decide which UCX is loaded. It warns of those that the job cannot have.
+func (s Spec) libraryEnv(job *Job) (env []deploy.Variable) {
+	isOpen := func(v deploy.Variable) bool { return v.Unknown || strings.Contains(v.Value, "$") }
+	for _, name := range []string{"LD_LIBRARY_PATH", "UCX_MODULE_DIR"} {
+		prefill, decode := s.Workers.Prefill.variable(name), s.Workers.Decode.variable(name)
+		switch {
+		case isOpen(prefill) || isOpen(decode):
+			job.warnf("the workers' %s is settled only as they start; set it in the job as they do, or it may load another UCX", name)
+		case prefill.Value != decode.Value:
+			job.warnf("the roles have different values of %s and a job has one env, so all nodes get prefill's", name)
+		}
+		if prefill.Name != "" && !isOpen(prefill) {
+			env = append(env, prefill)
 		}
 	}
 	return env
@@ -131,6 +149,8 @@ func (s Spec) Check() error {
 		return fmt.Errorf("the name %q must be 2 to 40 lower-case letters, digits and dashes, and start with a letter", s.Name)
 	case s.Secret != "" && !validSecret.MatchString(s.Secret):
 		return fmt.Errorf("%q is not the name of a secret", s.Secret)
+	case s.Fleets != nil && (len(s.Fleets) == 0 || slices.Contains(s.Fleets, "")):
+		return errors.New("the name of a fleet must not be empty")
 	case max(nodes.Prefill, nodes.Decode, nodes.Prefill+nodes.Decode) > fleet.MaxNodes:
 		return fmt.Errorf("the job would have more nodes than the limit of %d", fleet.MaxNodes)
 	}

@@ -18,8 +18,9 @@ const (
 	// kubernetesPart is within the 1 MiB that a ConfigMap holds.
 	kubernetesPart = 960 * unit.KiB
 	workingDir     = "/kvtune"
-	// Label marks every object of a job, with the job's name as its value.
-	Label     = "app.kubernetes.io/instance"
+	// Label marks every object of a job, with the job's name as its value. The key is kvtune's own, since
+	// users delete by it, and a common one could match their Helm release of the same name.
+	Label     = "kvtune/fleet"
 	hostLabel = "kubernetes.io/hostname"
 	// networksAnnotation gives a pod its further network devices.
 	networksAnnotation = "k8s.v1.cni.cncf.io/networks"
@@ -106,7 +107,7 @@ func (s Spec) pod(job *Job, script string, sources []yamldoc.Value) yamldoc.Valu
 		With("podAntiAffinity", yamldoc.Map().With("requiredDuringSchedulingIgnoredDuringExecution", yamldoc.List(apart))))
 
 	container := one("name", "kvtune").With("image", yamldoc.String(s.image())).With("command", texts("sh", "-c", script)).
-		With("env", s.containerEnv()).With("resources", containerResources(job, w))
+		With("env", s.containerEnv(job)).With("resources", containerResources(job, w))
 	if len(sources) == 0 {
 		return pod.With("containers", yamldoc.List(container))
 	}
@@ -171,7 +172,7 @@ func containerResources(job *Job, w Worker) yamldoc.Value {
 	return out
 }
 
-func (s Spec) containerEnv() yamldoc.Value {
+func (s Spec) containerEnv(job *Job) yamldoc.Value {
 	from := func(name, kind string, source yamldoc.Value) yamldoc.Value {
 		return one("name", name).With("valueFrom", yamldoc.Map().With(kind, source))
 	}
@@ -179,8 +180,8 @@ func (s Spec) containerEnv() yamldoc.Value {
 	if s.Secret != "" {
 		env[0] = from("KVTUNE_TOKEN", "secretKeyRef", one("name", s.Secret).With("key", yamldoc.String("token")))
 	}
-	for _, variable := range s.Workers.Prefill.libraryEnv() {
-		env = append(env, one("name", variable[0]).With("value", yamldoc.String(variable[1])))
+	for _, variable := range s.libraryEnv(job) {
+		env = append(env, one("name", variable.Name).With("value", yamldoc.String(variable.Value)))
 	}
 	return yamldoc.List(env...)
 }
