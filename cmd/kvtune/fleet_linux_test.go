@@ -102,9 +102,15 @@ func (j *testJob) fleet(rank int, flags string, env ...string) {
 	j.start(rank, "exec kvtune fleet "+flags, append(env, j.dstackEnv(rank)...)...)
 }
 
+// awaitLog returns once a rank has logged a text.
+func (j *testJob) awaitLog(rank int, text string) {
+	logged := func() bool { return strings.Contains(j.logs[rank].String(), text) }
+	require.Eventually(j.tb, logged, 2*time.Minute, 10*time.Millisecond, "rank %d never logged %q:\n%s", rank, text, &j.logs[rank])
+}
+
 // killAt kills a rank once rank 0 has logged a text.
 func (j *testJob) killAt(rank int, text string) {
-	require.Eventually(j.tb, func() bool { return strings.Contains(j.logs[0].String(), text) }, 2*time.Minute, 10*time.Millisecond)
+	j.awaitLog(0, text)
 	require.NoError(j.tb, j.ranks[rank].Process.Kill())
 	_ = j.ranks[rank].Wait()
 	j.ranks[rank] = nil
@@ -135,11 +141,18 @@ func (j *testJob) kvtune(line string) string {
 	return string(output)
 }
 
+// slowGPU is the stand-in driver with copies so dear that large segments pay tenfold. A short search has one
+// sample of each candidate, and on a busy machine that can hide a smaller gain.
+func slowGPU(t *testing.T) []string {
+	return append(testenv.NewestUCX(t).StandInCUDA(), "CUDASIM_COPY_US=200")
+}
+
 func TestFleetNamesTheSlowNodeAndOutlivesADeadOne(t *testing.T) {
 	const usual, slow = 0.8, 0.2
 	j := newTestJob(t, 5, usual, map[int]unit.Rate{1: slow})
 	for _, rank := range rand.Perm(5) {
-		j.fleet(rank, "--prefill 1,2 --decode 3-4 --budget 8s --memory host"+fleetShape)
+		// The budget has room for three samples of each pair, so that one stall does not decide its rate.
+		j.fleet(rank, "--prefill 1,2 --decode 3-4 --budget 20s --memory host"+fleetShape)
 		time.Sleep(300 * time.Millisecond)
 	}
 	j.killAt(3, "round 1 of")
@@ -176,7 +189,7 @@ func TestFleetGivesOneEnvThatIsSafeOnUnlikeNodes(t *testing.T) {
 	j.hosts[1].AddDecoy()
 	j.hosts[3].AddDecoy()
 	const flags = "--budget 10s" + fleetShape
-	gpu := testenv.NewestUCX(t).StandInCUDA()
+	gpu := slowGPU(t)
 	j.fleet(0, flags)
 	j.fleet(1, flags, gpu...)
 	j.fleet(2, flags, gpu...)
@@ -200,10 +213,16 @@ func TestFleetSamplesPairsAndFansInPastBlockedAndAbsentNodes(t *testing.T) {
 	for _, host := range j.hosts[:3] {
 		host.AcceptOnly("7000,40000-40031")
 	}
-	for _, rank := range []int{0, 1, 2, 3, 5, 6} {
-		j.start(rank, fmt.Sprintf("exec kvtune fleet --hosts %s --rank %d --port 7000 --ports 40000-40031 --decode 5 --wait 3s --budget 2s --op write --memory host%s",
-			strings.Join(j.addresses(), ","), rank, fleetShape), tokenVariable+"=a-token-for-this-test")
+	start := func(rank int, wait time.Duration) {
+		j.start(rank, fmt.Sprintf("exec kvtune fleet --hosts %s --rank %d --port 7000 --ports 40000-40031 --decode 5 --wait %s --budget 2s --op write --memory host%s",
+			strings.Join(j.addresses(), ","), rank, wait, fleetShape), tokenVariable+"=a-token-for-this-test")
 	}
+	// The others listen before rank 0 starts, so that only the absent one misses its short wait.
+	for _, rank := range []int{1, 2, 3, 5, 6} {
+		start(rank, 2*time.Minute)
+		j.awaitLog(rank, "waiting for rank 0")
+	}
+	start(0, 3*time.Second)
 	r := j.finish(exitVerdict)
 
 	assert.Contains(t, r.Nodes[4].Dead, "never joined")
@@ -225,7 +244,7 @@ func TestTheWrittenTaskRunsUnderSh(t *testing.T) {
 	require.NoError(t, err)
 	line := strings.Join(file.Documents[0].Get("commands").Texts(), " && ")
 	for rank := range 2 {
-		j.start(rank, line, slices.Concat(j.dstackEnv(rank), testenv.NewestUCX(t).StandInCUDA())...)
+		j.start(rank, line, slices.Concat(j.dstackEnv(rank), slowGPU(t))...)
 	}
 	r := j.finish(exitDone)
 
