@@ -77,11 +77,11 @@ func (s *search) sampleFinal(pick recipe, rivals []recipe) error {
 		// A pick with other knobs may yet lose them, and what is left then needs rounds of its own.
 		spare := aloneTrials + min(1, len(pick.without(familySegments)))*3*fewestFinalRounds
 		late := !s.affords(len(duels)+spare, s.soft.Add(s.hard.Sub(s.soft)/3))
-		field, unmet := s.unsettled(duels, late)
+		field, owed := s.unsettled(duels, late)
 		if len(field) == 0 && !late && chosen.failure == "" && len(chosen.samples) < usualFinalRounds {
 			field = []*entrant{chosen}
 		}
-		if len(field) == 0 || (!unmet && !s.affords(len(field)+spare, s.hard)) {
+		if len(field) == 0 || (!owed && !s.affords(len(field)+spare, s.hard)) {
 			return nil
 		}
 		s.progress("confirming " + pick.label())
@@ -91,9 +91,10 @@ func (s *search) sampleFinal(pick recipe, rivals []recipe) error {
 	}
 }
 
-// unsettled gives the entrants that need another round, and whether any two of them have yet to meet.
+// unsettled gives the entrants that need another round, and whether it is owed even past the budget:
+// two have yet to meet, or a large lead has yet to be repeated.
 // When it is late, only a large lead is worth more than the fewest rounds.
-func (s *search) unsettled(duels [][2]*entrant, late bool) (field []*entrant, unmet bool) {
+func (s *search) unsettled(duels [][2]*entrant, late bool) (field []*entrant, owed bool) {
 	for _, duel := range duels {
 		l := leadsOf(duel[0], duel[1])
 		failed := duel[0].failure != "" || duel[1].failure != ""
@@ -101,12 +102,13 @@ func (s *search) unsettled(duels [][2]*entrant, late bool) (field []*entrant, un
 		open := len(l) < fewestFinalRounds || (len(l) < mostFinalRounds && ahead && !l.pay(s.noise()))
 		for _, e := range duel {
 			if wanted := (open && !failed) || len(e.samples) == 0; wanted && e.failure == "" && !slices.Contains(field, e) {
-				field, unmet = append(field, e), unmet || len(e.samples) == 0
+				field, owed = append(field, e), owed || len(e.samples) == 0
 			}
 		}
-		unmet = unmet || (len(l) == 0 && !failed)
+		unproven := len(l) < fewestFinalRounds && l.typical() >= obvious && !l.pay(s.noise())
+		owed = owed || (!failed && (len(l) == 0 || unproven))
 	}
-	return field, unmet
+	return field, owed
 }
 
 // unconfirmed is the finalist that is furthest ahead of the pick, or nil if none is well ahead.

@@ -22,6 +22,7 @@ type world struct {
 	fails func(s settings) bool
 	base  recipe
 	knobs []knob
+	late  bool // the budget was spent before the search began
 }
 
 const simulatedTrial, simulatedSoft, simulatedHard = 300 * time.Millisecond, 35 * time.Second, 53 * time.Second
@@ -38,6 +39,9 @@ func (w world) search(t *testing.T, seed uint64) (recipe, time.Duration) {
 			{slot: slotThreads, label: "8 threads", threads: &profiles.Threads{NumThreads: 8}},
 		}, w.knobs...),
 		ladder: ladder(transfer), base: w.base, soft: clock.Add(simulatedSoft), hard: clock.Add(simulatedHard),
+	}
+	if w.late {
+		s.soft, s.hard = clock, clock
 	}
 	var luck float64
 	s.measure = func(tried settings) (sample, error) {
@@ -77,6 +81,20 @@ func TestAUselessVariableIsRarelyEmitted(t *testing.T) {
 		t.Logf("noise %v: %d of %d", noise, emitted, runs)
 		assert.LessOrEqual(t, emitted, runs/20, "noise %v", noise)
 	}
+}
+
+func TestWithNoTimeLeftOnlyARepeatedGainIsClaimed(t *testing.T) {
+	const runs = 400
+	claimed, found := 0, 0
+	for seed := range uint64(runs) {
+		pick, _ := world{rate: func(settings) float64 { return 2 }, noise: 0.2, late: true}.search(t, seed)
+		claimed += min(1, len(pick))
+		pick, _ = world{rate: cpuBound, noise: 0.2, late: true}.search(t, seed)
+		found += min(1, len(pick))
+	}
+	t.Logf("of %d, claimed %d and found %d", runs, claimed, found)
+	assert.LessOrEqual(t, claimed, runs/40)
+	assert.GreaterOrEqual(t, found, runs*99/100)
 }
 
 func TestThePickIsNearTheBestAndWithinTheBudget(t *testing.T) {

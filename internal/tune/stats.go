@@ -99,7 +99,8 @@ func (l leads) byChance() float64 {
 // pay reports whether the leads show a worthwhile gain that is beyond chance.
 func (l leads) pay(noise float64) bool {
 	const sure = 4
-	isObvious := l.typical() >= max(obvious, sure*l.doubt(noise)) && l.dissenting(obvious/2) <= len(l)/4
+	// One round says nothing of the noise, and a disturbed run looks just like a gain.
+	isObvious := len(l) > 1 && l.typical() >= max(obvious, sure*l.doubt(noise)) && l.dissenting(obvious/2) <= len(l)/4
 	return isObvious || (l.typical() >= worthwhile && l.byChance() <= chance)
 }
 
