@@ -81,7 +81,7 @@ func lead(ctx context.Context, config Config, own string) (*result.Result, error
 	if err != nil {
 		const mostListed = 8
 		return nil, finding.WithHint(errors.New(strings.Join(append([]string{err.Error()}, dead[:min(len(dead), mostListed)]...), "\n")),
-			"see the other ranks' logs; all need the same token, and a way to each other's --port and --ports")
+			"%s", cmp.Or(finding.Hint(err), "see the other ranks' logs; all need the same token, and a way to each other's --port and --ports"))
 	}
 	r := l.conclude()
 	if took := time.Since(l.start); took > l.Search.Budget+time.Second {

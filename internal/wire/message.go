@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+
+	"github.com/kvtune/kvtune/internal/finding"
 )
 
 // A Channel carries whole messages, in order, to and from a peer that has been authenticated.
@@ -21,6 +23,7 @@ func (e PeerError) Error() string { return string(e) }
 type envelope[T any] struct {
 	Body  *T        `json:"body,omitempty"`
 	Error PeerError `json:"error,omitempty"`
+	Hint  string    `json:"hint,omitempty"`
 }
 
 // Send writes body as JSON.
@@ -28,9 +31,9 @@ func Send[T any](channel Channel, body T) error {
 	return send(channel, envelope[T]{Body: &body})
 }
 
-// SendError makes the peer's next Receive return err as a PeerError.
+// SendError makes the peer's next Receive return err as a PeerError, with its hint.
 func SendError(channel Channel, err error) error {
-	return send(channel, envelope[struct{}]{Error: PeerError(err.Error())})
+	return send(channel, envelope[struct{}]{Error: PeerError(err.Error()), Hint: finding.Hint(err)})
 }
 
 func send[T any](channel Channel, e envelope[T]) error {
@@ -58,6 +61,8 @@ func Parse[T any](message []byte) (T, error) {
 	switch err := json.Unmarshal(message, &e); {
 	case err != nil:
 		return none, fmt.Errorf("the peer sent a malformed message: %w", err)
+	case e.Error != "" && e.Hint != "":
+		return none, finding.WithHint(e.Error, "%s", e.Hint)
 	case e.Error != "":
 		return none, e.Error
 	case e.Body == nil:

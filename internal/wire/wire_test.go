@@ -13,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/kvtune/kvtune/internal/finding"
 )
 
 func connected(t *testing.T) (*Conn, *Conn) {
@@ -34,6 +36,14 @@ func TestMessagesAndErrorsArriveInOrderEvenAfterClose(t *testing.T) {
 	assert.Equal(t, PeerError("no such device"), err)
 	_, err = Receive[int](b.Context(), b)
 	assert.ErrorIs(t, err, ErrClosed)
+}
+
+func TestAnErrorKeepsItsHint(t *testing.T) {
+	a, b := connected(t)
+	require.NoError(t, SendError(a, finding.WithHint(errors.New("too narrow"), "open %d%% more ports", 50)))
+	_, err := Receive[int](b.Context(), b)
+	assert.ErrorIs(t, err, PeerError("too narrow"))
+	assert.Equal(t, "open 50% more ports", finding.Hint(err))
 }
 
 func TestAnIdlePeerIsKeptAndASilentOneIsNot(t *testing.T) {
