@@ -74,7 +74,7 @@ func (b *testbed) judge(bench *testing.B, s shape, env ucxenv.Pair) {
 	for _, size := range sweep {
 		steps[size] = b.byReference(s, segmentEnv(size), 1)
 	}
-	swept, best := steps.race(*goalRounds/3+1), sweep[0]
+	swept, best := steps.race(*goalRounds/4+1), sweep[0]
 	for size, rate := range swept {
 		if rate > swept[best] {
 			best = size
@@ -82,11 +82,12 @@ func (b *testbed) judge(bench *testing.B, s shape, env ucxenv.Pair) {
 	}
 	m := contenders[string]{
 		"pick": b.byReference(s, env, 1), "control": b.byReference(s, env, 1), "best": steps[best], "1m": steps[unit.MiB],
+		"defaults": b.byReference(s, ucxenv.Pair{}, 1),
 	}.race(*goalRounds)
 	bench.Logf("pick %v; the sweep's best is %s", env.Prefill, best)
 	bench.ReportMetric(m["pick"]/m["best"], "pick/best")
 	bench.ReportMetric(m["pick"]/m["1m"], "pick/1m")
-	bench.ReportMetric(m["pick"]/swept[ucxenv.DefaultTXSegment], "pick/defaults")
+	bench.ReportMetric(m["pick"]/m["defaults"], "pick/defaults")
 	bench.ReportMetric(m["pick"]/m["control"], "control")
 }
 
