@@ -18,6 +18,7 @@ import (
 	"github.com/kvtune/kvtune/internal/fleet"
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/tune"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
@@ -94,8 +95,10 @@ func (c *fleetCommand) plan() (config fleet.Config, err error) {
 	case c.port == 0:
 		return config, usagef("--port must be from 1 to 65535")
 	}
-	config.Job, err = c.job.resolve()
-	return config, err
+	if config.Job, err = c.job.resolve(); err != nil {
+		return config, err
+	}
+	return config, tune.CheckPorts(c.control.ports, config.Job.Transfer)
 }
 
 func (c *fleetCommand) run(cmd *cobra.Command, _ []string) error {

@@ -185,6 +185,9 @@ func TestFleetOutlivesTheNodeThatItTunesOn(t *testing.T) {
 }
 
 func TestFleetGivesOneEnvThatIsSafeOnUnlikeNodes(t *testing.T) {
+	if devices, _ := filepath.Glob("/dev/nvidia[0-9]*"); len(devices) > 0 {
+		t.Skip("needs a node without a GPU, and namespaces share this machine's")
+	}
 	j := newTestJob(t, 4, 0, map[int]unit.Rate{3: 0.5})
 	j.hosts[1].AddDecoy()
 	j.hosts[3].AddDecoy()

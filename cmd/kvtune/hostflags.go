@@ -65,7 +65,7 @@ func (f *localFlags) register(flags *pflag.FlagSet) {
 	f.MaxMemory = trial.DefaultMaxMemory
 	flags.StringVar(&f.Library, "ucx-lib", "",
 		"`path` of this host's libucp (default "+libraryVariable+", then the NIXL wheel's, then the system's)")
-	flags.IntVar(&f.GPUIndex, "gpu-index", 0, "the GPU that trials use on this host")
+	flags.Var(countFlag(&f.GPUIndex, 0), "gpu-index", "the GPU that trials use on this host")
 	flags.Var(sizeFlag(&f.MaxMemory), "max-memory", "the most memory that one trial may take on this host")
 }
 
@@ -75,9 +75,6 @@ func (f *localFlags) resolve(ctx context.Context) (trial.Local, error) {
 		logrus.Warnf("other processes of this user can read the token: %v", err)
 	}
 	local := f.Local
-	if local.GPUIndex < 0 {
-		return local, usagef("--gpu-index must not be negative")
-	}
 	if local.Library = cmp.Or(local.Library, os.Getenv(libraryVariable)); local.Library == "" {
 		local.Library = ucx.FindLibrary(ctx)
 		return local, nil

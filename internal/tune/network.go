@@ -103,8 +103,8 @@ func settle(r *result.Result, id finding.ID) {
 	finding.Sort(r.Findings)
 }
 
-// checkPorts refuses a range in which the engine's own workers could not all listen.
-func checkPorts(ports unit.PortRange, t profiles.Transfer) error {
+// CheckPorts refuses a range in which the engine's own workers could not all listen.
+func CheckPorts(ports unit.PortRange, t profiles.Transfer) error {
 	if needed := portsNeeded(t, t.Threads); !ports.IsZero() && ports.Count() < needed {
 		return finding.WithHint(fmt.Errorf("--ports %s is too narrow: one replica's workers listen on %d ports", ports, needed),
 			"open and name a wider range: each rank takes one port, and one more for each NIXL thread")

@@ -36,7 +36,7 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 	if err := checkRunTime(client, options.Budget, "--budget"); err != nil {
 		return nil, err
 	}
-	if err := checkPorts(client.Ports(), job.Transfer); err != nil {
+	if err := CheckPorts(client.Ports(), job.Transfer); err != nil {
 		return nil, err
 	}
 	r, err := newRig(client, job)
