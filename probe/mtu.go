@@ -27,6 +27,7 @@ const (
 )
 
 var (
+	errNeedsLinux    = errors.New("it needs Linux")
 	errNoSegmentSize = errors.New("the system does not tell TCP's segment size")
 	errStartsSmall   = errors.New("UDP does not get through, and with net.ipv4.tcp_mtu_probing on, TCP may start below the path's MTU")
 )
@@ -180,6 +181,9 @@ func (s segmentTrial) move(conn *net.TCPConn, length Bytes) error {
 // segmentSize gives the sender's MSS, and the headers that make an IP packet of it.
 func (s segmentTrial) segmentSize(conn *net.TCPConn) (mss, headers Bytes, err error) {
 	state, err := readSocket(conn)
+	if errors.Is(err, errNeedsLinux) {
+		return 0, 0, errNoSegmentSize
+	}
 	if mss = state.mss; err == nil && !s.outbound {
 		mss, err = ask(conn, order{Verb: verbPing})
 	}

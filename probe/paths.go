@@ -2,6 +2,7 @@ package probe
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -17,6 +18,7 @@ const otherPathWait = 1200 * time.Millisecond
 // A pairing is a device of the driver and one of the responder that may reach each other.
 type pairing struct {
 	own, peer *Device
+	detour    bool // the route from own's address leaves by another device, so the pair is no path of its own
 	target    target
 	outcome   outcome
 }
@@ -58,15 +60,28 @@ const maxPairings = maxPaths
 
 // pairDevices matches devices on one subnet. Nothing else is ever dialled, whatever addresses the peer claims.
 func pairDevices(own, peer *Host, leavesBy func(from Device, to netip.Addr) bool) []pairing {
-	var pairings []pairing
+	var pairings, detours []pairing
 	for i := range own.Devices {
 		for j := range peer.Devices {
 			a, b := &own.Devices[i], &peer.Devices[j]
 			isControl := a.Name == own.Route.Device && b.Name == peer.Route.Device
 			clash := peer.holds(a.Address) || own.holds(b.Address)
-			if !isControl && !clash && b.Address.IsGlobalUnicast() && a.Subnet.Contains(b.Address) && leavesBy(*a, b.Address) {
+			switch {
+			case isControl || clash || !b.Address.IsGlobalUnicast() || !a.Subnet.Contains(b.Address):
+			case leavesBy(*a, b.Address):
 				pairings = append(pairings, pairing{own: a, peer: b})
+			default:
+				detours = append(detours, pairing{own: a, peer: b, detour: true})
 			}
+		}
+	}
+	// UCX offers such a device too, and only a trial shows whether its address works. One trial for each is enough.
+	covered := func(host *Host, d *Device) bool {
+		return d.Name == host.Route.Device || slices.ContainsFunc(pairings, func(p pairing) bool { return p.own == d || p.peer == d })
+	}
+	for _, p := range detours {
+		if !covered(own, p.own) || !covered(peer, p.peer) {
+			pairings = append(pairings, p)
 		}
 	}
 	return pairings
@@ -108,7 +123,10 @@ func (d *driver) tryPairings(ctx context.Context, pairings []pairing) error {
 // tryPath sends full-size packets both ways, since a path with a black hole is no path.
 func (d *driver) tryPath(ctx context.Context, t target) outcome {
 	for _, sender := range unit.Roles() {
-		if passed, _, _ := d.segments(t, sender).try(ctx, []Bytes{maxPacket, maxPacket, maxPacket}); passed == 0 {
+		switch passed, _, err := d.segments(t, sender).try(ctx, []Bytes{maxPacket, maxPacket, maxPacket}); {
+		case errors.Is(err, errNoSegmentSize):
+			return untried
+		case passed == 0:
 			return silent
 		}
 	}
@@ -148,7 +166,7 @@ func (d *driver) keepPaths(pairings []pairing) {
 		taken := slices.ContainsFunc(d.link.Paths, func(path Path) bool {
 			return path.PrefillDevice == names.Prefill || path.DecodeDevice == names.Decode
 		})
-		if p.outcome == reached && !taken {
+		if p.outcome == reached && !p.detour && !taken {
 			d.link.Paths = append(d.link.Paths, Path{PrefillDevice: names.Prefill, DecodeDevice: names.Decode})
 			d.others = append(d.others, p.target)
 		}
@@ -164,7 +182,7 @@ func (d *driver) noteUntried(pairings []pairing) {
 	}
 	if untriedPairs > 0 {
 		d.miss(fmt.Sprintf("%d more of the pairs of devices that share a subnet", untriedPairs),
-			fmt.Sprintf("that takes an open data port, and at most %d pairs are tried", maxPairings))
+			fmt.Sprintf("that takes an open data port and a system that tells TCP's segment size, and at most %d pairs are tried", maxPairings))
 	}
 	for _, role := range unit.Roles() {
 		host := d.link.Host(role)

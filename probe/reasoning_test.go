@@ -103,6 +103,11 @@ func TestOnlyAddressesOnAnOwnSubnetArePaired(t *testing.T) {
 	own := host("10.0.0.1/24", "10.0.1.1/24", "10.0.2.1/24", "172.17.0.1/16")
 	peer := host("10.0.0.2/24", "10.0.1.2/24", "10.0.2.2/24", "172.17.0.1/16", "192.0.2.7/0", "127.0.0.1/8", "169.254.1.1/16")
 	pairings := pairDevices(own, peer, func(from Device, _ netip.Addr) bool { return from.Name != "10.0.2.1/24" })
-	require.Len(t, pairings, 1)
-	assert.Equal(t, "10.0.1.2/24", pairings[0].peer.Name)
+	require.Len(t, pairings, 2)
+	assert.Equal(t, pairing{own: &own.Devices[1], peer: &peer.Devices[1]}, pairings[0])
+	assert.Equal(t, pairing{own: &own.Devices[2], peer: &peer.Devices[2], detour: true}, pairings[1])
+
+	own, peer = host("10.0.0.1/24", "10.0.0.3/24", "10.0.0.5/24"), host("10.0.0.2/24", "10.0.0.4/24", "10.0.0.6/24")
+	pairings = pairDevices(own, peer, func(from Device, _ netip.Addr) bool { return from.Name == own.Route.Device })
+	assert.Len(t, pairings, 4, "one trial for each further device")
 }

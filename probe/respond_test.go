@@ -2,12 +2,14 @@ package probe
 
 import (
 	"context"
+	"encoding/binary"
 	"io"
 	"net"
 	"net/netip"
 	"os"
 	"runtime"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -147,6 +149,28 @@ func TestCancellingAtAnyStepLeavesNothing(t *testing.T) {
 		}
 	}
 	t.Fatalf("%d goroutines and %d descriptors, up from %d and %d", runtime.NumGoroutine(), descriptors(), goroutines, open)
+}
+
+func TestPathIsNotCalledSilentWhereTheSystemHidesSegmentSizes(t *testing.T) {
+	here := netip.MustParseAddr("127.0.0.1")
+	network := dataport.Network{Local: here, Peer: here, Credential: dataport.NewCredential()}
+	listener, err := network.Listen(t.Context(), nil)
+	require.NoError(t, err)
+	var answerers sync.WaitGroup
+	defer answerers.Wait()
+	defer listener.Close()
+	answerers.Go(func() {
+		for conn, err := listener.Accept(t.Context()); err == nil; conn, err = listener.Accept(t.Context()) {
+			answerers.Go(func() {
+				defer abort(conn)
+				for binary.Read(conn, binary.BigEndian, &order{}) == nil {
+					_ = binary.Write(conn, binary.BigEndian, uint32(0))
+				}
+			})
+		}
+	})
+	d := driver{session: Session{Role: unit.Decode}}
+	assert.Equal(t, untried, d.tryPath(t.Context(), target{network: network, port: listener.Port()}))
 }
 
 func TestProbeFitsWithinTheResponderLimits(t *testing.T) {

@@ -269,6 +269,20 @@ func TestDevicesAreSortedOut(t *testing.T) {
 	})
 }
 
+func TestSecondDeviceOnTheSameSubnetIsTried(t *testing.T) {
+	pair := testlab.Shaped(t, 0.1)
+	pair.Decode.Run("ip link add eth1 up type veth peer name stub")
+	pair.Decode.Run("ip link set stub up")
+	pair.Decode.Run("ip address add 10.77.0.4/24 dev eth1 metric 200")
+	pair.Decode.AwaitRunning("eth1")
+	link := run{}.on(t, pair)
+	assert.Empty(t, link.Decode.Device("eth1").Why, "its address works, over eth0")
+	assert.Len(t, link.Paths, 1)
+
+	pair.Prefill.Filter("inet", "input", "ip saddr 10.77.0.4 drop") // as a cloud's source check does
+	assert.Equal(t, probe.NoAnswer, run{}.on(t, pair).Decode.Device("eth1").Why)
+}
+
 // BenchmarkAgainstIperf3 gives the rate of one flow over that of iperf3, and the time of a full probe.
 func BenchmarkAgainstIperf3(b *testing.B) {
 	for name, build := range map[string]func(testing.TB) testlab.Pair{

@@ -3,15 +3,12 @@
 package probe
 
 import (
-	"errors"
 	"net"
 	"net/netip"
 	"syscall"
 
 	"github.com/kvtune/kvtune/internal/dataport"
 )
-
-var errNeedsLinux = errors.New("it needs Linux")
 
 func readSocket(*net.TCPConn) (socketState, error)        { return socketState{}, errNeedsLinux }
 func backlogged(*net.TCPConn) bool                        { return false }
