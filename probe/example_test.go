@@ -33,10 +33,10 @@ func (p pipe) Receive(ctx context.Context) ([]byte, error) {
 
 func Example() {
 	here := netip.MustParseAddr("127.0.0.1")
-	prefill := probe.Session{Role: "prefill", Local: here, Peer: here}
+	prefill := probe.Session{Role: probe.Prefill, Local: here, Peer: here}
 	_, _ = rand.Read(prefill.Credential[:])
 	decode := prefill
-	decode.Role = "decode"
+	decode.Role = probe.Decode
 	prefill.Control, decode.Control = pipes()
 
 	ctx, cancel := context.WithCancel(context.Background())

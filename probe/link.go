@@ -20,6 +20,12 @@ type (
 	Unchecked = finding.Unchecked
 )
 
+// The two roles. KV flows from prefill to decode.
+const (
+	Prefill = unit.Prefill
+	Decode  = unit.Decode
+)
+
 // A Link is what was observed of two hosts and the path between them. A figure that could not be
 // measured is absent from JSON and listed in Unchecked. Rates are goodput at the receiver, prefill to decode.
 type Link struct {

@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -11,6 +12,9 @@ import (
 
 // Measure drives a probe. A fault of the network is a fact in the Link, not an error.
 func Measure(ctx context.Context, session Session, options Options) (*Link, error) {
+	if err := session.check(); err != nil {
+		return nil, session.end(err)
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, maxProbeTime, fmt.Errorf("the probe ran past its limit of %s", maxProbeTime))
 	defer cancel()
 	d := &driver{session: session, progress: options.Progress, schedule: fullSchedule}
@@ -21,11 +25,7 @@ func Measure(ctx context.Context, session Session, options Options) (*Link, erro
 	d.control.network = session.network()
 	d.link = Link{Loopback: onOneHost(d.control.network), Ports: session.Ports}
 	if err := d.run(ctx); err != nil {
-		if ctx.Err() != nil {
-			return nil, context.Cause(ctx)
-		}
-		_ = wire.SendError(session.Control, err) // the channel may be what failed
-		return nil, err
+		return nil, session.end(cmp.Or(context.Cause(ctx), err))
 	}
 	return &d.link, nil
 }
@@ -70,6 +70,9 @@ func (d *driver) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if peer.Role == d.session.Role {
+		return fmt.Errorf("both ends have the role %s", peer.Role)
+	}
 	if peer.TCPPort == 0 || !d.session.Ports.Contains(peer.TCPPort) {
 		return fmt.Errorf("the peer named port %d, which this run does not allow", peer.TCPPort)
 	}
@@ -77,17 +80,15 @@ func (d *driver) run(ctx context.Context) error {
 	d.adopt(d.session.Role, d.survey.host, d.survey.unchecked)
 	d.adopt(d.session.Role.Other(), peer.Host, peer.Unchecked)
 
-	if err := d.measureLink(ctx, peer.UDPPort); err != nil {
+	// Steps that were cut short must not pass for faults.
+	if err := cmp.Or(d.measureLink(ctx, peer.UDPPort), context.Cause(ctx)); err != nil {
 		return err
 	}
 	drops, err := call[map[string]uint64](ctx, d, request{Finish: true}, func() {
 		d.link.Host(d.session.Role).Drops = d.survey.drops()
 	})
 	d.link.Host(d.session.Role.Other()).Drops = drops
-	if err != nil {
-		return err
-	}
-	return context.Cause(ctx) // steps that were cut short must not pass for faults
+	return err
 }
 
 func (d *driver) adopt(role Role, host Host, unchecked []Unchecked) {

@@ -31,6 +31,7 @@ type request struct {
 
 // A greeting is the responder's facts and where it listens.
 type greeting struct {
+	Role      Role        `json:"role"`
 	Host      Host        `json:"host"`
 	Unchecked []Unchecked `json:"unchecked,omitempty"`
 	TCPPort   uint16      `json:"tcp_port"`

@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,15 +14,14 @@ import (
 // Respond serves one Measure, and returns when that does or ctx ends. It keeps to its own limits on time,
 // flows and memory whatever it is asked, and dials nothing but one port of the peer.
 func Respond(ctx context.Context, session Session) error {
+	if err := session.check(); err != nil {
+		return session.end(err)
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, maxProbeTime, fmt.Errorf("the probe ran past its limit of %s", maxProbeTime))
 	defer cancel()
 	r := responder{session: session, station: newStation(ctx, session.network())}
 	defer r.station.close()
-	err := r.serve(ctx)
-	if err != nil {
-		_ = wire.SendError(session.Control, err) // the channel may be what failed
-	}
-	return err
+	return session.end(r.serve(ctx))
 }
 
 type responder struct {
@@ -33,9 +33,10 @@ type responder struct {
 }
 
 func (r *responder) serve(ctx context.Context) error {
-	for ctx.Err() == nil {
+	for {
 		next, err := wire.Receive[request](ctx, r.session.Control)
-		if err != nil {
+		// The ports close with ctx, and a probe that finished regardless would report them as blocked.
+		if err := cmp.Or(context.Cause(ctx), err); err != nil {
 			return err
 		}
 		if next.Finish {
@@ -45,7 +46,6 @@ func (r *responder) serve(ctx context.Context) error {
 			return err
 		}
 	}
-	return context.Cause(ctx)
 }
 
 func (r *responder) answer(ctx context.Context, next request) error {
@@ -72,7 +72,7 @@ func (r *responder) start(ctx context.Context) error {
 	}
 	r.survey = surveyHost(ctx, network)
 	return wire.Send(r.session.Control, greeting{
-		Host: r.survey.host, Unchecked: r.survey.unchecked, TCPPort: port, UDPPort: r.station.echo(),
+		Role: r.session.Role, Host: r.survey.host, Unchecked: r.survey.unchecked, TCPPort: port, UDPPort: r.station.echo(),
 	})
 }
 

@@ -23,16 +23,17 @@ import (
 )
 
 // respondHere starts a responder on loopback, and gives the driver's session and a wait for the responder's result.
+// The channel outlives ctx, which is the responder's alone.
 func respondHere(ctx context.Context, t *testing.T, ports PortRange) (Session, func() error) {
 	t.Helper()
 	here := netip.MustParseAddr("127.0.0.1")
 	near, far := net.Pipe()
-	own, peer := wire.NewConn(ctx, near), wire.NewConn(ctx, far)
+	own, peer := wire.NewConn(t.Context(), near), wire.NewConn(t.Context(), far)
 	session := Session{Control: own, Role: unit.Decode, Local: here, Peer: here, Ports: ports, Credential: dataport.NewCredential()}
 	other := session
 	other.Control, other.Role = peer, unit.Prefill
 	done := make(chan error, 1)
-	go func() { done <- Respond(peer.Context(), other) }()
+	go func() { done <- Respond(ctx, other) }()
 	return session, func() error {
 		defer peer.Close()
 		defer own.Close()
@@ -66,6 +67,45 @@ func TestLoopbackStaysOnLoopback(t *testing.T) {
 	assert.Len(t, link.Paths, 1)
 	assert.Len(t, link.Prefill.Devices, 1)
 	assert.Contains(t, steps, "measuring 8 flows")
+}
+
+func TestFaultySessionEndsBothSides(t *testing.T) {
+	for refusal, spoil := range map[string]func(*Session){
+		"must be Prefill or Decode":       func(s *Session) { s.Role = "Decode" },
+		"both ends have the role prefill": func(s *Session) { s.Role = Prefill },
+		"a Local and a Peer":              func(s *Session) { s.Peer = netip.Addr{} },
+		"a random Credential":             func(s *Session) { s.Credential = [16]byte{} },
+	} {
+		session, wait := respondHere(t.Context(), t, PortRange{})
+		spoil(&session)
+		_, err := Measure(t.Context(), session, Options{Quick: true})
+		require.ErrorContains(t, err, refusal)
+		require.ErrorContains(t, wait(), refusal)
+	}
+}
+
+// A lateChannel cancels as each message arrives.
+type lateChannel struct {
+	Channel
+	cancel func()
+}
+
+func (c lateChannel) Receive(ctx context.Context) ([]byte, error) {
+	defer c.cancel()
+	return c.Channel.Receive(ctx)
+}
+
+func TestCancelledResponderDoesNotFinishAProbe(t *testing.T) {
+	near, far := net.Pipe()
+	own, peer := wire.NewConn(t.Context(), near), wire.NewConn(t.Context(), far)
+	defer peer.Close()
+	defer own.Close()
+	require.NoError(t, wire.Send(own, request{Finish: true}))
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	here := netip.MustParseAddr("127.0.0.1")
+	session := Session{Control: lateChannel{peer, cancel}, Role: Prefill, Local: here, Peer: here, Credential: dataport.NewCredential()}
+	require.ErrorIs(t, Respond(ctx, session), context.Canceled)
 }
 
 func TestResponderRefusesWhatIsPastItsLimits(t *testing.T) {
@@ -125,23 +165,30 @@ func TestCancellingAtAnyStepLeavesNothing(t *testing.T) {
 		require.NoError(t, err)
 		return len(entries)
 	}
-	cancelAt := func(step int, delay time.Duration) {
+	// One end is cancelled at a time, so that each has one way to fail.
+	cancelAt := func(end Role, step int, delay time.Duration) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		session, wait := respondHere(ctx, t, PortRange{})
-		_, err := Measure(ctx, session, Options{Progress: func(string) {
+		contexts := unit.PerRole[context.Context]{Prefill: t.Context(), Decode: t.Context()}
+		*contexts.Of(end) = ctx
+		session, wait := respondHere(contexts.Prefill, t, PortRange{})
+		var errs unit.PerRole[error]
+		_, errs.Decode = Measure(contexts.Decode, session, Options{Progress: func(string) {
 			if step--; step == 0 {
 				time.AfterFunc(delay, cancel)
 			}
 		}})
-		require.ErrorIs(t, err, context.Canceled)
-		require.Error(t, wait())
+		errs.Prefill = wait()
+		require.ErrorIs(t, *errs.Of(end), context.Canceled)
+		require.ErrorIs(t, *errs.Of(end.Other()), wire.PeerError(context.Canceled.Error()), "the other end is told")
 	}
-	cancelAt(2, 0) // lets the runtime open what it keeps
+	cancelAt(Decode, 2, 0) // lets the runtime open what it keeps
 	goroutines, open := runtime.NumGoroutine(), descriptors()
-	for step := 1; step <= 4; step++ {
-		cancelAt(step, 0)
-		cancelAt(step, 30*time.Millisecond)
+	for _, end := range unit.Roles() {
+		for step := 1; step <= 4; step++ {
+			cancelAt(end, step, 0)
+			cancelAt(end, step, 30*time.Millisecond)
+		}
 	}
 	for deadline := time.Now().Add(5 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		if runtime.NumGoroutine() <= goroutines && descriptors() <= open {

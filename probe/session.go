@@ -3,6 +3,8 @@
 package probe
 
 import (
+	"errors"
+	"fmt"
 	"net/netip"
 
 	"github.com/kvtune/kvtune/internal/dataport"
@@ -25,6 +27,27 @@ type Session struct {
 type Options struct {
 	Quick    bool         // leave out what tuning does not need
 	Progress func(string) // told each step, if not nil
+}
+
+// check refuses a session that would give a probe with the wrong meaning, or with ports that anyone may use.
+func (s Session) check() error {
+	switch {
+	case s.Role != Prefill && s.Role != Decode:
+		return fmt.Errorf("the session's Role is %q, and must be Prefill or Decode", s.Role)
+	case !s.Local.IsValid() || !s.Peer.IsValid():
+		return errors.New("the session needs a Local and a Peer address")
+	case s.Credential == [16]byte{}:
+		return errors.New("the session needs a random Credential")
+	}
+	return nil
+}
+
+// end makes the peer fail with this end, where it would otherwise wait out its own limit.
+func (s Session) end(err error) error {
+	if err != nil {
+		_ = wire.SendError(s.Control, err) // the channel may be what failed
+	}
+	return err
 }
 
 func (s Session) network() dataport.Network {
