@@ -64,6 +64,21 @@ func playEnd(spec string) error {
 	return json.NewEncoder(os.Stdout).Encode(link)
 }
 
+// The example fills every core, so it takes its turn here. With an Output comment it would run beside other tests' rates.
+func TestExample(t *testing.T) {
+	testlab.Exclusive(t)
+	printed, err := os.Create(filepath.Join(t.TempDir(), "stdout"))
+	require.NoError(t, err)
+	stdout := os.Stdout
+	os.Stdout = printed
+	Example()
+	os.Stdout = stdout
+	require.NoError(t, printed.Close())
+	text, err := os.ReadFile(printed.Name())
+	require.NoError(t, err)
+	require.Equal(t, "loopback: true impassable: false measured: true\n", string(text))
+}
+
 // A run says how to probe a pair. The zero value is a quick probe over IPv4, driven by decode, as root.
 type run struct {
 	full, ipv6, unprivileged, prefillDrives bool

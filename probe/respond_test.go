@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -134,6 +135,7 @@ func TestResponderRefusesWhatIsPastItsLimits(t *testing.T) {
 }
 
 func TestResponderCapsFlowsAndPackets(t *testing.T) {
+	testlab.Exclusive(t) // its connections must all come about within connectWait
 	session, wait := respondHere(t.Context(), t, PortRange{})
 	port := greeted(t, session)
 	conns, err := park(t.Context(), slices.Repeat([]target{port}, maxFlows), 1)
@@ -151,8 +153,9 @@ func TestResponderCapsFlowsAndPackets(t *testing.T) {
 	_, err = exchange[map[string]uint64](t, session, request{Finish: true})
 	require.NoError(t, err)
 	require.NoError(t, wait())
+	require.NoError(t, conns[0].SetDeadline(time.Now().Add(time.Minute)))
 	_, err = io.ReadAll(conns[0])
-	require.Error(t, err, "flows that were never used are reset")
+	require.ErrorIs(t, err, syscall.ECONNRESET, "flows that were never used are reset")
 }
 
 func TestCancellingAtAnyStepLeavesNothing(t *testing.T) {
