@@ -2,6 +2,7 @@ package probe
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -53,6 +54,14 @@ func queued(s FlowSample, idle Duration) bool {
 	return s.RTT > idle*3/2+jitter
 }
 
+// fillsALink is a stricter queued for a lossy path, where late acknowledgements also lengthen the round trip.
+// A real queue holds a packet of each flow, and does not go away with more flows.
+func fillsALink(samples []FlowSample, link *Link) bool {
+	return !slices.ContainsFunc(samples, func(s FlowSample) bool {
+		return !queued(s, link.RTT) || s.Rate.BytesIn((s.RTT-link.RTT).Std()) < Bytes(s.Flows)*link.PathMTU
+	})
+}
+
 // nameLimits says of each sample, by rising number of flows, what held it back.
 func nameLimits(samples []FlowSample, link *Link, sender Role) {
 	best, scaling := bestRate(samples), stillScaling(samples)
@@ -67,7 +76,7 @@ func nameLimits(samples []FlowSample, link *Link, sender Role) {
 			s.Limit = LimitCPU
 		case s.Sender.BufferFull+s.Receiver.BufferFull >= mostly && !queued(*s, link.RTT):
 			s.Limit = LimitWindow
-		case lossy && (roomLeft || !queued(*s, link.RTT)):
+		case lossy && (roomLeft || !fillsALink(samples[i:], link)):
 			s.Limit = LimitLoss
 		case roomLeft:
 			s.Limit = LimitFlow

@@ -91,6 +91,20 @@ func TestLimitsAreToldApart(t *testing.T) {
 	}
 }
 
+func TestHeavyLossIsNotTakenForAFullLink(t *testing.T) {
+	const idle = Duration(50 * time.Microsecond)
+	sample := func(flows int, rate Rate, rtt Duration) FlowSample {
+		return FlowSample{Flows: flows, Rate: rate, RTT: rtt, Retransmits: Loss{Sent: 100, Lost: 15}}
+	}
+	for name, samples := range map[string][]FlowSample{
+		"less than a packet waits":  {sample(1, 0.001, 20*idle), sample(8, 0.01, 17*idle)},
+		"more flows leave no queue": {sample(4, 0.1, 100*idle), sample(8, 0.09, idle)},
+	} {
+		nameLimits(samples, &Link{RTT: idle, PathMTU: 1500, FromPrefill: Direction{Loss: Loss{Sent: 300, Lost: 40}}}, Prefill)
+		assert.Equal(t, []Limit{LimitLoss, LimitLoss}, []Limit{samples[0].Limit, samples[1].Limit}, name)
+	}
+}
+
 func TestOnlyAddressesOnAnOwnSubnetArePaired(t *testing.T) {
 	host := func(addresses ...string) *Host {
 		h := &Host{Route: Route{Device: addresses[0]}}
