@@ -105,9 +105,16 @@ func (a *Agent) start(options Options, program binary) error {
 // script is one compound command, which sh reads whole before it runs any of it.
 func script(options Options) string {
 	lines := []string{"{", "set -- " + quoted(options.Args)}
-	if len(options.Env) > 0 {
-		lines = append(lines, "export "+quoted(options.Env))
+	// The variables are the agent's: a PATH of the user's must not take the script's tools away.
+	exports := ""
+	for _, assignment := range options.Env {
+		export := "export " + deploy.Quote(assignment) + "; "
+		exports += export
+		if strings.HasPrefix(assignment, "TMPDIR=") { // also says where the binary goes
+			lines = append(lines, export)
+		}
 	}
+	lines = append(lines, "agent() ("+exports+`exec "$@")`)
 	return strings.Join(append(lines, startScript, "}\n"), "\n")
 }
 

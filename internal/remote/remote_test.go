@@ -1,6 +1,8 @@
 package remote
 
 import (
+	"context"
+	"fmt"
 	"io"
 	"net/netip"
 	"os"
@@ -103,4 +105,34 @@ func TestHostWithoutTheLoader(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(bin, "head"), []byte(head), 0o700))
 	err := startWith(t, "PATH="+bin+":$PATH exec sh")
 	assert.Contains(t, finding.Hint(err), "static build", err)
+}
+
+func TestVariablesAreTheAgentsAlone(t *testing.T) {
+	dir := t.TempDir()
+	const program = "#!/bin/sh\necho \"$0 $PATH $dir\"\n"
+	s, err := openSession(t.Context(), []string{"sh", "-c", "exec sh"}, "there")
+	require.NoError(t, err)
+	s.send([]byte(script(Options{Env: []string{"PATH=/no/tools", "dir=it's", "TMPDIR=" + dir}})))
+	_, err = s.await("kvtune:host")
+	require.NoError(t, err)
+	s.send(fmt.Appendf(nil, "%d\n%s", len(program), program))
+	printed, err := s.await(dir)
+	s.close()
+	require.NoError(t, err)
+	assert.Regexp(t, `^/kvtune-ssh\.\w+/kvtune /no/tools it's\n$`, printed)
+	left, _ := filepath.Glob(filepath.Join(dir, "*"))
+	assert.Empty(t, left)
+}
+
+func TestCancelledSSHMayRestoreTheTerminal(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	s, err := openSession(ctx, []string{"sh", "-c", "echo password:; exec cat"}, "there")
+	require.NoError(t, err)
+	defer s.close()
+	_, err = s.await("password:")
+	require.NoError(t, err)
+	cancel()
+	<-s.ended
+	assert.Equal(t, "signal: terminated", s.cmd.ProcessState.String())
 }

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -52,6 +53,8 @@ func openSession(ctx context.Context, command []string, destination string) (*se
 	defer func() { _ = sshOutput.Close() }()
 	s.stdout, s.output = bufio.NewReader(output), output
 	s.cmd.Stdout, s.cmd.Stderr = sshOutput, &s.complaint
+	// Killed outright at a password prompt, ssh would leave the terminal without its echo.
+	s.cmd.Cancel = func() error { return s.cmd.Process.Signal(syscall.SIGTERM) }
 	s.cmd.WaitDelay = time.Second // a ControlPersist master keeps stderr open
 	if s.stdin, err = s.cmd.StdinPipe(); err == nil {
 		err = s.cmd.Start()

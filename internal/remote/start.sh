@@ -1,5 +1,6 @@
-# Runs under sh on the other host, with the agent's arguments as "$@". The client sends nothing more until
-# it has read a line that starts with "kvtune:", so neither sh nor head can read past its own part of stdin.
+# Runs under sh on the other host, with the agent's arguments as "$@" and a function, agent, that runs a command
+# with its variables. The client sends nothing more until it has read a line that starts with "kvtune:",
+# so neither sh nor head can read past its own part of stdin.
 umask 077
 dir=
 trap '[ -z "$dir" ] || rm -rf "$dir"' EXIT
@@ -23,5 +24,5 @@ fi
 
 head -c "$size" >"$dir/kvtune" && [ "$(($(wc -c <"$dir/kvtune")))" = "$size" ] || exit 1
 echo kvtune:copied
-"$dir/kvtune" "$@"
+agent "$dir/kvtune" "$@"
 exit
