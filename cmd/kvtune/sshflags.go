@@ -54,6 +54,9 @@ func (f *sshFlags) check(flags *pflag.FlagSet) error {
 	if host, port, err := net.SplitHostPort(f.destination); err == nil && !strings.Contains(f.destination, "/") {
 		return usagef("ssh takes a port in this form: --ssh ssh://%s", net.JoinHostPort(host, port))
 	}
+	if flags.Changed("token-file") {
+		return usagef("--ssh makes a token of its own, so it takes no --token-file")
+	}
 	for _, assignment := range f.env {
 		if !envAssignment.MatchString(assignment) {
 			return usagef("--ssh-env takes NAME=VALUE, not %q", assignment)
