@@ -61,6 +61,10 @@ func (f *outcomeFlags) deliver(cmd *cobra.Command, r *result.Result, rate unit.R
 	if err := errors.Join(saveErr, f.savePage(r, asText), emit(cmd, r, asText)); err != nil {
 		return err
 	}
+	if rate == 0 && f.minRate > 0 {
+		logrus.Errorf("no rate was measured, so --min-gbps %s is not met", f.minRate.Number())
+		return errVerdict
+	}
 	if rate < f.minRate {
 		logrus.Errorf("%s is below --min-gbps %s", rate, f.minRate.Number())
 		return errVerdict

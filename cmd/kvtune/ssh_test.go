@@ -137,7 +137,11 @@ func TestSSHProbeKeepsToThePortsOfAFirewall(t *testing.T) {
 	assert.Positive(t, r.Link.MultiFlow)
 	assert.False(t, r.Link.PortsBlocked())
 
-	_, stderr, code := l.kvtune("probe 10.77.0.1:7612 --ssh gpu-1")
+	_, stderr, code := l.kvtune("probe --ssh gpu-1 --min-gbps 1")
+	assert.Equal(t, exitVerdict, code)
+	assert.Contains(t, stderr, "no rate was measured")
+
+	_, stderr, code = l.kvtune("probe 10.77.0.1:7612 --ssh gpu-1")
 	assert.Equal(t, exitFailed, code)
 	assert.Contains(t, stderr, "cannot reach its port 7612")
 }
