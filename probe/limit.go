@@ -20,6 +20,8 @@ const (
 	fullCore = 0.8
 	// On a host that is full, a process that takes this much of a core is competing for more.
 	contendingCore = 0.3
+	// jitter is what the hosts alone may add to a round trip.
+	jitter = Duration(200 * time.Microsecond)
 )
 
 func bestRate(samples []FlowSample) (best Rate) {
@@ -48,9 +50,17 @@ func cpuBound(s FlowSample, link *Link, sender Role) bool {
 		exhausted(s.Sender, link.Host(sender).CPU) || exhausted(s.Receiver, link.Host(sender.Other()).CPU)
 }
 
+// crowdedOut reports whether a full host left the network with nothing to send. A process that is kept off its core
+// also holds up acknowledgements, which looks like a full buffer. Under a cap on the flow, data waits to be sent.
+func crowdedOut(s FlowSample, idle Duration) bool {
+	hostFull := max(s.Sender.HostBusy, s.Receiver.HostBusy) >= fullCore
+	ranDry := s.Sender.Behind > 0 && s.Sender.Behind+s.Sender.BufferFull >= mostly
+	// A long path with no queue on it explains a full buffer by itself.
+	return hostFull && ranDry && (idle < jitter || queued(s, idle))
+}
+
 // queued reports whether the flows kept a queue standing, which shows that something on the path was full.
 func queued(s FlowSample, idle Duration) bool {
-	const jitter = Duration(200 * time.Microsecond)
 	return s.RTT > idle*3/2+jitter
 }
 
@@ -72,7 +82,7 @@ func nameLimits(samples []FlowSample, link *Link, sender Role) {
 		switch {
 		case s.Retransmits.Sent == 0:
 			// Without TCP_INFO the causes cannot be told apart.
-		case cpuBound(*s, link, sender):
+		case cpuBound(*s, link, sender) || (roomLeft && crowdedOut(*s, link.RTT)):
 			s.Limit = LimitCPU
 		case s.Sender.BufferFull+s.Receiver.BufferFull >= mostly && !queued(*s, link.RTT):
 			s.Limit = LimitWindow

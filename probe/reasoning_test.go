@@ -91,6 +91,27 @@ func TestLimitsAreToldApart(t *testing.T) {
 	}
 }
 
+func TestFullHostIsNotTakenForAFaultOfTheNetwork(t *testing.T) {
+	const ms = Duration(time.Millisecond)
+	dry, waiting := Effort{Cores: 0.25, Behind: 0.24, BufferFull: 0.76, HostBusy: 1}, Effort{Cores: 0.08, HostBusy: 1}
+	for name, c := range map[string]struct {
+		sender    Effort
+		idle, rtt Duration
+		eight     Rate
+		want      Limit
+	}{
+		"late acknowledgements":     {dry, ms / 30, ms, 2, LimitCPU},
+		"the same, with no queue":   {dry, ms / 30, ms / 6, 2, LimitCPU},
+		"a cap on each flow":        {waiting, ms / 30, 3 * ms, 8, LimitFlow},
+		"a small window, far away":  {dry, 20 * ms, 21 * ms, 8, LimitWindow},
+		"a full link, a long queue": {dry, ms / 30, 30 * ms, 1, LimitLink},
+	} {
+		samples := []FlowSample{{Flows: 1, Rate: 1, RTT: c.rtt, Sender: c.sender, Retransmits: Loss{Sent: 1000}}, {Flows: 8, Rate: c.eight}}
+		nameLimits(samples, &Link{RTT: c.idle}, Prefill)
+		assert.Equal(t, c.want, samples[0].Limit, name)
+	}
+}
+
 func TestHeavyLossIsNotTakenForAFullLink(t *testing.T) {
 	const idle = Duration(50 * time.Microsecond)
 	sample := func(flows int, rate Rate, rtt Duration) FlowSample {
