@@ -22,7 +22,7 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// These benchmarks measure the goals in docs/benchmarks.md. Each runs once, and reports ratios of medians.
+// These benchmarks measure the goals in docs/benchmarks.md. Each runs once, and reports ratios.
 // A "control" is one setting raced against itself: a ratio no further from 1 than that means nothing.
 
 var goalRounds = flag.Int("rounds", 11, "interleaved rounds for each ratio of the goal benchmarks")
@@ -36,19 +36,25 @@ func segmentEnv(size unit.Bytes) ucxenv.Pair { return ucxenv.Both(ucxenv.Segment
 
 type contenders[Name comparable] map[Name]func() unit.Rate
 
-// race gives each contender's median over shuffled rounds.
-func (c contenders[Name]) race(rounds int) map[Name]float64 {
+// race gives each contender's rates over shuffled rounds.
+func (c contenders[Name]) race(rounds int) map[Name][]unit.Rate {
 	names, samples := slices.Collect(maps.Keys(c)), map[Name][]unit.Rate{}
 	for range rounds {
 		for _, i := range rand.Perm(len(names)) {
 			samples[names[i]] = append(samples[names[i]], c[names[i]]())
 		}
 	}
-	medians := map[Name]float64{}
-	for name, rates := range samples {
-		medians[name] = float64(unit.Quantile(rates, 0.5))
-	}
-	return medians
+	return samples
+}
+
+// On a virtual machine whose cores share a cache only part of the time, one setting has two speeds.
+// The median falls on either by chance, while the lower quartile stays with the slower.
+const median, lowerQuartile = 0.5, 0.25
+
+func reportRatio(b *testing.B, name string, over, under []unit.Rate) {
+	at := func(q float64) float64 { return float64(unit.Quantile(over, q) / unit.Quantile(under, q)) }
+	b.ReportMetric(at(median), name)
+	b.ReportMetric(at(lowerQuartile), name+"-q1")
 }
 
 func (b *testbed) byReference(s shape, env ucxenv.Pair, endpoints int) func() unit.Rate {
@@ -68,15 +74,15 @@ func (b *testbed) byBench(s shape, transport string, segment unit.Bytes) func() 
 }
 
 // judge holds an env against the best of a sweep, all by the C reference. The sweep's winner is measured
-// again beside it, since the largest of ten noisy medians is too large.
+// again beside it, since the largest of ten noisy figures is too large.
 func (b *testbed) judge(bench *testing.B, s shape, env ucxenv.Pair) {
 	steps := contenders[unit.Bytes]{}
 	for _, size := range sweep {
 		steps[size] = b.byReference(s, segmentEnv(size), 1)
 	}
 	swept, best := steps.race(*goalRounds/4+1), sweep[0]
-	for size, rate := range swept {
-		if rate > swept[best] {
+	for size, rates := range swept {
+		if unit.Quantile(rates, lowerQuartile) > unit.Quantile(swept[best], lowerQuartile) {
 			best = size
 		}
 	}
@@ -85,10 +91,10 @@ func (b *testbed) judge(bench *testing.B, s shape, env ucxenv.Pair) {
 		"defaults": b.byReference(s, ucxenv.Pair{}, 1),
 	}.race(*goalRounds)
 	bench.Logf("pick %v; the sweep's best is %s", env.Prefill, best)
-	bench.ReportMetric(m["pick"]/m["best"], "pick/best")
-	bench.ReportMetric(m["pick"]/m["1m"], "pick/1m")
-	bench.ReportMetric(m["pick"]/m["defaults"], "pick/defaults")
-	bench.ReportMetric(m["pick"]/m["control"], "control")
+	reportRatio(bench, "pick/best", m["pick"], m["best"])
+	reportRatio(bench, "pick/1m", m["pick"], m["1m"])
+	reportRatio(bench, "pick/defaults", m["pick"], m["defaults"])
+	reportRatio(bench, "control", m["pick"], m["control"])
 }
 
 func BenchmarkPick(b *testing.B) {
@@ -121,8 +127,8 @@ func BenchmarkFlowCap(b *testing.B) {
 	pick := bed.byReference(hostRead, r.Env, r.NIXL.NumThreads)
 	m := contenders[string]{"pick": pick, "control": pick, "1m": bed.byReference(hostRead, segmentEnv(unit.MiB), 1)}.race(*goalRounds / 3)
 	b.Logf("pick %v with %+v", r.Env.Prefill, r.NIXL.Threads)
-	b.ReportMetric(m["pick"]/m["1m"], "pick/1m")
-	b.ReportMetric(m["pick"]/m["control"], "control")
+	reportRatio(b, "pick/1m", m["pick"], m["1m"])
+	reportRatio(b, "control", m["pick"], m["control"])
 }
 
 func BenchmarkTwoLinks(b *testing.B) {
@@ -142,10 +148,10 @@ func BenchmarkTransports(b *testing.B) {
 			m := contenders[string]{
 				"c": c, "control": c, "ucx": bed.byBench(hostRead, "ucx", segment), "builtin": bed.byBench(hostRead, "builtin", segment),
 			}.race(*goalRounds)
-			b.ReportMetric(m["ucx"]/m["c"], "ucx/C")
-			b.ReportMetric(m["builtin"]/m["ucx"], "builtin/ucx")
-			b.ReportMetric(m["builtin"]/m["c"], "builtin/C")
-			b.ReportMetric(m["c"]/m["control"], "control")
+			reportRatio(b, "ucx/C", m["ucx"], m["c"])
+			reportRatio(b, "builtin/ucx", m["builtin"], m["ucx"])
+			reportRatio(b, "builtin/C", m["builtin"], m["c"])
+			reportRatio(b, "control", m["c"], m["control"])
 		})
 	}
 }
