@@ -141,10 +141,13 @@ func (t *track) climb(steps []*entrant, until, latest time.Time) (*entrant, erro
 		if field = keep(field, (*entrant).usable); len(field) == 0 {
 			return nil, errors.New("every trial failed: " + steps[0].failure)
 		}
+		if round < fewestRounds {
+			continue // one sample cannot tell a slow step from a disturbed run
+		}
 		leader := firstNearBest(field, 0)
 		margin := sure * leadsOf(leader, leader).doubt(noiseOf(steps))
-		// One disturbed run moves a lead by this much, however quiet the others were.
-		disturbance := 2 * obvious / float64(round)
+		// One run at a third of its speed moves a lead by this much, however quiet the others were.
+		disturbance := 3 * obvious / float64(round)
 		field = keep(field, func(e *entrant) bool { return leadsOf(leader, e).typical() <= plateau+max(margin, disturbance) })
 		if len(field) == 1 || (round > fewestRounds && margin <= plateau) {
 			break

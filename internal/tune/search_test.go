@@ -203,6 +203,46 @@ func TestOneDisturbedRunDoesNotPassForNoise(t *testing.T) {
 	assert.Less(t, noiseOf(field), 0.03)
 }
 
+func TestOneDisturbedRunDoesNotDropASegmentSize(t *testing.T) {
+	for disturbed := 1; disturbed <= 3; disturbed++ {
+		trials := 0
+		pick, _ := world{noise: 0.01, rate: func(s settings) float64 {
+			if s.env.Prefill[ucxenv.TXSegSize] != "2m" {
+				return 20
+			}
+			if trials++; trials == disturbed {
+				return 5
+			}
+			return 50
+		}}.search(t, 1)
+		assert.Equal(t, "2m/2m", pick.label(), "run %d was disturbed", disturbed)
+	}
+}
+
+// A virtual machine's cores may share a cache at one moment and not at the next.
+func TestThePickIsUsuallyNearTheBestOnAHostWithTwoSpeeds(t *testing.T) {
+	copyBound := func(s settings) float64 {
+		segments, _ := s.env.Prefill.Segments()
+		return 40 / (1 + float64(300*unit.KiB)/float64(min(segments.TX, 2*unit.MiB)))
+	}
+	const runs, flips = 800, 0.3
+	best, near := copyBound(recipe{segmentKnob(2 * unit.MiB)}.settings(profiles.Transfer{})), 0
+	for seed := range uint64(runs) {
+		random, slowdown, other := rand.New(rand.NewPCG(seed, 2)), 1.0, 3.0
+		pick, _ := world{noise: 0.1, rate: func(s settings) float64 {
+			if random.Float64() < flips {
+				slowdown, other = other, slowdown
+			}
+			return copyBound(s) / slowdown
+		}}.search(t, seed)
+		if copyBound(pick.settings(profiles.Transfer{})) >= 0.95*best {
+			near++
+		}
+	}
+	t.Logf("%d of %d near the best", near, runs)
+	assert.GreaterOrEqual(t, near, runs*88/100)
+}
+
 func TestThePickIsGoodOnAFreshAndAnAgedServer(t *testing.T) {
 	of := func(fresh, aged unit.Rate) *entrant {
 		return &entrant{samples: []sample{{{rate: fresh}, {rate: aged}}}, rounds: []int{1}}
