@@ -48,7 +48,7 @@ func (c contenders[Name]) race(rounds int) map[Name][]unit.Rate {
 }
 
 // On a virtual machine whose cores share a cache only part of the time, one setting has two speeds.
-// The median falls on either by chance, while the lower quartile stays with the slower.
+// The median falls on either by chance, and the lower quartile more often on the slower.
 const median, lowerQuartile = 0.5, 0.25
 
 func reportRatio(b *testing.B, name string, over, under []unit.Rate) {
