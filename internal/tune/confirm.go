@@ -114,7 +114,7 @@ func (s *search) unsettled(duels [][2]*entrant, late bool) (field []*entrant, ow
 // unconfirmed is the finalist that is furthest ahead of the pick, or nil if none is well ahead.
 func (s *search) unconfirmed(pick recipe) *entrant {
 	var leader *entrant
-	bar := 3 * worthwhile
+	bar := notable
 	for _, e := range s.entrants {
 		if ahead := leadsOf(e, s.finalist(pick)).typical(); e.usable() && e.mayBeEmitted() && ahead > bar {
 			leader, bar = e, ahead

@@ -12,6 +12,8 @@ import (
 const (
 	// worthwhile is the least gain for which a setting is emitted.
 	worthwhile = 0.05
+	// notable is a difference too large to be called no effect, even where the noise could have made it.
+	notable = 3 * worthwhile
 	// plateau is how close to the best a smaller segment must be to be taken in its place.
 	plateau = 0.02
 	// obvious is a gain that needs no sign test, if it is also well beyond the noise.
