@@ -38,6 +38,20 @@ func warmUp(ctx context.Context, backend Backend, at *cursor, pairs int, step St
 	}
 }
 
+// leadIn spends what a shaper has saved up, and gives the bytes that it moved.
+func leadIn(ctx context.Context, backend Backend, at *cursor, pairs int, step Step, chunks []profiles.List) (Bytes, error) {
+	// The rate is judged over a stretch of time, since one late wake-up makes a short transfer look slow.
+	const errorOfSustained, stretches = 1.02, 16
+	var moved Bytes
+	for start := time.Now(); time.Since(start) < step.LeadIn.Std(); {
+		m, err := pump(ctx, backend, at, pairs, step, chunks, 1, step.LeadIn.Std()/stretches)
+		if moved += m.Bytes; err != nil || m.Rate() <= errorOfSustained*step.Sustained {
+			return moved, err
+		}
+	}
+	return moved, nil
+}
+
 // pump keeps inflight transfers of chunks going on every pair for at least duration, and waits for the last.
 func pump(ctx context.Context, backend Backend, at *cursor, pairs int, step Step,
 	chunks []profiles.List, inflight int, duration time.Duration,

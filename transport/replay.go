@@ -118,14 +118,20 @@ func (in *initiator) timed(ctx context.Context, step Step, chunks []profiles.Lis
 	if err != nil {
 		return Measurement{}, err
 	}
+	// No word with the peer may come between the lead-in and the clock: a shaper would save up again meanwhile.
+	untimed, err := leadIn(ctx, in.backend, &in.cursor, in.plan.Pairs, step, chunks)
+	if err != nil {
+		return Measurement{}, err
+	}
 	m, err := pump(ctx, in.backend, &in.cursor, in.plan.Pairs, step, chunks, step.Inflight, duration)
 	if err != nil {
 		return Measurement{}, err
 	}
 	after, err := in.senderBusy(ctx)
+	timedShare := float64(m.Bytes) / float64(m.Bytes+untimed)
 	var total Duration
 	for thread := range min(len(before), len(after)) {
-		busy := min(after[thread]-before[thread], m.Elapsed)
+		busy := min(Duration(timedShare*float64(after[thread]-before[thread])), m.Elapsed)
 		m.SenderBusy, total = max(m.SenderBusy, busy), total+busy
 	}
 	m.SenderThreads = max(1, float64(total)/float64(max(1, m.SenderBusy)))

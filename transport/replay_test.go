@@ -109,6 +109,50 @@ func TestAStepThatEndsInAStallIsMeasuredAgainForLonger(t *testing.T) {
 	assert.Greater(t, measurements[0].Elapsed.Std(), 500*time.Millisecond)
 }
 
+// metered counts what is posted once the warm-up is over, and calls each byte a nanosecond of work.
+type metered struct {
+	transport.Backend
+	warm   bool
+	posted transport.Bytes
+}
+
+func (m *metered) Busy() []transport.Duration {
+	m.warm = true
+	return []transport.Duration{transport.Duration(m.posted)}
+}
+
+func (m *metered) Post(batch transport.Batch) {
+	for _, span := range batch.Spans {
+		if m.warm {
+			m.posted += span.Size
+		}
+	}
+	m.Backend.Post(batch)
+}
+
+func TestTheLeadInIsNoPartOfTheMeasurement(t *testing.T) {
+	untimed := func(leadIn time.Duration, sustained transport.Rate) transport.Bytes {
+		plan := transport.Plan{Op: profiles.Write, Pairs: 1, Steps: []transport.Step{{
+			List: profiles.List{{Count: 1, Size: 100}}, Inflight: 1,
+			// A step this long is never taken again for a stall.
+			Duration: transport.Duration(time.Second), LeadIn: transport.Duration(leadIn), Sustained: sustained,
+		}}}
+		var meter metered
+		measurements, err := replay(t, ucxenv.Pair{}, plan, func(b transport.Backend) transport.Backend { meter.Backend = b; return &meter })
+		require.NoError(t, err)
+		m := measurements[0]
+		assert.InDelta(t, float64(m.Bytes), float64(m.SenderBusy), 1)
+		return meter.posted - m.Bytes
+	}
+	assert.Zero(t, untimed(0, 0))
+	assert.Positive(t, untimed(100*time.Millisecond, 0))
+
+	const longest = 16 * time.Second
+	start := time.Now()
+	assert.Positive(t, untimed(longest, 1000))
+	assert.Less(t, time.Since(start), longest, "it ends once the rate is no more than the link's")
+}
+
 // shortReads leaves out the last byte of each batch.
 type shortReads struct{ transport.Backend }
 
@@ -135,6 +179,7 @@ func TestPlansPastALimitAreRefused(t *testing.T) {
 		"num_threads":            func(p *transport.Plan) { p.Steps[1].Threads.NumThreads = 1 << 20 },
 		"split_batch_size":       func(p *transport.Plan) { p.Steps[1].Threads.SplitBatchSize = 0 },
 		"descriptor size":        func(p *transport.Plan) { p.Steps[0].List = profiles.List{{Count: 1 << 30, Size: 1 << 40}} },
+		"lead-in":                func(p *transport.Plan) { p.Steps[0].LeadIn = transport.Duration(time.Hour) },
 		"time":                   func(p *transport.Plan) { p.Steps[0].Duration = transport.Duration(time.Hour) },
 	} {
 		plan := smallPlan(profiles.Read)

@@ -93,6 +93,10 @@ type Step struct {
 	Threads  profiles.Threads `json:"threads"`
 	Inflight int              `json:"inflight"`
 	Duration Duration         `json:"duration_ms"`
+	// LeadIn is how long to load the link, untimed, right before the clock starts. A shaper lets a burst through
+	// after every pause, which would otherwise count. It ends early once the rate is down to Sustained, if that is known.
+	LeadIn    Duration `json:"lead_in_ms,omitzero"`
+	Sustained Rate     `json:"sustained_gbps,omitzero"`
 }
 
 // A Measurement is the outcome of one Step.
@@ -159,6 +163,7 @@ func (p Plan) Validate() error {
 			within("num_threads", step.Threads.NumThreads, 0, maxThreads),
 			within("split_batch_size", step.Threads.SplitBatchSize, min(1, step.Threads.NumThreads), maxDescriptors),
 			within("the time of one measurement", step.Duration.Std(), time.Millisecond, maxStepTime),
+			within("the lead-in", step.LeadIn.Std(), 0, maxStepTime),
 			within("descriptor sizes", len(step.List), 1, maxGroups))
 		for _, group := range step.List {
 			checks = append(checks,

@@ -26,14 +26,14 @@ func (b Bench) Validate(job Job) error {
 
 // Measure runs a bench.
 func Measure(client *agent.Client, job Job, b Bench) (*result.Result, error) {
-	if err := checkRunTime(client, time.Duration(b.Rounds*len(job.shapes()))*b.Duration, "--rounds or --duration"); err != nil {
+	if err := checkRunTime(client, time.Duration(b.Rounds*len(job.shapes()))*(b.Duration+longestLeadIn), "--rounds or --duration"); err != nil {
 		return nil, err
 	}
 	r, err := newRig(client, job)
 	if err != nil {
 		return nil, err
 	}
-	r.stepTime = b.Duration
+	r.stepTime, r.leadIn = b.Duration, unprobedLeadIn
 	e := &entrant{recipe: recipe{{label: "the given env", env: b.Env, threads: &b.Threads}}}
 	s := e.settings(job.Transfer)
 	if err := r.refusal(s); err != nil {

@@ -19,7 +19,7 @@ type Gauge struct{ rig *rig }
 func NewGauge(client *agent.Client, job Job, step time.Duration) (Gauge, error) {
 	r, err := newRig(client, job)
 	if err == nil {
-		r.stepTime = step
+		r.stepTime, r.leadIn = step, unprobedLeadIn
 	}
 	return Gauge{r}, err
 }
@@ -43,6 +43,7 @@ func (g Gauge) Trial(env ucxenv.Pair, threads profiles.Threads) (fresh, aged uni
 func (g Gauge) TrialOnCue(env ucxenv.Pair, threads profiles.Threads, hold func()) (unit.Bytes, time.Duration, error) {
 	request := g.rig.request(settings{env: env, threads: threads, inflight: g.rig.Transfer.Inflight})
 	request.Plan.Steps = request.Plan.Steps[:1]
+	request.Plan.Steps[0].LeadIn = 0 // it would start the senders' clocks at different moments
 	measurements, err := g.rig.client.TrialOnCue(request, hold)
 	if err != nil {
 		return 0, 0, err

@@ -71,6 +71,7 @@ type rig struct {
 	fallback  string // why they use less than was asked for
 	devices   unit.PerRole[string]
 	stepTime  time.Duration
+	leadIn    leadIn
 	// slowest is the rate that a trial's deadline allows for.
 	slowest unit.Rate
 }
@@ -202,6 +203,7 @@ func (r *rig) request(s settings) trial.Request {
 		Transport: r.transport, GPU: r.gpu, Env: devices.With(s.env).With(ucxenv.Both(r.forced())),
 		Plan: r.plan(s, r.stepTime),
 	}
+	r.leadIn.addTo(&request.Plan)
 	request.Deadline = unit.Duration(r.deadline(request.Plan))
 	return request
 }
@@ -215,7 +217,7 @@ func (r *rig) deadline(plan transport.Plan) time.Duration {
 	}
 	for _, step := range plan.Steps {
 		least := step.SmallestSlice() * unit.Bytes(plan.Pairs*(step.Inflight+2))
-		deadline += repeat + slack*(step.Duration.Std()+min(r.slowest.TimeFor(least), trial.MaxDeadline))
+		deadline += repeat + 2*step.LeadIn.Std() + slack*(step.Duration.Std()+min(r.slowest.TimeFor(least), trial.MaxDeadline))
 	}
 	return min(deadline, trial.MaxDeadline)
 }

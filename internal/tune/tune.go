@@ -58,6 +58,7 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 		return out, nil
 	}
 	r.stepTime, r.slowest = stepTime(options.Budget, link.RTT.Std()), cmp.Or(link.SingleFlow, r.slowest)
+	r.leadIn = probedLeadIn(link, stripes(r))
 	r.devices = workingDevices(link, r.devices)
 	t := &tuning{rig: r, link: link, options: options, out: out}
 	if err := t.run(start); err != nil {

@@ -1,0 +1,55 @@
+package tune
+
+import (
+	"time"
+
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/probe"
+	"github.com/kvtune/kvtune/transport"
+)
+
+// A leadIn keeps a shaper's burst allowance out of a trial's rate. A burst is worth more to a setting
+// whose measurement ends sooner, so it would also pass for a gain.
+type leadIn struct {
+	longest time.Duration
+	// What the link sustains in all, and for each connection. Zero where no such cap is known.
+	linkCap, flowCap unit.Rate
+}
+
+// longestLeadIn is enough to spend what a shaper saves up while a trial's processes start.
+const longestLeadIn = 250 * time.Millisecond
+
+// unprobedLeadIn runs in full, as nothing says when the burst is over.
+var unprobedLeadIn = leadIn{longest: longestLeadIn}
+
+// probedLeadIn takes no time from the search unless the network is the limit.
+func probedLeadIn(link *probe.Link, striped bool) leadIn {
+	paths := unit.Rate(1)
+	if striped {
+		paths = unit.Rate(max(1, len(link.Paths)))
+	}
+	var l leadIn
+	if link.MultiFlowLimit == probe.LimitLink || link.SingleFlowLimit == probe.LimitLink {
+		l.longest, l.linkCap = longestLeadIn, paths*max(link.MultiFlow, link.SingleFlow)
+	}
+	if link.SingleFlowLimit == probe.LimitFlow {
+		l.longest, l.flowCap = longestLeadIn, paths*link.SingleFlow
+	}
+	return l
+}
+
+func (l leadIn) addTo(plan *transport.Plan) {
+	for i := range plan.Steps {
+		step := &plan.Steps[i]
+		step.LeadIn, step.Sustained = unit.Duration(l.longest), l.linkCap
+		// A list that is split goes over the pool's workers, and not over the shared one.
+		workers := transport.Plan{Op: plan.Op, Steps: []transport.Step{*step}}.Layout(plan.Initiator()).Workers
+		if flows := l.flowCap * unit.Rate(plan.Pairs*max(1, workers-1)); flows > 0 && (l.linkCap == 0 || flows < l.linkCap) {
+			step.Sustained = flows
+		}
+		if i > 0 && step.Sustained == 0 {
+			const afterShortPause = 8 // only a word with the peer lies between two steps
+			step.LeadIn /= afterShortPause
+		}
+	}
+}
