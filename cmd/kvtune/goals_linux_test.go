@@ -141,12 +141,12 @@ func BenchmarkTwoLinks(b *testing.B) {
 
 // BenchmarkTransports holds transport/ucx against the C reference, and transport/builtin against transport/ucx.
 func BenchmarkTransports(b *testing.B) {
-	for _, segment := range []unit.Bytes{8 << 10, 64 << 10, 128 << 10, 256 << 10, 512 << 10, 1 << 20, 2 << 20, 4 << 20} {
-		b.Run(ucxenv.FormatSize(segment), func(b *testing.B) {
+	compare := func(s shape, segment unit.Bytes) {
+		b.Run(string(s.op)+"-"+ucxenv.FormatSize(segment), func(b *testing.B) {
 			bed := newTestbed(b, testlab.Open(b)).serve()
-			c := bed.byReference(hostRead, segmentEnv(segment), 1)
+			c := bed.byReference(s, segmentEnv(segment), 1)
 			m := contenders[string]{
-				"c": c, "control": c, "ucx": bed.byBench(hostRead, "ucx", segment), "builtin": bed.byBench(hostRead, "builtin", segment),
+				"c": c, "control": c, "ucx": bed.byBench(s, "ucx", segment), "builtin": bed.byBench(s, "builtin", segment),
 			}.race(*goalRounds)
 			reportRatio(b, "ucx/C", m["ucx"], m["c"])
 			reportRatio(b, "builtin/ucx", m["builtin"], m["ucx"])
@@ -154,6 +154,10 @@ func BenchmarkTransports(b *testing.B) {
 			reportRatio(b, "control", m["c"], m["control"])
 		})
 	}
+	for _, segment := range []unit.Bytes{8 << 10, 64 << 10, 128 << 10, 256 << 10, 512 << 10, 1 << 20, 2 << 20, 4 << 20} {
+		compare(hostRead, segment)
+	}
+	compare(hostWrite, ucxenv.DefaultTXSegment) // zero-copy, so one size stands for all
 }
 
 // BenchmarkShaped counts the runs that emit anything, on a link where nothing can help.
