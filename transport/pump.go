@@ -58,7 +58,7 @@ func pump(ctx context.Context, backend Backend, at *cursor, pairs int, step Step
 ) (Measurement, error) {
 	p := &pumping{backend: backend, cursor: at, chunks: chunks, ended: make(chan error, 1)}
 	for range pairs {
-		p.loads = append(p.loads, make([]int, step.poolWorkers()))
+		p.loads = append(p.loads, make([]int, step.PoolWorkers()))
 	}
 	start := time.Now()
 	p.postUntil = start.Add(duration)

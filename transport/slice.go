@@ -30,7 +30,8 @@ func (s Step) chunkLength() int {
 	return max(s.List.Count()/s.Threads.NumThreads, s.Threads.SplitBatchSize)
 }
 
-func (s Step) poolWorkers() int {
+// PoolWorkers is how many of NIXL's pool workers carry the list, for each pair. At zero, the shared worker carries it.
+func (s Step) PoolWorkers() int {
 	if !s.pooled() {
 		return 0
 	}

@@ -130,7 +130,7 @@ func (p Plan) Layout(role Role) Layout {
 	layout := Layout{Pairs: p.Pairs, Workers: 1, Ranks: cmp.Or(*ranks.Of(role), p.Pairs)}
 	for _, step := range p.Steps {
 		if role == p.Initiator() {
-			layout.Workers = max(layout.Workers, 1+step.poolWorkers())
+			layout.Workers = max(layout.Workers, 1+step.PoolWorkers())
 		}
 	}
 	return layout

@@ -42,9 +42,7 @@ func (l leadIn) addTo(plan *transport.Plan) {
 	for i := range plan.Steps {
 		step := &plan.Steps[i]
 		step.LeadIn, step.Sustained = unit.Duration(l.longest), l.linkCap
-		// A list that is split goes over the pool's workers, and not over the shared one.
-		workers := transport.Plan{Op: plan.Op, Steps: []transport.Step{*step}}.Layout(plan.Initiator()).Workers
-		if flows := l.flowCap * unit.Rate(plan.Pairs*max(1, workers-1)); flows > 0 && (l.linkCap == 0 || flows < l.linkCap) {
+		if flows := l.flowCap * unit.Rate(plan.Pairs*max(1, step.PoolWorkers())); flows > 0 && (l.linkCap == 0 || flows < l.linkCap) {
 			step.Sustained = flows
 		}
 		if i > 0 && step.Sustained == 0 {
