@@ -1,0 +1,177 @@
+package race
+
+import (
+	"math"
+	"slices"
+
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+// Figures are compared by their logarithms, in which a difference is a ratio: 0.05 is about 5%.
+const (
+	// worthwhile is the least difference that counts as a gain or a loss.
+	worthwhile = 0.05
+	// notable is a gain too large to give up on while the noise leaves it open.
+	notable = 0.14
+	// beyondDisturbance is more than a busy neighbour or two colliding flows do, which is to halve a rate.
+	// A smaller difference can come from those in every one of a few rounds, so it needs fewestRounds.
+	beyondDisturbance, fewestRounds = 0.83, 4
+	// leastNoise keeps a few samples that happen to agree from passing for certainty.
+	leastNoise = 0.015
+)
+
+const upperQuartile = 0.75
+
+// How many standard errors an interval reaches to each side.
+const (
+	// zCertain is for a claim. It is strict because the search looks at many knobs, after every round.
+	zCertain = 3.4
+	// zLikely is for deciding where the time goes.
+	zLikely = 1.5
+)
+
+// A Verdict is what a comparison shows.
+type Verdict int
+
+// The verdicts.
+const (
+	Undecided Verdict = iota
+	Gain              // of 5% or more, beyond chance
+	NoGain            // under 5%, and unlikely to be 15%
+	Loss              // of 5% or more, beyond chance
+)
+
+// A Comparison is how one entrant did against another, in the rounds that they shared.
+type Comparison struct {
+	Rounds  int
+	Verdict Verdict
+	center  float64 // the Hodges-Lehmann estimate of the log ratio
+	stdErr  float64
+}
+
+// Ratio is the estimate. Above 1, the first entrant is the better.
+func (c Comparison) Ratio() float64 { return math.Exp(c.center) }
+
+// Interval is the range of ratios that the verdicts Gain and Loss rest on.
+func (c Comparison) Interval() (low, high float64) {
+	return math.Exp(c.center - zCertain*c.stdErr), math.Exp(c.center + zCertain*c.stdErr)
+}
+
+// Open reports whether a notable gain was seen and was neither confirmed nor ruled out.
+func (c Comparison) Open() bool { return c.Verdict == Undecided && c.center >= notable }
+
+// Likely reports whether there is a gain, or one that is probably notable though not yet beyond chance.
+func (c Comparison) Likely() bool {
+	return c.Verdict == Gain || (c.Rounds >= fewestRounds-1 && c.likelyAbove(notable))
+}
+
+// likelyAbove reports whether the log ratio is probably above a bar.
+func (c Comparison) likelyAbove(bar float64) bool {
+	return c.Rounds > 1 && c.center-zLikely*c.stdErr > bar
+}
+
+// likelyBelow reports whether the log ratio is probably below a bar.
+func (c Comparison) likelyBelow(bar float64) bool {
+	return c.Rounds > 1 && c.center+zLikely*c.stdErr < bar
+}
+
+// Compare holds a against b. noise is the standard deviation of one round's log ratio over the whole race:
+// a pair's own few rounds may agree by luck, and the race's may be quieter than this pair's, so the larger counts.
+// Where the trials of only one entrant ran, that one wins.
+func Compare(a, b *Entrant, m Metric, noise float64) Comparison {
+	c := compareRatios(logRatios(a, b, m), noise)
+	if a.Failure != "" {
+		c.Verdict = Loss
+	} else if b.Failure != "" && a.Usable() {
+		c.Verdict = Gain
+	}
+	return c
+}
+
+func compareRatios(ratios []float64, noise float64) Comparison {
+	c := Comparison{Rounds: len(ratios), stdErr: math.Inf(1)}
+	if c.Rounds > 0 {
+		c.center = hodgesLehmann(ratios)
+	}
+	if c.Rounds > 1 {
+		own, rounds := winsorizedStdErr(ratios), float64(c.Rounds)
+		pooled := noise / math.Sqrt(rounds)
+		if c.Rounds >= fewestRounds && math.Abs(c.center) < notable {
+			// Two steady entrants tie, however noisy the others are. The factor is about the 95% bound of a standard deviation.
+			pooled = min(pooled, max(own*(1+6/(rounds-1)), leastNoise/math.Sqrt(rounds)))
+		}
+		c.stdErr = max(own, pooled)
+	}
+	size := math.Abs(c.center)
+	low, high := c.Interval()
+	enough := size >= worthwhile && (c.Rounds >= fewestRounds || size >= beyondDisturbance)
+	switch {
+	case enough && low > 1:
+		c.Verdict = Gain
+	case enough && high < 1:
+		c.Verdict = Loss
+	// Disturbed runs can drag the estimate down, so the better rounds must show no gain either.
+	case c.center < worthwhile && c.likelyBelow(notable) && unit.Quantile(ratios, upperQuartile) < 2*worthwhile:
+		c.Verdict = NoGain
+	}
+	return c
+}
+
+func logRatios(a, b *Entrant, m Metric) []float64 {
+	var ratios []float64
+	for i, round := range a.rounds {
+		if j, shared := slices.BinarySearch(b.rounds, round); shared {
+			ratios = append(ratios, m.score(a.samples[i])-m.score(b.samples[j]))
+		}
+	}
+	return ratios
+}
+
+// hodgesLehmann is the median of all pairwise means. It ignores a disturbed run as the median does, with less scatter.
+func hodgesLehmann(values []float64) float64 {
+	var means []float64
+	for i, a := range values {
+		for _, b := range values[i:] {
+			means = append(means, (a+b)/2)
+		}
+	}
+	return unit.Quantile(means, 0.5)
+}
+
+// winsorizedStdErr is the standard error of a trimmed mean. From six values up, the outermost fifth
+// at each end counts as its nearest neighbour, so that a disturbed run does not hide a gain for good.
+func winsorizedStdErr(values []float64) float64 {
+	sorted, n := slices.Sorted(slices.Values(values)), len(values)
+	trimmed := (n - 1) / 5
+	var mean, squares float64
+	for i := range sorted {
+		sorted[i] = min(max(sorted[i], sorted[trimmed]), sorted[n-1-trimmed])
+		mean += sorted[i] / float64(n)
+	}
+	for _, value := range sorted {
+		squares += (value - mean) * (value - mean)
+	}
+	kept := float64(n - 2*trimmed)
+	return math.Sqrt(squares / (kept * (kept - 1)))
+}
+
+// pooledNoise estimates the standard deviation of one round's log ratio, from how that of each pair
+// of entrants changes from round to round.
+func pooledNoise(field []*Entrant, m Metric) float64 {
+	var changes []float64
+	freedom := 0
+	for i, a := range field {
+		most := 0
+		for _, b := range field[:i] {
+			ratios := logRatios(a, b, m)
+			for j := 1; j < len(ratios); j++ {
+				changes = append(changes, math.Abs(ratios[j]-ratios[j-1]))
+			}
+			most = max(most, len(ratios)-1)
+		}
+		freedom += most
+	}
+	// Early in a race the estimate is itself unsure. The last factor widens it about as Student's t would.
+	const medianChangeOfNormal = 0.954
+	return max(leastNoise, unit.Quantile(changes, 0.5)/medianChangeOfNormal*(1+3/float64(max(1, freedom))))
+}

@@ -1,0 +1,206 @@
+package race
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+const (
+	// The rounds that the pick and its rivals run together: the fewest that give a spread, and as many as are worth spare time.
+	fewestShownRounds, usualShownRounds = 3, 5
+	// mostRounds lets a real gain outweigh a few disturbed runs.
+	mostRounds = 21
+)
+
+// confirm revises the pick until each of its knobs pays, no rival beats it, and it does no harm.
+func (s *search) confirm(pick Recipe) (Recipe, error) {
+	for {
+		if next, revised := s.revise(pick, false); revised {
+			pick = next
+			continue
+		}
+		field, until := s.nextRound(pick), s.Deadline
+		if len(sharedRounds(s.shown(pick))) == 0 && len(field) == 0 {
+			field, until = s.shown(pick), time.Time{}
+		}
+		if len(field) > 0 {
+			s.Progress("confirming " + cmp.Or(pick.Name(), "the defaults"))
+			if err := s.round(field, until); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		next, revised := s.revise(pick, true)
+		if !revised {
+			return pick, nil
+		}
+		pick = next
+	}
+}
+
+// shown is the entrants whose figures are reported side by side.
+func (s *search) shown(pick Recipe) []*Entrant {
+	return s.field(append([]Recipe{pick, pick.Required()}, s.Rivals...)...)
+}
+
+// doubtful are the knobs of the pick that go unless they are shown to pay.
+func (s *search) doubtful(pick Recipe) []Knob {
+	return filter(pick, func(k Knob) bool { return !k.Safe && !s.proven[k.Name] })
+}
+
+// certain is the pick less its doubtful knobs: what is left if time runs out.
+func (s *search) certain(pick Recipe) Recipe {
+	return filter(pick, func(k Knob) bool { return k.Safe || s.proven[k.Name] })
+}
+
+// nextRound is the entrants of the comparisons that are still open, as far as there is time for them. It may be empty.
+func (s *search) nextRound(pick Recipe) []*Entrant {
+	isOpen := func(c Comparison) bool { return c.Verdict == Undecided && c.Rounds < mostRounds }
+	var needed, wanted []Recipe
+	shown := s.shown(pick)
+	if len(sharedRounds(shown)) < fewestShownRounds {
+		needed = append(needed, s.Rivals...)
+		needed = append(needed, pick.Required(), s.certain(pick))
+	}
+	for _, k := range pick {
+		without := pick.Without(k.Slot)
+		switch c := s.compare(pick, without); {
+		case s.proven[k.Name] || !isOpen(c):
+		case k.Safe:
+			if alone := (Recipe{k}); isOpen(s.compare(alone, nil)) && s.compare(alone, nil).Rounds < fewestShownRounds {
+				wanted = append(wanted, alone, nil)
+			} else {
+				wanted = append(wanted, without)
+			}
+		default:
+			needed = append(needed, without)
+		}
+	}
+	for _, r := range []Recipe{pick, pick.Required()} {
+		for _, f := range s.figures(r) {
+			if f.isWorse() && f.Rounds < mostRounds {
+				needed = append(needed, r, s.Today)
+			} else if !f.isSafe() && f.Rounds < mostRounds/2 {
+				wanted = append(wanted, r, s.Today)
+			}
+		}
+	}
+	for _, r := range s.Rivals {
+		if c := s.compare(r, pick); r.MayBePicked() && isOpen(c) && c.center >= worthwhile {
+			wanted = append(wanted, r)
+		}
+	}
+	for _, k := range s.Extras {
+		if e := s.extra(k); e.Rounds < fewestHeatRounds && !e.Failed {
+			needed = append(needed, pick.With(k))
+		} else if isOpen(e.Comparison) && !e.Likely() {
+			wanted = append(wanted, pick.With(k))
+		}
+	}
+	if len(needed)+len(wanted) == 0 && len(sharedRounds(shown)) < usualShownRounds {
+		wanted = append(slices.Clone(s.Rivals), pick.Required())
+	}
+	// Dropping a knob at the end can leave a recipe that has yet to meet the rivals.
+	until, unproven := s.Deadline, filter(pick, func(k Knob) bool { return !s.proven[k.Name] })
+	hasMet := func(r Recipe) bool { return len(sharedRounds(s.shown(r))) > 0 }
+	if hasMet(pick) && (len(unproven) > 1 || (len(unproven) == 1 && !hasMet(pick.Without(unproven[0].Slot)))) {
+		until = until.Add(-time.Duration(len(shown)) * s.trialTime(nil))
+	}
+	// What is only wanted must leave time for the rounds that are needed.
+	all, least := s.field(slices.Concat([]Recipe{pick}, needed, wanted)...), s.field(append(needed, pick)...)
+	var later []*Entrant
+	if len(needed) > 0 {
+		later = slices.Repeat(least, max(0, fewestShownRounds-1-len(sharedRounds(least))))
+	}
+	switch {
+	case len(wanted) > 0 && s.fits(slices.Concat(all, later), until):
+		return all
+	case len(needed) > 0 && s.fits(least, until):
+		return least
+	}
+	return nil
+}
+
+// extra is the effect of an extra knob on the last rate, beside every pick that it has been tried with.
+func (s *search) extra(k Knob) Effect {
+	var (
+		ratios []float64
+		last   Metric
+		failed bool
+	)
+	for _, e := range filter(s.entrants, func(e *Entrant) bool { return slices.Contains(e.Recipe, k) }) {
+		if failed = failed || e.Failure != ""; len(e.samples) > 0 {
+			last = Metric{OneRate, len(e.samples[0].Rates) - 1}
+			ratios = append(ratios, logRatios(e, s.entrant(e.Without(k.Slot)), last)...)
+		}
+	}
+	return Effect{Comparison: compareRatios(ratios, s.noiseOn(last)), Failed: failed}
+}
+
+// revise makes one change to the pick, if the samples call for one. With final set, no more samples will come.
+func (s *search) revise(pick Recipe, final bool) (Recipe, bool) {
+	s.noteEffects(pick)
+	for _, r := range s.Rivals {
+		if !s.tried[r.Name()] && r.MayBePicked() && s.compare(r, pick).Verdict == Gain && s.entrant(pick).Usable() {
+			s.tried[r.Name()] = true
+			return r, true
+		}
+	}
+	if next, harmful := s.withoutHarm(pick, final); harmful {
+		return next, true
+	}
+	// Knobs go one at a time: of two that stand in for each other, each looks idle until the other is gone.
+	if idle := s.idle(pick, final); len(idle) > 0 {
+		weakest := slices.MinFunc(idle, func(a, b Knob) int { return cmp.Compare(s.effects[a.Name].center, s.effects[b.Name].center) })
+		return pick.Without(weakest.Slot), true
+	}
+	return pick, false
+}
+
+func (s *search) noteEffects(pick Recipe) {
+	for _, k := range pick {
+		// A knob that has paid stays proven when another goes, until new samples speak against it.
+		with := pick
+		if alone := (Recipe{k}); k.Safe && s.compare(pick, pick.Without(k.Slot)).Verdict == Undecided && s.compare(alone, nil).Verdict == Gain {
+			with = alone // which runs anyway, and saves the slowest trials of all
+		}
+		without := with.Without(k.Slot)
+		c, before := s.compare(with, without), s.effects[k.Name]
+		overturns := c.Verdict != Undecided || (c.Rounds >= fewestShownRounds && c.center < before.center/2)
+		if overturns {
+			s.proven[k.Name] = c.Verdict == Gain
+		}
+		if overturns || before.Against != "" || (before.Verdict != Gain && c.Rounds >= before.Rounds) {
+			s.note(k, with, without)
+		}
+	}
+	for _, k := range s.Extras {
+		if e := s.extra(k); e.Rounds > 0 || e.Failed {
+			s.effects[k.Name] = e
+		}
+	}
+}
+
+// idle gives the knobs that have no claim to stay. Safe ones come only once no other is in doubt, since another may hide what they bring.
+func (s *search) idle(pick Recipe, final bool) []Knob {
+	if s.keepsToday {
+		return nil
+	}
+	refuted := func(k Knob) bool {
+		verdict := s.compare(pick, pick.Without(k.Slot)).Verdict
+		return verdict == NoGain || verdict == Loss
+	}
+	doubtful := s.doubtful(pick)
+	idle := filter(doubtful, func(k Knob) bool {
+		e, c := s.effects[k.Name], s.compare(pick, pick.Without(k.Slot))
+		// Where the samples end before the proof, a large and likely gain is not thrown away. It is reported as unsettled.
+		// A knob of the start has other evidence behind it, and needs less.
+		stays := e.Verdict == Gain || c.Likely() || (slices.Contains(s.Start, k) && c.Open() && c.likelyAbove(0))
+		return refuted(k) || (!stays && (final || c.Rounds >= mostRounds))
+	})
+	if len(idle) > 0 || (len(doubtful) > 0 && !final) {
+		return idle
+	}
+	return filter(pick, refuted)
+}

@@ -1,0 +1,74 @@
+package race
+
+import (
+	"cmp"
+	"slices"
+)
+
+// delayTolerance is how much longer than today's a delay may be, as a log ratio: a quarter.
+const delayTolerance = 0.22
+
+// A figure is one rate or delay of a recipe, held against today's.
+type figure struct {
+	Metric
+	Comparison
+	tolerance float64
+}
+
+func (f figure) isWorse() bool { return f.center < -f.tolerance }
+
+// isHarm reports whether the figure is clearly worse. Once no more samples will come, a likely and notable loss counts too.
+func (f figure) isHarm(final bool) bool {
+	return f.isWorse() && (f.Verdict == Loss || (final && f.likelyBelow(0) && f.center < -notable))
+}
+
+// isSafe reports whether a notable loss is unlikely.
+func (f figure) isSafe() bool { return !f.isWorse() && f.likelyAbove(-f.tolerance-notable) }
+
+func (s *search) figures(r Recipe) []figure {
+	e := s.entrant(r)
+	if !e.Usable() || !s.entrant(s.Today).Usable() {
+		return nil
+	}
+	var figures []figure
+	add := func(kind MetricKind, count int, tolerance float64) {
+		for i := range count {
+			figures = append(figures, figure{Metric{kind, i}, s.compareOn(Metric{kind, i}, r, s.Today), tolerance})
+		}
+	}
+	add(OneRate, len(e.samples[0].Rates), worthwhile)
+	add(OneDelay, len(e.samples[0].Delays), delayTolerance)
+	return figures
+}
+
+// withoutHarm replaces the knob that makes the pick clearly worse than today on some figure, by the next best
+// of its slot or by none.
+func (s *search) withoutHarm(pick Recipe, final bool) (Recipe, bool) {
+	for _, r := range []Recipe{pick, pick.Required()} {
+		harms := filter(s.figures(r), func(f figure) bool { return f.isHarm(final) })
+		if len(harms) == 0 {
+			continue
+		}
+		m, c := harms[0].Metric, harms[0].Comparison
+		share := func(k Knob) float64 { return s.compareOn(m, pick, pick.Without(k.Slot)).center }
+		suspects := filter(r, func(k Knob) bool { return share(k) < c.center/3 || len(s.Today) == 0 })
+		if len(suspects) == 0 {
+			// Nothing that the pick has does the harm, so it lacks something that today has.
+			s.keepsToday, s.tried[s.Today.Name()] = s.tried[s.Today.Name()], true
+			return s.Today, true
+		}
+		culprit := slices.MinFunc(suspects, func(a, b Knob) int { return cmp.Compare(share(a), share(b)) })
+		if culprit.Safe && c.Verdict != Loss {
+			continue
+		}
+		effect := s.effects[culprit.Name]
+		effect.Harm = &m
+		s.effects[culprit.Name] = effect
+		pick = pick.Without(culprit.Slot)
+		if i := slices.IndexFunc(s.runnersUp, func(k Knob) bool { return k.Slot == culprit.Slot }); i >= 0 {
+			pick, s.runnersUp = pick.With(s.runnersUp[i]), slices.Delete(s.runnersUp, i, i+1)
+		}
+		return pick, true
+	}
+	return pick, false
+}

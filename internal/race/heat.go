@@ -1,0 +1,128 @@
+package race
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+)
+
+const (
+	// One sample cannot tell a slow knob from a disturbed run.
+	fewestHeatRounds, mostHeatRounds = 2, 30
+	// plateau is how close to the best a cheaper alternative must be to be taken in its place.
+	plateau = 0.02
+)
+
+// heat races each knob on top of best, and gives best with those that look useful. It aims to end by until,
+// and takes until latest for the fewest rounds.
+func (s *search) heat(best Recipe, knobs []Knob, until, latest time.Time) (Recipe, error) {
+	knobs = filter(knobs, func(k Knob) bool { return best.With(k).Name() != best.Name() })
+	trials := int(latest.Sub(s.Now()) / max(1, s.trialTime(nil)))
+	knobs = knobs[:max(0, min(len(knobs), trials/fewestHeatRounds-1))]
+	open := knobs
+	for round := 1; round <= mostHeatRounds && len(open) > 0; round++ {
+		field := s.heatField(best, open)
+		if round > fewestHeatRounds && !s.fits(field, until) {
+			// A knob that is well ahead is worth the time of the later heats.
+			open = filter(open, func(k Knob) bool { return s.compare(best.With(k), best).Open() })
+			if field = s.heatField(best, open); len(open) == 0 || round > fewestRounds || !s.fits(field, latest) {
+				break
+			}
+		}
+		s.Progress("trying other settings beside " + cmp.Or(best.Name(), "the defaults"))
+		if err := s.round(field, latest.Add(s.Deadline.Sub(latest)/4)); err != nil {
+			return nil, err
+		}
+		open = s.stillOpen(best, open)
+	}
+	knobs = filter(knobs, func(k Knob) bool { return s.entrant(best.With(k)).Ran() })
+	next := best
+	for i, k := range knobs {
+		s.note(k, best.With(k), best)
+		if !slices.ContainsFunc(knobs[:i], func(earlier Knob) bool { return earlier.Slot == k.Slot }) {
+			if winner, found := s.choose(best, alternatives(knobs, k)); found {
+				next = next.With(winner)
+			}
+		}
+	}
+	return next, nil
+}
+
+func (s *search) heatField(best Recipe, knobs []Knob) []*Entrant {
+	recipes := []Recipe{best}
+	for _, k := range knobs {
+		recipes = append(recipes, best.With(k))
+	}
+	return s.field(recipes...)
+}
+
+func alternatives(knobs []Knob, k Knob) []Knob {
+	return filter(knobs, func(other Knob) bool { return other.Slot == k.Slot && !other.OnlyShown })
+}
+
+// note records how a knob did against another recipe, if the two have met.
+func (s *search) note(k Knob, with, other Recipe) {
+	against, _ := other.Find(k.Slot)
+	e := Effect{Comparison: s.compare(with, other), Against: against.Name, Beside: with.Without(k.Slot), Failed: s.entrant(with).Failure != ""}
+	if e.Rounds > 0 || e.Verdict != Undecided {
+		s.effects[k.Name] = e
+	}
+}
+
+// stillOpen gives the knobs that another round could tell more about, and the leaders that they are held against.
+func (s *search) stillOpen(best Recipe, knobs []Knob) []Knob {
+	contenders := filter(knobs, func(k Knob) bool {
+		verdict := s.compare(best.With(k), best).Verdict
+		outdone := slices.ContainsFunc(alternatives(knobs, k), func(other Knob) bool {
+			c := s.compare(best.With(k), best.With(other))
+			return c.center < 0 && (c.Verdict == NoGain || c.Verdict == Loss) && s.entrant(best.With(other)).Usable()
+		})
+		return (verdict == Undecided || verdict == Gain) && !outdone
+	})
+	return filter(contenders, func(k Knob) bool {
+		return s.compare(best.With(k), best).Verdict == Undecided || len(alternatives(contenders, k)) > 1
+	})
+}
+
+// choose gives the one of some alternatives that should take their slot in best, if any should.
+func (s *search) choose(best Recipe, knobs []Knob) (winner Knob, found bool) {
+	if len(knobs) == 0 {
+		return winner, false
+	}
+	holder, held := best.Find(knobs[0].Slot)
+	slices.SortStableFunc(knobs, func(a, b Knob) int { return cmp.Compare(0, s.compare(best.With(a), best.With(b)).center) })
+	useful := filter(knobs, func(k Knob) bool {
+		c := s.compare(best.With(k), best)
+		if holder.Safe && c.Verdict != Gain && c.Verdict != Loss {
+			// One safe knob for another risks little, so the estimate decides once it has a few rounds behind it.
+			return (c.Rounds > fewestHeatRounds || c.center > 2*notable) && c.center > plateau+2*c.stdErr/math.Sqrt(float64(c.Rounds))
+		}
+		// Taking a useless knob here costs only the time to refute it.
+		looksUseful := (c.center >= worthwhile && c.likelyAbove(0)) || (c.center >= 2*notable && c.Rounds > 1)
+		return c.Verdict == Gain || (c.Verdict == Undecided && looksUseful)
+	})
+	if winner, found = holder, held; len(useful) > 0 {
+		winner, found = useful[0], true
+	}
+	leader, options := best.With(winner), useful
+	if held {
+		options = append(slices.Clone(knobs), holder)
+	}
+	for _, k := range options {
+		c := s.compare(best.With(k), leader)
+		// A knob that adds a setting must be clearly better to displace a cheaper one. A safe one need only not be matched.
+		asGood := (c.center > -plateau && c.likelyAbove(-worthwhile)) || (!held && c.center > -2*worthwhile)
+		if k.Cost < winner.Cost && asGood && s.entrant(best.With(k)).Usable() {
+			winner = k
+		}
+	}
+	s.runnersUp = append(s.runnersUp, filter(knobs, func(k Knob) bool {
+		verdict := s.compare(best.With(k), best).Verdict
+		return k != winner && (verdict == Gain || verdict == Undecided)
+	})...)
+	if held && winner != holder {
+		s.runnersUp = append(s.runnersUp, holder)
+	}
+	return winner, found
+}

@@ -1,0 +1,126 @@
+package race
+
+import (
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+// A Failure is the error of a trial that crashed or hung. It retires the recipe, and any other error ends the race.
+type Failure string
+
+func (f Failure) Error() string { return string(f) }
+
+// A Track is where trials run.
+type Track struct {
+	Trial func(Recipe) (Sample, error)
+	// TrialTime is a guess of how long one takes, for use until some have run.
+	TrialTime time.Duration
+	Deadline  time.Time
+	Now       func() time.Time
+	Random    *rand.Rand
+	Progress  func(string)
+}
+
+// A scheduler runs rounds on a track, and keeps every sample.
+type scheduler struct {
+	Track
+	entrants []*Entrant // in the order that they were first named
+	byName   map[string]*Entrant
+	rounds   int
+	took     []time.Duration    // by the trials that gave a sample: one that hung says nothing of the others
+	noise    map[Metric]float64 // as of the last round
+}
+
+func (s *scheduler) entrant(r Recipe) *Entrant {
+	name := r.Name()
+	if s.byName[name] == nil {
+		s.byName[name] = &Entrant{Recipe: r}
+		s.entrants = append(s.entrants, s.byName[name])
+	}
+	return s.byName[name]
+}
+
+func (s *scheduler) noiseOn(m Metric) float64 {
+	if s.noise[m] == 0 {
+		s.noise[m] = pooledNoise(s.entrants, m)
+	}
+	return s.noise[m]
+}
+
+func (s *scheduler) compareOn(m Metric, a, b Recipe) Comparison {
+	return Compare(s.entrant(a), s.entrant(b), m, s.noiseOn(m))
+}
+
+// compare is on all rates together. Their mean halves a gain that only one of them has, so
+// that one may settle the question, as long as the mean is notable too.
+func (s *scheduler) compare(a, b Recipe) Comparison {
+	c := s.compareOn(Metric{}, a, b)
+	if !c.Open() {
+		return c
+	}
+	rates := len(s.entrant(a).samples[0].Rates)
+	for i := 0; rates > 1 && i < rates; i++ {
+		if s.compareOn(Metric{OneRate, i}, a, b).Verdict == Gain {
+			c.Verdict = Gain
+		}
+	}
+	return c
+}
+
+// field gives the entrants of some recipes that can still run, each once.
+func (s *scheduler) field(recipes ...Recipe) []*Entrant {
+	var field []*Entrant
+	for _, r := range recipes {
+		if e := s.entrant(r); e.Failure == "" && !slices.Contains(field, e) {
+			field = append(field, e)
+		}
+	}
+	return field
+}
+
+// trialTime is the usual time of a trial. It errs on the long side, for the deadline's sake.
+func (s *scheduler) trialTime(own []time.Duration) time.Duration {
+	for _, took := range [][]time.Duration{own, s.took} {
+		if len(took) > 0 {
+			return unit.Quantile(took, upperQuartile)
+		}
+	}
+	return s.TrialTime
+}
+
+// fits reports whether a round of field should be over by a time.
+func (s *scheduler) fits(field []*Entrant, until time.Time) bool {
+	end := s.Now()
+	for _, e := range field {
+		end = end.Add(s.trialTime(e.took))
+	}
+	return !end.After(until)
+}
+
+// round gives each entrant one more sample, in a new order, so that drift favours none.
+// Should trials take much longer than they did, it ends early at the time until, unless that is zero.
+func (s *scheduler) round(field []*Entrant, until time.Time) error {
+	s.rounds++
+	clear(s.noise)
+	for _, i := range s.Random.Perm(len(field)) {
+		e, start := field[i], s.Now()
+		if !until.IsZero() && !s.fits(field[i:i+1], until) {
+			break
+		}
+		sample, err := s.Trial(e.Recipe)
+		if failure, failed := errors.AsType[Failure](err); failed {
+			e.Failure = string(failure)
+			continue
+		} else if err != nil {
+			return err
+		}
+		took := s.Now().Sub(start)
+		e.samples, e.rounds = append(e.samples, sample), append(e.rounds, s.rounds)
+		e.took, s.took = append(e.took, took), append(s.took, took)
+	}
+	return nil
+}
