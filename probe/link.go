@@ -86,9 +86,12 @@ func (l *Link) BlackHole() bool {
 	return (l.FromPrefill.Vanished > 0 && !l.Prefill.TCP.MTUProbing) || (l.FromDecode.Vanished > 0 && !l.Decode.TCP.MTUProbing)
 }
 
-// Impassable reports whether a transfer may hang whatever its env. Where only one end's connections
-// are blocked (see From), transfers that the other end starts still work.
-func (l *Link) Impassable() bool { return l.PortsBlocked() || l.BlackHole() }
+// Impassable reports whether a transfer may hang whatever its env, for a caller that does not know which end starts it.
+func (l *Link) Impassable() bool { return l.Stops(Prefill) || l.Stops(Decode) }
+
+// Stops reports whether a transfer that initiator starts may hang whatever its env.
+// UCX answers on the connection that the initiator opens, so the other direction may be blocked.
+func (l *Link) Stops(initiator Role) bool { return l.From(initiator).Blocked != "" || l.BlackHole() }
 
 // A Direction is what happened to the packets that one end sent.
 type Direction struct {

@@ -14,6 +14,14 @@ const (
 	Write Op = "write" // prefill pushes
 )
 
+// Initiator is the end that posts.
+func (o Op) Initiator() unit.Role {
+	if o == Write {
+		return unit.Prefill
+	}
+	return unit.Decode
+}
+
 // A Group is Count descriptors of one Size. Each descriptor is one UCX get or put.
 type Group struct {
 	Count int   `json:"count"`

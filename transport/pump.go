@@ -14,24 +14,33 @@ import (
 const firstSlice = unit.MiB
 
 // warmUp opens the connections and their windows, and finds the slice that repeats a few times within the step.
-func warmUp(ctx context.Context, backend Backend, at *cursor, pairs int, step Step) ([]profiles.List, error) {
+func (in *initiator) warmUp(ctx context.Context, step Step) (*ring, error) {
 	const (
 		repeats       = 4
 		fastestGrowth = 8
 	)
+	if agent, ok := in.backend.(Agent); ok {
+		// The plan has been fitted, so the list is the slice.
+		r := newRing([]profiles.List{step.List})
+		if err := agent.Prepare(r.spans); err != nil {
+			return nil, err
+		}
+		_, err := in.pump(ctx, step, r, 1, 0)
+		return r, err
+	}
 	target := step.Duration.Std() / time.Duration(repeats*step.Inflight)
-	whole, largest := float64(step.List.Bytes()), step.largestShare(pairs)
+	whole, largest := float64(step.List.Bytes()), step.largestShare(in.plan.Pairs)
 	share := min(largest, float64(firstSlice)/whole)
 	for round := 0; ; round++ {
-		chunks := step.slice(share)
-		m, err := pump(ctx, backend, at, pairs, step, chunks, 1, 0)
+		r := newRing(step.slice(share))
+		m, err := in.pump(ctx, step, r, 1, 0)
 		if err != nil {
 			return nil, err
 		}
 		elapsed := m.Elapsed.Std()
 		// The first round pays for connecting, so only a link that is far too slow ends the search there.
 		if elapsed >= step.Duration.Std() || (round > 0 && (share == largest || elapsed >= target/2)) {
-			return chunks, nil
+			return r, nil
 		}
 		replayed := max(share, float64(m.Slice.Bytes())/whole)
 		share = min(largest, replayed*min(fastestGrowth, max(1, float64(target)/float64(elapsed))))
@@ -39,12 +48,12 @@ func warmUp(ctx context.Context, backend Backend, at *cursor, pairs int, step St
 }
 
 // leadIn spends what a shaper has saved up, and gives the bytes that it moved.
-func leadIn(ctx context.Context, backend Backend, at *cursor, pairs int, step Step, chunks []profiles.List) (Bytes, error) {
+func (in *initiator) leadIn(ctx context.Context, step Step, r *ring) (Bytes, error) {
 	// The rate is judged over a stretch of time, since one late wake-up makes a short transfer look slow.
 	const errorOfSustained, stretches = 1.02, 16
 	var moved Bytes
 	for start := time.Now(); time.Since(start) < step.LeadIn.Std(); {
-		m, err := pump(ctx, backend, at, pairs, step, chunks, 1, step.LeadIn.Std()/stretches)
+		m, err := in.pump(ctx, step, r, 1, step.LeadIn.Std()/stretches)
 		if moved += m.Bytes; err != nil || m.Rate() <= errorOfSustained*step.Sustained {
 			return moved, err
 		}
@@ -52,11 +61,10 @@ func leadIn(ctx context.Context, backend Backend, at *cursor, pairs int, step St
 	return moved, nil
 }
 
-// pump keeps inflight transfers of chunks going on every pair for at least duration, and waits for the last.
-func pump(ctx context.Context, backend Backend, at *cursor, pairs int, step Step,
-	chunks []profiles.List, inflight int, duration time.Duration,
-) (Measurement, error) {
-	p := &pumping{backend: backend, cursor: at, chunks: chunks, ended: make(chan error, 1)}
+// pump keeps inflight transfers of the ring's slice going on every pair for at least duration, and waits for the last.
+func (in *initiator) pump(ctx context.Context, step Step, r *ring, inflight int, duration time.Duration) (Measurement, error) {
+	p, pairs := &pumping{backend: in.backend, ring: r, ended: make(chan error, 1)}, in.plan.Pairs
+	heldBefore := held(in.backend)
 	for range pairs {
 		p.loads = append(p.loads, make([]int, step.PoolWorkers()))
 	}
@@ -75,14 +83,23 @@ func pump(ctx context.Context, backend Backend, at *cursor, pairs int, step Step
 			return Measurement{}, err
 		}
 	}
-	slice := joined(chunks)
+	in.reached = max(in.reached, r.reached)
+	slice := joined(r.chunks)
 	return Measurement{
 		Slice:   slice,
 		Bytes:   slice.Bytes() * Bytes(p.completed),
 		Elapsed: Duration(p.lastDone.Sub(start)),
 		P50:     unit.Quantile(p.times, 0.5),
 		P99:     unit.Quantile(p.times, 0.99),
+		Held:    (held(in.backend) - heldBefore) / Duration(p.completed),
 	}, nil
+}
+
+func held(backend Backend) Duration {
+	if agent, ok := backend.(Agent); ok {
+		return agent.Held()
+	}
+	return 0
 }
 
 // maxTimes bounds the transfer times kept, when a tiny transfer repeats millions of times.
@@ -91,12 +108,11 @@ const maxTimes = 1 << 17
 // pumping posts the next transfer from the completion of the last, so that no goroutine has to wake in between.
 type pumping struct {
 	backend   Backend
-	chunks    []profiles.List
 	postUntil time.Time
 	ended     chan error
 
 	mu        sync.Mutex
-	cursor    *cursor
+	ring      *ring
 	loads     [][]int // chunks under way, by pair and pool worker
 	underWay  int
 	completed int
@@ -107,10 +123,11 @@ type pumping struct {
 
 func (p *pumping) post(pair int) {
 	p.underWay++
-	posted, left := time.Now(), len(p.chunks)
-	for _, chunk := range p.chunks {
+	posted, left := time.Now(), len(p.ring.chunks)
+	for _, chunk := range p.ring.chunks {
 		worker := p.takeWorker(pair)
-		p.backend.Post(Batch{Pair: pair, Worker: worker, Spans: p.cursor.lay(chunk), Done: func(err error) {
+		first, spans := p.ring.take(chunk.Count())
+		p.backend.Post(Batch{Pair: pair, Worker: worker, Spans: spans, First: first, Done: func(err error) {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			if worker > 0 {

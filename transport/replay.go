@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/kvtune/kvtune/internal/wire"
-	"github.com/kvtune/kvtune/profiles"
 )
 
 // What the two ends tell each other, in this order.
@@ -30,6 +29,9 @@ type (
 func Replay(ctx context.Context, peer Channel, backend Backend, role Role, plan Plan) ([]Measurement, error) {
 	if err := plan.Validate(); err != nil {
 		return nil, err
+	}
+	if _, ok := backend.(Agent); ok {
+		plan = plan.fitted()
 	}
 	if err := prepare(backend, role); err != nil {
 		return nil, err
@@ -68,6 +70,11 @@ func serve(ctx context.Context, peer Channel, backend Backend, plan Plan) (reque
 }
 
 func initiate(ctx context.Context, peer Channel, backend Backend, plan Plan) (request, error) {
+	if agent, ok := backend.(Agent); ok {
+		if err := agent.Start(plan.Layout(plan.Initiator())); err != nil {
+			return request{}, err
+		}
+	}
 	o, err := wire.Receive[offer](ctx, peer)
 	if err != nil {
 		return request{}, err
@@ -84,7 +91,7 @@ func initiate(ctx context.Context, peer Channel, backend Backend, plan Plan) (re
 		}
 		outcome.Measurements = append(outcome.Measurements, m)
 	}
-	outcome.Reached = in.cursor.reached
+	outcome.Reached = in.reached
 	_, err = in.ask(ctx, outcome)
 	return outcome, err
 }
@@ -93,40 +100,44 @@ type initiator struct {
 	peer    Channel
 	backend Backend
 	plan    Plan
-	cursor  cursor
+	reached Bytes // everything below has been part of a descriptor
 }
 
 func (in *initiator) measure(ctx context.Context, step Step) (Measurement, error) {
-	chunks, err := warmUp(ctx, in.backend, &in.cursor, in.plan.Pairs, step)
+	r, err := in.warmUp(ctx, step)
 	if err != nil {
 		return Measurement{}, err
 	}
 	if _, err := in.ask(ctx, request{Cue: wire.Cue{Cue: true}}); err != nil {
 		return Measurement{}, err
 	}
-	m, err := in.timed(ctx, step, chunks, step.Duration.Std())
+	m, err := in.timed(ctx, step, r, step.Duration.Std())
 	// One retransmission timeout while the last transfers drain can halve a short step's rate.
-	const dilution, longestRepeat = 10, 2 * time.Second
-	if tail := (m.Elapsed - step.Duration - m.P50).Std(); err == nil && tail > step.Duration.Std()/2 && step.Duration.Std() < longestRepeat/2 {
-		return in.timed(ctx, step, chunks, min(dilution*tail, longestRepeat))
+	const dilution, longestRepeat, shortestTimeout = 10, 2 * time.Second, 150 * time.Millisecond
+	tail := (m.Elapsed - step.Duration - m.P50).Std()
+	if err == nil && tail > max(step.Duration.Std()/2, m.P50.Std(), shortestTimeout) && step.Duration.Std() < longestRepeat/2 {
+		return in.timed(ctx, step, r, min(dilution*tail, longestRepeat))
 	}
 	return m, err
 }
 
-func (in *initiator) timed(ctx context.Context, step Step, chunks []profiles.List, duration time.Duration) (Measurement, error) {
+func (in *initiator) timed(ctx context.Context, step Step, r *ring, duration time.Duration) (Measurement, error) {
 	before, err := in.senderBusy(ctx)
 	if err != nil {
 		return Measurement{}, err
 	}
 	// No word with the peer may come between the lead-in and the clock: a shaper would save up again meanwhile.
-	untimed, err := leadIn(ctx, in.backend, &in.cursor, in.plan.Pairs, step, chunks)
+	start := time.Now()
+	untimed, err := in.leadIn(ctx, step, r)
 	if err != nil {
 		return Measurement{}, err
 	}
-	m, err := pump(ctx, in.backend, &in.cursor, in.plan.Pairs, step, chunks, step.Inflight, duration)
+	leadIn := Duration(time.Since(start))
+	m, err := in.pump(ctx, step, r, step.Inflight, duration)
 	if err != nil {
 		return Measurement{}, err
 	}
+	m.LeadIn = leadIn
 	after, err := in.senderBusy(ctx)
 	timedShare := float64(m.Bytes) / float64(m.Bytes+untimed)
 	var total Duration

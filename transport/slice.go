@@ -99,24 +99,3 @@ func joined(chunks []profiles.List) profiles.List {
 	}
 	return list
 }
-
-// A cursor lays descriptors into the window one after another, and starts over at the end.
-type cursor struct {
-	next    Bytes
-	reached Bytes // everything below has been part of a descriptor
-}
-
-func (c *cursor) lay(list profiles.List) []Span {
-	spans := make([]Span, 0, list.Count())
-	for _, group := range list {
-		for range group.Count {
-			if c.next+group.Size > WindowSize {
-				c.next = 0
-			}
-			spans = append(spans, Span{Offset: c.next, Size: group.Size})
-			c.next += group.Size
-			c.reached = max(c.reached, c.next)
-		}
-	}
-	return spans
-}

@@ -48,7 +48,7 @@ func TestASliceKeepsTheSplitAndTheSizesAndFitsTheWindow(t *testing.T) {
 		assert.Equal(t, step.List.Bytes(), joined(chunks).Bytes())
 		slice := step.slice(rapid.Float64Range(0, 1).Draw(t, "share"))
 		assert.Len(t, slice, len(chunks))
-		var at cursor
+		r := newRing(slice)
 		for i, chunk := range slice {
 			for j, group := range chunk {
 				if whole := chunks[i][j].Size; whole <= shortestCut {
@@ -57,8 +57,10 @@ func TestASliceKeepsTheSplitAndTheSizesAndFitsTheWindow(t *testing.T) {
 					assert.GreaterOrEqual(t, group.Size, shortestCut)
 				}
 			}
-			for _, span := range at.lay(chunk) {
-				assert.LessOrEqual(t, span.Offset+span.Size, min(at.reached, WindowSize))
+			_, spans := r.take(chunk.Count())
+			assert.Equal(t, chunk[0].Size, spans[0].Size)
+			for _, span := range spans {
+				assert.LessOrEqual(t, span.Offset+span.Size, min(r.reached, WindowSize))
 			}
 		}
 	})

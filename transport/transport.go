@@ -1,5 +1,5 @@
-// Package transport replays a KV transfer between two processes, posting it as NIXL does.
-// A Backend moves the bytes: package ucx through the real library, package builtin in pure Go.
+// Package transport replays a KV transfer between two processes, posting it as the engines do.
+// A Backend moves the bytes: package nixl through real NIXL, package ucx through real UCX, package builtin in pure Go.
 package transport
 
 import (
@@ -39,10 +39,11 @@ const WindowSize = 128 * unit.MiB
 // A Span is one descriptor: the same range of the window at both ends.
 type Span struct{ Offset, Size Bytes }
 
-// A Batch is descriptors that go out on one endpoint, followed by a flush.
+// A Batch is descriptors that go out on one endpoint, followed by a flush. For an Agent it is a whole list.
 type Batch struct {
 	Pair, Worker int // worker 0 is NIXL's shared one, and the others are its pool
 	Spans        []Span
+	First        int         // the index of Spans[0] among those that an Agent has prepared
 	Done         func(error) // called once, from any goroutine, but never from within Post
 }
 
@@ -51,6 +52,9 @@ type Layout struct {
 	Pairs   int // of ranks
 	Workers int // for each pair; one at the passive end
 	Ranks   int // at this end; fewer than Pairs where the other end's tensor parallelism is wider
+	// What an Agent passes to NIXL: the engine decides the locking, and Pool is the backend parameters.
+	Engine profiles.Engine
+	Pool   profiles.Threads
 }
 
 // Threads is how many threads the engine has for these workers.
@@ -77,10 +81,24 @@ type Backend interface {
 	Close()
 }
 
+// An Agent is a Backend that is NIXL itself. It takes whole lists, cuts them into chunks for its own
+// workers, and sends its own notifications. All steps of its plan must have the same Threads.
+type Agent interface {
+	Backend
+	// Start comes before Connect. It takes a while, and needs nothing of the peer, which is starting too.
+	Start(layout Layout) error
+	// Prepare names every descriptor that may be posted until the next call, as an engine does at start-up.
+	Prepare(spans []Span) error
+	// Held is the time so far that the threads which post and poll have spent inside NIXL.
+	Held() Duration
+}
+
 // A Plan is what both ends replay.
 type Plan struct {
-	Op    profiles.Op `json:"op"`
-	Pairs int         `json:"pairs"` // of ranks, which all send at once
+	// Engine is whose calls an Agent makes. Without one, it is vLLM.
+	Engine profiles.Engine `json:"engine,omitempty"`
+	Op     profiles.Op     `json:"op"`
+	Pairs  int             `json:"pairs"` // of ranks, which all send at once
 	// The ranks at each end. Zero means one for each pair.
 	PrefillRanks int    `json:"prefill_ranks"`
 	DecodeRanks  int    `json:"decode_ranks"`
@@ -97,6 +115,8 @@ type Step struct {
 	// after every pause, which would otherwise count. It ends early once the rate is down to Sustained, if that is known.
 	LeadIn    Duration `json:"lead_in_ms,omitzero"`
 	Sustained Rate     `json:"sustained_gbps,omitzero"`
+	// Expected sizes the slice that an Agent replays, which has to be settled before NIXL starts. Zero replays the least.
+	Expected Rate `json:"expected_gbps,omitzero"`
 }
 
 // A Measurement is the outcome of one Step.
@@ -107,7 +127,10 @@ type Measurement struct {
 	Elapsed Duration      `json:"elapsed_ms"`
 	P50     Duration      `json:"p50_ms"` // from posting one slice to its completion
 	P99     Duration      `json:"p99_ms"`
-	// SenderBusy is how much of Elapsed prefill's busiest thread spent moving data.
+	LeadIn  Duration      `json:"lead_in_ms,omitzero"` // the untimed load before Elapsed
+	// Held is how long one slice kept the thread that posts and polls inside NIXL. Only an Agent knows it.
+	Held Duration `json:"held_ms,omitzero"`
+	// SenderBusy is how much of Elapsed prefill's busiest thread spent moving data. An Agent does not know it.
 	SenderBusy Duration `json:"sender_busy_ms"`
 	// SenderThreads is how many threads as busy as that one would have done all of prefill's work.
 	SenderThreads float64 `json:"sender_threads"`
@@ -117,20 +140,16 @@ type Measurement struct {
 func (m Measurement) Rate() Rate { return unit.RateOf(m.Bytes, m.Elapsed.Std()) }
 
 // Initiator is the end that posts.
-func (p Plan) Initiator() Role {
-	if p.Op == profiles.Write {
-		return Prefill
-	}
-	return Decode
-}
+func (p Plan) Initiator() Role { return p.Op.Initiator() }
 
 // Layout gives the workers that one end uses.
 func (p Plan) Layout(role Role) Layout {
 	ranks := unit.PerRole[int]{Prefill: p.PrefillRanks, Decode: p.DecodeRanks}
-	layout := Layout{Pairs: p.Pairs, Workers: 1, Ranks: cmp.Or(*ranks.Of(role), p.Pairs)}
+	engine := cmp.Or(p.Engine, profiles.VLLM)
+	layout := Layout{Pairs: p.Pairs, Workers: 1, Ranks: cmp.Or(*ranks.Of(role), p.Pairs), Engine: engine, Pool: engine.PassiveThreads()}
 	for _, step := range p.Steps {
 		if role == p.Initiator() {
-			layout.Workers = max(layout.Workers, 1+step.PoolWorkers())
+			layout.Workers, layout.Pool = max(layout.Workers, 1+step.PoolWorkers()), step.Threads
 		}
 	}
 	return layout

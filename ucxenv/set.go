@@ -37,6 +37,7 @@ const (
 	RndvScheme   = "UCX_RNDV_SCHEME"
 	RMAPipeline  = "UCX_RMA_PPLN_ENABLE"
 	MaxRMARails  = "UCX_MAX_RMA_RAILS"
+	UseMutex     = "UCX_USE_MT_MUTEX"
 )
 
 // A Set maps variable names to values. A nil Set is UCX's defaults.

@@ -62,7 +62,7 @@ func (f *evidenceFlags) register(flags *pflag.FlagSet) {
 	files(&f.sources.Configs, "config", "a deployment file, read as inject reads it")
 	flags.StringSliceVar(&f.pids, "pid", nil, "a running worker's `pid`, or auto for every process that has loaded UCX")
 	files(&f.sources.Saved, "from", "a result of probe or tune, or a saved diagnosis to judge again")
-	flags.StringVar(&f.sources.Library, "ucx-lib", "", "`path` of the workers' libucp, to check names against (default "+libraryVariable+", then the one that --pid finds)")
+	flags.StringVar(&f.sources.Library, "ucx-lib", "", "`path` of the workers' libucp, to check names against (default "+ucxVariable+", then the one that --pid finds)")
 }
 
 func (f *evidenceFlags) given() bool { return len(f.named)+len(f.pids) > 0 }
@@ -103,7 +103,7 @@ func (f *evidenceFlags) resolve(args []string) (collect.Sources, string, error) 
 	case s.Interval != 0 && !watches && len(s.Metrics.Prefill) < 2 && len(s.Metrics.Decode) < 2:
 		err = usagef("--interval needs two metrics files of one role, a metrics URL or a --pid")
 	}
-	if s.Library = cmp.Or(s.Library, os.Getenv(libraryVariable)); err == nil && s.Library != "" {
+	if s.Library = cmp.Or(s.Library, os.Getenv(ucxVariable)); err == nil && s.Library != "" {
 		if s.Library, err = filepath.Abs(s.Library); !isFile(s.Library) {
 			err = fmt.Errorf("the UCX library %s is not a file", s.Library)
 		}

@@ -22,6 +22,9 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
+// fleetBudget is longer than a tune's, since the pairs are checked too.
+const fleetBudget = time.Minute
+
 type fleetCommand struct {
 	job     jobFlags
 	search  searchFlags
@@ -59,6 +62,7 @@ func (c *fleetCommand) register(flags *pflag.FlagSet) {
 	c.search.register(flags)
 	c.control.register(flags)
 	c.outcome.register(flags)
+	c.search.options.Budget, flags.Lookup("budget").DefValue = fleetBudget, fleetBudget.String()
 	flags.Lookup("budget").Usage = "the time that the run may take once the nodes have started; a large fleet is sampled within it"
 	flags.Lookup("min-gbps").Usage = "exit with 3 if any pair's rate is below this"
 	flags.StringVar(&c.hosts, "hosts", "", "every node as HOST or HOST:PORT, in a `list` by rank (default DSTACK_NODES_IPS)")

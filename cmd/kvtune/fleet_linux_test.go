@@ -92,7 +92,7 @@ func (j *testJob) start(rank int, line string, env ...string) {
 	ctx, cancel := context.WithTimeout(j.tb.Context(), 3*time.Minute)
 	j.tb.Cleanup(cancel)
 	cmd := j.hosts[rank].Command(ctx, "sh", "-c", line)
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "TMPDIR=" + j.dir, libraryVariable + "=" + testenv.NewestUCX(j.tb).Library()}, env...)
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "TMPDIR=" + j.dir, ucxVariable + "=" + testenv.NewestUCX(j.tb).Library()}, env...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = j.dir, &j.logs[rank], &j.logs[rank]
 	require.NoError(j.tb, cmd.Start())
 	j.ranks[rank] = cmd
@@ -238,6 +238,36 @@ func TestFleetSamplesPairsAndFansInPastBlockedAndAbsentNodes(t *testing.T) {
 	assert.Less(t, r.FanIn.Rate, unit.Rate(1.05*rate), "senders that did not overlap would add up to more than the link")
 	assert.Greater(t, r.FanIn.Rate, unit.Rate(0.5*rate))
 	assert.NotContains(t, j.logs[0].String(), "no real secret")
+}
+
+func TestFleetChecksEveryPairWhenRanksShareAHost(t *testing.T) {
+	j := newTestJob(t, 2, 0, nil)
+	a, b := j.hosts[0], j.hosts[1]
+	j.hosts, j.ranks, j.logs = []*testlab.Host{a, b, a, b}, make([]*exec.Cmd, 4), make([]jobLog, 4)
+	hosts := fmt.Sprintf("%s:7000,%s:7000,%[1]s:7001,%[2]s:7001", a.Address, b.Address)
+	for rank := range 4 {
+		j.start(rank, fmt.Sprintf("exec kvtune fleet --hosts %s --rank %d --budget 5s --memory host%s", hosts, rank, fleetShape),
+			tokenVariable+"=a-token-for-this-test")
+	}
+	r := j.finish(exitDone)
+	assert.Len(t, r.Pairs, 4)
+	assert.False(t, r.Loopback, "a pair with a network is tuned on")
+	assert.NotContains(t, r.Env.Decode, ucxenv.NetDevices)
+}
+
+func TestFanInDoesNotCountAShapersBurst(t *testing.T) {
+	const limit unit.Rate = 0.2
+	j := newTestJob(t, 3, 0, nil)
+	// Counted, the allowances would add more than half to the senders' rate.
+	for _, sender := range j.hosts[:2] {
+		sender.CapAfterBurst("eth0", limit, 24*unit.MiB)
+	}
+	for rank := range 3 {
+		j.fleet(rank, "--prefill 0,1 --budget 3s --memory host --descriptors 4 --descriptor-size 256k")
+	}
+	fanIn := j.finish(exitDone).FanIn
+	require.Len(t, fanIn.Senders, 2)
+	assert.Less(t, fanIn.Rate, 1.2*2*limit)
 }
 
 func TestTheWrittenTaskRunsUnderSh(t *testing.T) {

@@ -126,7 +126,7 @@ func BenchmarkFlowCap(b *testing.B) {
 	require.NotNil(b, r.NIXL)
 	pick := bed.byReference(hostRead, r.Env, r.NIXL.NumThreads)
 	m := contenders[string]{"pick": pick, "control": pick, "1m": bed.byReference(hostRead, segmentEnv(unit.MiB), 1)}.race(*goalRounds / 3)
-	b.Logf("pick %v with %+v", r.Env.Prefill, r.NIXL.Threads)
+	b.Logf("pick %v with %s", r.Env.Prefill, r.NIXL.Setting)
 	reportRatio(b, "pick/1m", m["pick"], m["1m"])
 	reportRatio(b, "control", m["pick"], m["control"])
 }

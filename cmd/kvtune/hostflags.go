@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,12 +15,14 @@ import (
 	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/transport/nixl"
 	"github.com/kvtune/kvtune/transport/ucx"
 )
 
 const (
-	tokenVariable   = "KVTUNE_TOKEN"
-	libraryVariable = "KVTUNE_UCX_LIB"
+	tokenVariable = "KVTUNE_TOKEN"
+	ucxVariable   = "KVTUNE_UCX_LIB"
+	nixlVariable  = "KVTUNE_NIXL_LIB"
 )
 
 // controlFlags are what either end of a control connection needs.
@@ -59,12 +60,17 @@ func (f *controlFlags) config(token string, local trial.Local) (agent.Config, er
 }
 
 // localFlags say what trials run with on this host. A peer has no say in them.
-type localFlags struct{ trial.Local }
+type localFlags struct {
+	trial.Local
+	handed trial.Libraries // those of the client that started this agent through ssh
+}
 
 func (f *localFlags) register(flags *pflag.FlagSet) {
 	f.MaxMemory = trial.DefaultMaxMemory
-	flags.StringVar(&f.Library, "ucx-lib", "",
-		"`path` of this host's libucp (default "+libraryVariable+", then the NIXL wheel's, then the system's)")
+	flags.StringVar(&f.NIXL, "nixl-lib", "",
+		"`path` of this host's libnixl_capi.so (default "+nixlVariable+", then the NIXL wheel's, then the system's)")
+	flags.StringVar(&f.UCX, "ucx-lib", "",
+		"`path` of this host's libucp, for trials without NIXL (default "+ucxVariable+", then the NIXL wheel's, then the system's)")
 	flags.Var(countFlag(&f.GPUIndex, 0), "gpu-index", "the GPU that trials use on this host")
 	flags.Var(sizeFlag(&f.MaxMemory), "max-memory", "the most memory that one trial may take on this host")
 }
@@ -75,18 +81,40 @@ func (f *localFlags) resolve(ctx context.Context) (trial.Local, error) {
 		logrus.Warnf("other processes of this user can read the token: %v", err)
 	}
 	local := f.Local
-	if local.Library = cmp.Or(local.Library, os.Getenv(libraryVariable)); local.Library == "" {
-		local.Library = ucx.FindLibrary(ctx)
-		return local, nil
+	namedNIXL, noNIXL := namedLibrary("NIXL", "libnixl_capi.so", cmp.Or(f.NIXL, os.Getenv(nixlVariable)))
+	namedUCX, noUCX := namedLibrary("UCX", "libucp", cmp.Or(f.UCX, os.Getenv(ucxVariable)))
+	if err := cmp.Or(noNIXL, noUCX); err != nil {
+		return local, err
 	}
-	// A library that was asked for by name must not turn into a quiet fallback.
-	info, err := os.Stat(local.Library)
+	local.PreferUCX = namedNIXL == "" && (namedUCX != "" || f.handed.PreferUCX)
+	if local.NIXL = cmp.Or(namedNIXL, ifPresent(f.handed.NIXL)); local.NIXL == "" {
+		local.NIXL = nixl.FindLibrary(ctx)
+	}
+	if local.UCX = cmp.Or(namedUCX, ifPresent(f.handed.UCX)); local.UCX == "" {
+		local.UCX = ucx.FindLibrary(ctx)
+	}
+	return local, nil
+}
+
+// namedLibrary gives the absolute path of a library that the user named, or "" for none.
+// A wrong path is an error, so that it cannot turn into a quiet fallback.
+func namedLibrary(what, file, path string) (string, error) {
+	if path == "" {
+		return "", nil
+	}
+	info, err := os.Stat(path)
 	if err == nil && info.IsDir() {
-		err = errors.New(local.Library + " is a folder; name the libucp file in it")
+		err = fmt.Errorf("%s is a folder; name the %s file in it", path, file)
 	}
 	if err != nil {
-		return local, fmt.Errorf("the UCX library: %w", err)
+		return "", fmt.Errorf("the %s library: %w", what, err)
 	}
-	local.Library, err = filepath.Abs(local.Library)
-	return local, err
+	return filepath.Abs(path)
+}
+
+func ifPresent(path string) string {
+	if info, err := os.Stat(path); err != nil || info.IsDir() || !filepath.IsAbs(path) {
+		return ""
+	}
+	return path
 }

@@ -31,10 +31,11 @@ import (
 // A testbed is two hosts with real UCX, an agent on prefill, and the real command line on decode.
 type testbed struct {
 	testlab.Pair
-	tb    testing.TB
-	ucx   testenv.UCX
-	env   []string // of both ends
-	agent *exec.Cmd
+	tb       testing.TB
+	ucx      testenv.UCX
+	env      []string // of both ends
+	launcher []string // a program that starts kvtune, with its arguments
+	agent    *exec.Cmd
 }
 
 func newTestbed(tb testing.TB, hosts testlab.Pair) *testbed {
@@ -48,8 +49,9 @@ func (b *testbed) withGPU() *testbed {
 }
 
 func (b *testbed) command(host *testlab.Host, args ...string) *exec.Cmd {
-	cmd := host.Command(b.tb.Context(), "kvtune", args...)
-	cmd.Env = slices.Concat([]string{"PATH=" + os.Getenv("PATH"), libraryVariable + "=" + b.ucx.Library()}, b.env)
+	words := slices.Concat(b.launcher, []string{"kvtune"}, args)
+	cmd := host.Command(b.tb.Context(), words[0], words[1:]...)
+	cmd.Env = slices.Concat([]string{"PATH=" + os.Getenv("PATH"), ucxVariable + "=" + b.ucx.Library()}, b.env)
 	return cmd
 }
 

@@ -162,7 +162,7 @@ func TestSSHNamesTheLibraryThere(t *testing.T) {
 	line := sshBench + " --ssh gpu-1 --transport ucx --ucx-lib " + here.Library()
 	assert.Equal(t, testenv.UCXVersions[2], l.result(line).Setup.Prefill.Version)
 	assert.Equal(t, testenv.UCXVersions[1], l.result(line, "--ssh-ucx-lib", there.Library()).Setup.Prefill.Version)
-	assert.Equal(t, testenv.UCXVersions[1], l.result(line, "--ssh-env", libraryVariable+"="+there.Library()).Setup.Prefill.Version)
+	assert.Equal(t, testenv.UCXVersions[1], l.result(line, "--ssh-env", ucxVariable+"="+there.Library()).Setup.Prefill.Version)
 
 	const awkward = `/no/it's "$HOME" $(echo x); libucp.so`
 	_, stderr, code := l.kvtune(line, "--ssh-ucx-lib", awkward)

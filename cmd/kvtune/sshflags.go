@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -26,7 +24,7 @@ type sshFlags struct {
 	destination string
 	command     string
 	binary      string
-	library     string
+	nixl, ucx   string
 	env         []string
 }
 
@@ -34,7 +32,8 @@ func (f *sshFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.destination, "ssh", "", "start the agent on this `host` through ssh, and remove it afterwards")
 	flags.StringVar(&f.command, "ssh-command", "", "the ssh `command` with its options, such as \"ssh -i key.pem\"")
 	flags.StringVar(&f.binary, "ssh-binary", "", "copy this kvtune `file` to that host (default this one)")
-	flags.StringVar(&f.library, "ssh-ucx-lib", "", "`path` of that host's libucp (default the same path as here, then a search)")
+	flags.StringVar(&f.nixl, "ssh-nixl-lib", "", "`path` of that host's libnixl_capi.so (default the same path as here, then a search)")
+	flags.StringVar(&f.ucx, "ssh-ucx-lib", "", "`path` of that host's libucp (default the same path as here, then a search)")
 	flags.StringArrayVar(&f.env, "ssh-env", nil, "set `NAME=VALUE` for that agent, such as CUDA_VISIBLE_DEVICES=1; may be repeated")
 }
 
@@ -43,7 +42,7 @@ var envAssignment = regexp.MustCompile(`^[A-Za-z_]\w*=`)
 // check refuses flags that would have no effect, or another than was meant.
 func (f *sshFlags) check(flags *pflag.FlagSet) error {
 	if !flags.Changed("ssh") {
-		if cmp.Or(f.command, f.binary, f.library) != "" || len(f.env) > 0 {
+		if cmp.Or(f.command, f.binary, f.nixl, f.ucx) != "" || len(f.env) > 0 {
 			return usagef("the --ssh-... flags need --ssh HOST")
 		}
 		return nil
@@ -84,7 +83,7 @@ func (f *peerFlags) connectBySSH(cmd *cobra.Command, address string, local trial
 	logrus.Infof("starting an agent on %s", f.ssh.destination)
 	started, err := remote.Start(cmd.Context(), remote.Options{
 		Command: command, Destination: f.ssh.destination, Binary: f.ssh.binary, Env: f.ssh.env,
-		Args: f.agentArgs(port, local), Handover: remote.Handover{Token: token, Library: local.Library},
+		Args: f.agentArgs(port, local), Handover: remote.Handover{Token: token, Libraries: local.Libraries},
 	})
 	if err != nil {
 		return nil, err
@@ -107,8 +106,11 @@ func (f *peerFlags) agentArgs(port string, local trial.Local) []string {
 	if local.MaxMemory > 0 {
 		args = append(args, fmt.Sprintf("--max-memory=%d", int64(local.MaxMemory)))
 	}
-	if f.ssh.library != "" {
-		args = append(args, "--ucx-lib="+f.ssh.library)
+	if f.ssh.nixl != "" {
+		args = append(args, "--nixl-lib="+f.ssh.nixl)
+	}
+	if f.ssh.ucx != "" {
+		args = append(args, "--ucx-lib="+f.ssh.ucx)
 	}
 	return args
 }
@@ -131,12 +133,7 @@ func (c *serveCommand) runAttached(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	cmd.SetContext(ctx)
-	c.control.handed = handover.Token
-	if c.local.Library == "" && os.Getenv(libraryVariable) == "" && filepath.IsAbs(handover.Library) {
-		if info, err := os.Stat(handover.Library); err == nil && !info.IsDir() {
-			c.local.Library = handover.Library
-		}
-	}
+	c.control.handed, c.local.handed = handover.Token, handover.Libraries
 	// The usual port comes first, since firewalls were opened for it. The client learns which one it got.
 	if err := c.run(cmd, args); !errors.Is(err, syscall.EADDRINUSE) {
 		return err

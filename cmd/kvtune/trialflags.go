@@ -24,7 +24,8 @@ func (f *jobFlags) register(flags *pflag.FlagSet) {
 	f.local.register(flags)
 	f.memory, f.transport = tune.CUDA, trial.Auto
 	flags.Var(choiceFlag(&f.memory, tune.CUDA, tune.Host), "memory", "where the workers keep KV")
-	flags.Var(choiceFlag(&f.transport, trial.Auto, trial.UCX, trial.Builtin), "transport", "auto takes real UCX where both hosts have it")
+	flags.Var(choiceFlag(&f.transport, trial.Auto, trial.NIXL, trial.UCX, trial.Builtin), "transport",
+		"auto takes the first that both hosts have")
 }
 
 // resolve gives the job, whose Progress is still to be set.

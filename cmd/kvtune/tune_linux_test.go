@@ -3,6 +3,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -42,6 +43,15 @@ func hasFinding(r *result.Result, id finding.ID) bool {
 
 func outcomeOf(r *result.Result, family string) string {
 	return r.Families[slices.IndexFunc(r.Families, func(f result.Family) bool { return f.Name == family })].Outcome
+}
+
+// assertFiguresAgree holds the verdict against the closing line, and both against the rows that they come from.
+func assertFiguresAgree(t *testing.T, r *result.Result) {
+	defaults, pick := r.Candidate(result.Defaults), r.Candidate(result.Pick)
+	assert.Len(t, pick.Fresh.Samples, len(defaults.Fresh.Samples))
+	assert.Contains(t, r.Verdict, fmt.Sprintf("%.2fx UCX's defaults", r.KV.Default.Milliseconds()/r.KV.Tuned.Milliseconds()))
+	assert.InEpsilon(t, float64(r.Rate), float64(unit.RateOf(r.Transfer.Bytes, r.KV.Tuned.Std())), 1e-6)
+	assert.Equal(t, r.Inconclusive, hasFinding(r, finding.TuneInconclusive))
 }
 
 func (b *testbed) connects(env ucxenv.Pair) error {
@@ -89,6 +99,7 @@ func TestTuneRaisesSegmentsOnAnOpenLink(t *testing.T) {
 	assert.Contains(t, outcomeOf(r, "your env"), "TCP_MAX_POLL=-1")
 	assert.Contains(t, outcomeOf(r, "direct copy"), "pipeline put_ppln", "the pipelined path is raced")
 	assert.Less(t, memory, unit.GiB)
+	assertFiguresAgree(t, r)
 	saved, err := result.Encode(r)
 	require.NoError(t, err)
 	assert.NotContains(t, string(saved), "hf_secret")
@@ -121,6 +132,8 @@ func TestTuneAsksForConnectionsWhereEachFlowIsCapped(t *testing.T) {
 	r := b.run(exitDone, "tune --budget 25s --engine sglang --memory host --op write --descriptors 512 --descriptor-size 128k")
 	require.NotNil(t, r.NIXL)
 	assert.Greater(t, r.NIXL.Rate, r.NIXL.RateWithout)
+	assert.True(t, r.NIXL.UpperBound)
+	assert.Contains(t, r.Verdict, "which needs SGLang 0.5.12 or later, it is at most "+r.NIXL.Rate.String())
 	assert.Contains(t, r.Env.Prefill["SGLANG_DISAGGREGATION_NIXL_BACKEND_PARAMS"], `"split_batch_size"`)
 	assert.NotContains(t, r.Env.Decode, "SGLANG_DISAGGREGATION_NIXL_BACKEND_PARAMS")
 }
@@ -167,6 +180,54 @@ func TestTuneWorksThroughAFirewallOnlyWithPorts(t *testing.T) {
 	assert.NoError(t, b.connects(r.Env))
 }
 
+func TestOnlyTheDirectionThatTheTransferUsesMustBeOpen(t *testing.T) {
+	tunes(t)
+	for _, c := range []struct {
+		closed         unit.Role
+		works, blocked shape
+	}{{unit.Decode, hostRead, hostWrite}, {unit.Prefill, hostWrite, hostRead}} {
+		t.Run(string(c.closed), func(t *testing.T) {
+			b := newTestbed(t, testlab.Open(t))
+			map[unit.Role]*testlab.Host{unit.Prefill: b.Prefill, unit.Decode: b.Decode}[c.closed].AcceptOnly("7611")
+			saved := filepath.Join(t.TempDir(), "kv.json")
+			r := b.serve().run(exitDone, "tune --budget 2s --out "+saved+c.works.flags())
+			assert.Equal(t, unit.UCXHost, r.Basis)
+			assert.True(t, r.Tuned() && hasFinding(r, finding.PortsBlocked))
+			assert.False(t, b.run(exitVerdict, "tune"+c.blocked.flags()).Tuned())
+
+			plan := func(s shape) string {
+				output, _ := b.command(b.Decode, "plan", "--gpu", "h100", "--gpus", "2", "--from", saved, "--op", string(s.op)).CombinedOutput()
+				return string(output)
+			}
+			assert.NotContains(t, plan(c.works), "ports-blocked")
+			assert.Contains(t, plan(c.blocked), "error: ports-blocked")
+		})
+	}
+}
+
+func TestBehindANATTheFixIsNotToOpenPorts(t *testing.T) {
+	tunes(t)
+	b := newTestbed(t, testlab.BehindNAT(t)).serve()
+	blocked := b.run(exitVerdict, "tune"+hostWrite.flags()).Findings[0]
+	assert.Contains(t, blocked.Summary, "A NAT or proxy hides decode from prefill")
+	assert.NotContains(t, blocked.Fix, "--ports")
+	assert.Equal(t, unit.UCXHost, b.run(exitDone, "tune --budget 2s"+hostRead.flags()).Basis, "decode starts a read, and can reach prefill")
+}
+
+func TestALongPathGetsThreadsTried(t *testing.T) {
+	tunes(t)
+	r := newTestbed(t, testlab.Distant(t, 20*time.Millisecond)).serve().run(exitDone, "tune --budget 30s"+hostRead.flags())
+	assert.Regexp(t, `8 threads, split 8: [^;]*\d\.\d\dx`, outcomeOf(r, "send concurrency"))
+}
+
+func TestTuneAdvisesLargerPages(t *testing.T) {
+	tunes(t)
+	r := newTestbed(t, testlab.Open(t)).withGPU().serve().run(exitDone, "tune --budget 25s --engine sglang")
+	require.NotNil(t, r.BlockSize, outcomeOf(r, "block size"))
+	assert.Equal(t, result.BlockSize{Tokens: 64, Flag: "--page-size", Ratio: r.BlockSize.Ratio}, *r.BlockSize)
+	assert.Greater(t, r.BlockSize.Ratio, 1.0)
+}
+
 func TestTuneStopsAtABlackHole(t *testing.T) {
 	r := newTestbed(t, testlab.BlackHole(t, 1377)).serve().run(exitVerdict, "tune")
 	assert.EqualValues(t, 1377, r.Link.PathMTU)
@@ -190,7 +251,7 @@ func TestAutoFallsBackAndSaysWhy(t *testing.T) {
 	b.serve("--ucx-lib", filepath.Join(b.ucx.Dir, "lib", "libucs.so.0"))
 	r := b.run(exitDone, "bench --rounds 1 --duration 20ms --role prefill"+hostWrite.flags())
 	assert.Equal(t, unit.Modelled, r.Basis)
-	assert.Regexp(t, "^no working UCX on decode: .* lacks the function ucp_", r.Setup.Fallback)
+	assert.Regexp(t, "; no working UCX on decode: .* lacks the function ucp_", r.Setup.Fallback)
 
 	output, _ := b.client("bench --transport ucx").CombinedOutput()
 	assert.Contains(t, string(output), "error: real UCX does not work on prefill")

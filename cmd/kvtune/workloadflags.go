@@ -42,7 +42,7 @@ var (
 	shapeFlagNames = []string{"descriptors", "descriptor-size"}
 	// modelFlagNames mean nothing for a bare shape.
 	modelFlagNames = []string{
-		"model", "preset", "kv-dtype", "engine-version", "prefill-tp", "decode-tp", "block-size",
+		"model", "preset", "kv-dtype", "prefill-tp", "decode-tp", "block-size",
 		"chunked-prefill-size", "input-tokens", "output-tokens", "shared-prefix-tokens",
 	}
 )
@@ -58,7 +58,7 @@ func (f *workloadFlags) register(flags *pflag.FlagSet) {
 	set.StringVar(&f.model, "model", v.Model.Name, "a built-in `name`, a config.json, its folder, or an id in the Hugging Face cache")
 	set.StringVar(&f.preset, "preset", "", "read the workload from a dstack preset `file`; other flags override it")
 	set.Var(choiceFlag(&v.Engine, profiles.VLLM, profiles.VLLMPush, profiles.SGLang), "engine", "the engine (default vllm)")
-	set.StringVar(&v.EngineVersion, "engine-version", "", "the engine's `release`, which decides its KV layout (default: the newest)")
+	set.StringVar(&v.EngineVersion, "engine-version", "", "the engine's `release`, which decides its KV layout and the NIXL settings that it takes")
 	set.Var(kvDTypeFlag(&v.KVDType), "kv-dtype", kvDTypeUsage)
 	set.Var(countFlag(&v.PrefillTP, 1), "prefill-tp", "tensor parallelism of a prefill worker (default 1; in plan, the least that fits)")
 	set.Var(countFlag(&v.DecodeTP, 1), "decode-tp", "tensor parallelism of a decode worker (default 1; in plan, the least that fits)")
@@ -114,6 +114,7 @@ func (f *workloadFlags) resolve() (tune.Job, error) {
 		j, err = f.workloadJob(base, engine)
 	}
 	j.Transfer.Inflight = cmp.Or(f.inflight, j.Transfer.Inflight)
+	j.EngineVersion = f.values.EngineVersion
 	return j, err
 }
 
@@ -136,9 +137,9 @@ func (f *workloadFlags) shapeJob(engine profiles.Engine) (tune.Job, error) {
 	if err != nil {
 		return tune.Job{}, usageError{err}
 	}
-	// A shape shares the cap and the concurrency with a workload, and so their limits.
+	// A shape shares the cap, the concurrency and the release with a workload, and so their limits.
 	w := profiles.DefaultWorkload()
-	w.MaxTTFT, w.Concurrency = f.values.MaxTTFT, f.values.Concurrency
+	w.MaxTTFT, w.Concurrency, w.EngineVersion = f.values.MaxTTFT, f.values.Concurrency, f.values.EngineVersion
 	if _, err := w.Transfer(); err != nil {
 		return tune.Job{}, usageError{err}
 	}

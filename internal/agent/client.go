@@ -57,12 +57,12 @@ func (c *Client) Probe(options probe.Options) (*probe.Link, error) {
 	return link, c.explain(err)
 }
 
-// Survey finds what each host can run trials with.
-func (c *Client) Survey(gpu bool) (unit.PerRole[trial.Survey], error) {
-	if err := wire.Send(c.control, request{Survey: &surveyRequest{GPU: gpu}}); err != nil {
+// Survey finds whether a transport works on each host.
+func (c *Client) Survey(q trial.Question) (unit.PerRole[trial.Survey], error) {
+	if err := wire.Send(c.control, request{Survey: &q}); err != nil {
 		return unit.PerRole[trial.Survey]{}, c.explain(err)
 	}
-	here := c.end.Survey(c.control.Context(), gpu)
+	here := c.end.Survey(c.control.Context(), q)
 	there, err := wire.Receive[trial.Survey](c.control.Context(), c.control)
 	return byRole(c, here, there), c.explain(err)
 }

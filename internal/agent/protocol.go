@@ -19,7 +19,7 @@ const DefaultPort = 7611
 
 // protocolVersion changes with any message after the hello, those of probe and trial included.
 // The authentication and the first two fields of hello and welcome never change.
-const protocolVersion = 1
+const protocolVersion = 2
 
 type hello struct {
 	Protocol int            `json:"protocol"`
@@ -42,13 +42,9 @@ type welcome struct {
 
 // A request has one field set. With none, it ends the run.
 type request struct {
-	Probe  bool           `json:"probe,omitempty"`
-	Survey *surveyRequest `json:"survey,omitempty"`
-	Trial  *trial.Request `json:"trial,omitempty"`
-}
-
-type surveyRequest struct {
-	GPU bool `json:"gpu"`
+	Probe  bool            `json:"probe,omitempty"`
+	Survey *trial.Question `json:"survey,omitempty"`
+	Trial  *trial.Request  `json:"trial,omitempty"`
 }
 
 // Config is what either end decides for itself.

@@ -174,7 +174,7 @@ func serveRequests(ctx context.Context, control *wire.Conn, end trial.End) error
 		case r.Probe:
 			err = probe.Respond(ctx, probeSession(end, control))
 		case r.Survey != nil:
-			err = wire.Send(control, end.Survey(ctx, r.Survey.GPU))
+			err = wire.Send(control, end.Survey(ctx, *r.Survey))
 		case r.Trial != nil:
 			_, err = end.Run(ctx, control, *r.Trial)
 			if _, failed := errors.AsType[*trial.Failure](err); failed {

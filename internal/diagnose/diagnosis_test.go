@@ -166,9 +166,9 @@ func TestEveryFindingIsExplainedAndTried(t *testing.T) {
 			declared = append(declared, finding.ID(match[1]))
 		}
 	}
-	// These have their fixtures with the link rules, the plan and the fleet.
+	// These have their fixtures with the link rules, the tuner, the plan and the fleet.
 	triedElsewhere := func(e diagnose.Explanation) bool {
-		return e.ID == finding.MTUMismatch || e.ID == finding.RDMAPresent || e.Group == "Planning" || e.Group == "Fleets"
+		return e.ID == finding.MTUMismatch || e.ID == finding.RDMAPresent || e.Group == "Tuning" || e.Group == "Planning" || e.Group == "Fleets"
 	}
 	for _, e := range diagnose.Explanations() {
 		explained = append(explained, e.ID)

@@ -33,12 +33,16 @@ func portsBlocked(link *probe.Link) []finding.Finding {
 	for _, role := range unit.Roles() {
 		if d := link.From(role); d.Blocked != "" {
 			f.Evidence = append(f.Evidence, probed("%s to port %d of %s: %s", role, d.Port, role.Other(), d.Blocked))
-			seen, own := link.Host(role).Route.Peer, link.Host(role.Other()).Route.Source
-			if seen.WithZone("") != own.WithZone("") {
-				f.Evidence = append(f.Evidence,
-					probed("%s sees %s as %s, but its own address is %s: a NAT or proxy is in between, which UCX cannot cross", role, role.Other(), seen, own))
-			} else if back := link.From(role.Other()); back.Port != 0 && back.Blocked == "" {
+			if back := link.From(role.Other()); back.Port != 0 && back.Blocked == "" {
 				f.Evidence = append(f.Evidence, probed("%s does connect, so only transfers that %s starts are affected", role.Other(), role))
+			}
+			// Open ports do not help across a NAT: UCX dials the address that the worker has, not the one that it is seen under.
+			seen, own := link.Host(role).Route.Peer, link.Host(role.Other()).Route.Source
+			if seen.WithZone("") != own.WithZone("") && !link.Loopback {
+				f.Evidence = append(f.Evidence, probed("%s sees %s as %s, but its own address is %s", role, role.Other(), seen, own))
+				f.Summary = fmt.Sprintf("A NAT or proxy hides %s from %s. UCX dials a worker's own address, and hangs without a message when that leads nowhere.", role.Other(), role)
+				f.Fix = "Give the workers addresses that reach each other with no translation: the host's network for containers " +
+					"(--network host, or hostNetwork), or one private network for all nodes. Opening or forwarding ports does not cure this."
 			}
 		}
 	}

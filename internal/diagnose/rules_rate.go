@@ -86,12 +86,12 @@ func (f *Facts) checkFlowCeiling() []finding.Finding {
 	case f.FlowRate > 0 && link.rate > 0 && hasRoom && achieved.rate == 0:
 		found.add(finding.Note, evidence, "One connection gets %s of the link's %s, and UCX opens one for each endpoint.", flow.rate, link.rate)
 	}
-	if len(found) > 0 && f.Tuned != nil && f.Tuned.NIXL != nil {
-		found[0].Gain = fmt.Sprintf("%s became %s in %s (%s)", f.Tuned.NIXL.RateWithout, f.Tuned.NIXL.Rate, f.Tuned.Source, f.Tuned.Basis)
+	if len(found) > 0 && f.Tuned != nil && f.Tuned.NIXL != nil && f.Tuned.NIXL.NumThreads > 0 {
+		found[0].Gain = fmt.Sprintf("%s, in %s (%s)", f.Tuned.NIXL.Gain(), f.Tuned.Source, f.Tuned.Basis)
 		return found.fixedBy(fmt.Sprintf("Have NIXL use several connections, on %s:", f.Tuned.NIXL.Role), f.Tuned.NIXL.Setting)
 	}
 	if len(found) > 0 && link.rate > 0 {
-		found[0].Gain = fmt.Sprintf("at most the link's %s", link.rate)
+		found[0].Gain = fmt.Sprintf("about 2 times where that was measured with real NIXL, and at most the link's %s", link.rate)
 	}
 	return found.fixedBy("No UCX variable opens more. Lower NIXL's split_batch_size so that its threads share a transfer; kvtune tune measures that " +
 		"and prints the setting. On AWS, a cluster placement group or ENA Express raises the limit of a flow.")

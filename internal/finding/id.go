@@ -47,5 +47,6 @@ const (
 	TransfersFailing    ID = "transfers-failing"
 	TransfersQueue      ID = "transfers-queue"
 	SlowTransfers       ID = "slow-transfers"
+	TuneInconclusive    ID = "tune-inconclusive"
 	KVTimeouts          ID = "kv-timeouts"
 )

@@ -31,7 +31,10 @@ func retreat(r *result.Result) bool {
 			next = c
 		}
 	}
-	pick.Marks = slices.DeleteFunc(pick.Marks, func(m result.Mark) bool { return m == result.Pick })
+	for i := range r.Candidates {
+		c := &r.Candidates[i]
+		c.Marks = slices.DeleteFunc(c.Marks, func(m result.Mark) bool { return m == result.Pick || m == result.Recommended })
+	}
 	next.Marks = append(next.Marks, result.Pick)
 
 	env := ucxenv.Both(nil).With(next.Env)
@@ -46,6 +49,9 @@ func retreat(r *result.Result) bool {
 	}
 	// What the search worked out for its own pick does not hold for this one.
 	r.Env, r.Rate, r.AgedRate, r.NIXL, r.KV, r.MemoryCost = env, next.Fresh.Median, next.Aged.Median, nil, nil, 0
+	r.Findings = slices.DeleteFunc(r.Findings, func(f finding.Finding) bool { return f.ID == finding.TuneInconclusive })
+	r.Inconclusive = false
+	r.Recommended, r.BlockSize, r.Families = &result.Rates{Rate: r.Rate, AgedRate: r.AgedRate}, nil, nil
 	r.Verdict = fmt.Sprintf("The search's pick harms another pair, so the env is %s, which gives %s (%s).", next.Label, r.Rate, r.Basis)
 	if r.Loopback {
 		r.Verdict += " Both ends ran on one host, so no network was measured."
@@ -65,8 +71,8 @@ func (o *observed) placeDevices(r *result.Result) {
 		for _, rank := range *o.roles.Of(role) {
 			n := &r.Nodes[rank]
 			if p := o.passableProbe(role, rank); p != nil {
-				n.Env, n.Why = devicesNeeded(p, role, pick)
-			} else if n.Dead == "" {
+				n.Env, n.Why = o.devicesNeeded(p, role, pick)
+			} else if n.Dead == "" && !o.allOnOneHost() {
 				unprobed = append(unprobed, fmt.Sprint(rank))
 			}
 			if n.Dead == "" {
@@ -93,9 +99,13 @@ func (o *observed) placeDevices(r *result.Result) {
 	}
 }
 
+func (o *observed) allOnOneHost() bool {
+	return !slices.ContainsFunc(o.probes, func(p probed) bool { return p.link == nil || !p.link.Loopback })
+}
+
 // devicesNeeded is nil for a node on which UCX can be left to choose.
-func devicesNeeded(p *probed, role unit.Role, pick ucxenv.Pair) (ucxenv.Set, string) {
-	needs, _ := tune.Transplant(p.link, pick)
+func (o *observed) devicesNeeded(p *probed, role unit.Role, pick ucxenv.Pair) (ucxenv.Set, string) {
+	needs, _ := tune.Transplant(p.link, o.initiator, pick)
 	if len(needs.Env.Of(role)) == 0 {
 		return nil, ""
 	}

@@ -3,9 +3,7 @@ package fleet
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -20,12 +18,11 @@ const maxSenders = 16
 
 // A share is what one sender delivered.
 type share struct {
-	bytes   unit.Bytes
-	elapsed time.Duration
-	basis   unit.Basis
+	tune.Load
+	basis unit.Basis
 }
 
-// fanIn runs a trial with every sender. All warm up first, and are then timed from the same moment.
+// fanIn runs a trial with every sender. All warm up first, and then start together: each spends a shaper's burst, and is timed.
 func (n *node) fanIn(ctx context.Context, job tune.Job, o fanInOrder) (*result.FanIn, error) {
 	if len(o.Routes) == 0 || len(o.Routes) > maxSenders {
 		return nil, fmt.Errorf("a fan-in takes 1 to %d senders", maxSenders)
@@ -42,7 +39,7 @@ func (n *node) fanIn(ctx context.Context, job tune.Job, o fanInOrder) (*result.F
 				gauge, err := tune.NewGauge(client, job, o.Step.Std())
 				if err == nil {
 					s.basis = gauge.Basis()
-					s.bytes, s.elapsed, err = gauge.TrialOnCue(to.Env, o.Threads, func() { ready(); warmingUp.Wait() })
+					s.Load, err = gauge.TrialOnCue(to.Env, o.Threads, func() { ready(); warmingUp.Wait() })
 				}
 				return s, err
 			})
@@ -55,11 +52,15 @@ func (n *node) fanIn(ctx context.Context, job tune.Job, o fanInOrder) (*result.F
 	if err := senders.Wait(); err != nil {
 		return nil, err
 	}
-	// Every share is over the time until the last sender ended, so that the sum is what the node really took in.
-	longest := slices.MaxFunc(shares, func(a, b share) int { return int(a.elapsed - b.elapsed) }).elapsed
+	// Every share is over the time from the first clock's start to the last one's end, so that the sum is what the node
+	// really took in. A sender whose clock started later was already sending then, and one that ended sooner was not.
+	start, end := shares[0].Start, shares[0].End
+	for _, s := range shares {
+		start, end = min(start, s.Start), max(end, s.End)
+	}
 	out := &result.FanIn{Decode: n.Roster.Rank, Basis: shares[0].basis}
 	for i, s := range shares {
-		rate := unit.RateOf(s.bytes, longest)
+		rate := s.Rate * unit.Rate(s.End-start) / unit.Rate(end-start)
 		out.Senders, out.Rate = append(out.Senders, result.Sender{Prefill: o.Routes[i].Prefill, Rate: rate}), out.Rate+rate
 		if s.basis != out.Basis {
 			out.Basis = unit.Modelled

@@ -212,6 +212,9 @@ func differingNodes(nodes []result.Node) []finding.Finding {
 			} else if n.GPU == "" {
 				kind = "UCX " + n.UCX + " with host memory"
 			}
+			if n.NIXL != "" {
+				kind = "NIXL on " + kind
+			}
 			kinds[kind] = append(kinds[kind], n)
 		}
 	}
@@ -223,7 +226,7 @@ func differingNodes(nodes []result.Node) []finding.Finding {
 		evidence = append(evidence, finding.Evidence{Source: describeNodes(kinds[kind]), Text: kind})
 	}
 	return found(finding.Finding{
-		ID: finding.NodesDiffer, Severity: finding.Warning, Summary: "The nodes do not all run the same UCX in the same memory.",
+		ID: finding.NodesDiffer, Severity: finding.Warning, Summary: "The nodes do not all run the same NIXL and UCX in the same memory.",
 		Fix: "Run the workers' own image on every node, with its GPUs. Only rates of one basis can be compared.",
 	}, evidence)
 }
@@ -245,7 +248,7 @@ func (o *observed) linkFindings(r *result.Result) []finding.Finding {
 			continue
 		}
 		seen[p.Ranks] = true
-		needs, _ := tune.Transplant(p.link, ucxenv.Pair{})
+		needs, _ := tune.Transplant(p.link, o.initiator, ucxenv.Pair{})
 		for _, f := range needs.Findings {
 			all = append(all, onPair{f, p.Ranks})
 		}

@@ -123,8 +123,11 @@ func TestRetreatKeepsTheSegmentsAndThenNothing(t *testing.T) {
 	r := &result.Result{Env: ucxenv.Both(full.With(ports)), NIXL: &result.NIXL{}, Candidates: []result.Candidate{
 		candidate(nil, 3, result.Defaults), candidate(ucxenv.SegmentsOf(64*unit.KiB), 8), candidate(segments, 12), candidate(full, 20, result.Pick),
 	}}
+	r.Families, r.Recommended = []result.Family{{Name: "direct copy", Helped: true}}, &result.Rates{Rate: 20}
 	require.True(t, retreat(r))
 	assert.Equal(t, ucxenv.Both(segments.With(ports)), r.Env)
+	assert.Empty(t, r.Families, "they told of the pick that was given up")
+	assert.Equal(t, unit.Rate(12), r.Recommended.Rate)
 	assert.Equal(t, unit.Rate(12), r.Rate)
 	assert.Nil(t, r.NIXL)
 	require.True(t, retreat(r))

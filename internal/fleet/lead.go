@@ -37,11 +37,12 @@ type leader struct {
 
 // observed is all that a run collected. The result is a pure function of it.
 type observed struct {
-	roles   Roles
-	nodes   []result.Node
-	probes  []probed // in the order taken
-	tunedOn result.Ranks
-	tuned   *result.Result
+	roles     Roles
+	initiator unit.Role // of the transfer
+	nodes     []result.Node
+	probes    []probed // in the order taken
+	tunedOn   result.Ranks
+	tuned     *result.Result
 	// rejected says what was wrong with each env that was given up, the search's own pick first.
 	rejected  []finding.Evidence
 	pairs     []result.Pair
@@ -58,6 +59,7 @@ type probed struct {
 
 func lead(ctx context.Context, config Config, own string) (*result.Result, error) {
 	l := &leader{Config: config, members: gather(ctx, config, own), start: time.Now()}
+	l.initiator = config.Job.Initiator()
 	l.roles = assignRoles(config.Roles, lackGPU(l.members))
 	err := l.measure()
 	losses := inParallel(l.members, (*member).dismiss)
@@ -66,7 +68,7 @@ func lead(ctx context.Context, config Config, own string) (*result.Result, error
 	}
 	var dead []string
 	for rank, m := range l.members {
-		n := result.Node{Rank: rank, Host: config.Roster.Hosts[rank], Name: m.Name, UCX: m.Version, GPU: m.GPU}
+		n := result.Node{Rank: rank, Host: config.Roster.Hosts[rank], Name: m.Name, NIXL: m.NIXL, UCX: m.Version, GPU: m.GPU}
 		for _, role := range unit.Roles() {
 			if slices.Contains(*l.roles.Of(role), rank) {
 				n.Role = role
@@ -150,7 +152,7 @@ func (l *leader) probe(pairs round) {
 	l.probes = append(l.probes, probes...)
 }
 
-func (p probed) passable() bool { return p.link != nil && !p.link.Impassable() }
+func (o *observed) passable(p probed) bool { return p.link != nil && !p.link.Stops(o.initiator) }
 
 // probeNodes probes one link of each node. That shows its devices, and which pair is fit to tune on:
 // on a slow link no setting pays, and the pick would fail the fast ones.
@@ -160,7 +162,7 @@ func (l *leader) probeNodes() {
 		return // the search probes its own pair
 	}
 	for i, r := range rounds {
-		covered := i > covering || (i == covering && slices.ContainsFunc(l.probes, probed.passable))
+		covered := i > covering || (i == covering && slices.ContainsFunc(l.probes, l.passable))
 		if covered || (i >= fewestRounds && l.left(probesEnd) <= 0) {
 			return
 		}
@@ -191,12 +193,12 @@ func (l *leader) tuningPair(failed []result.Ranks) (result.Ranks, bool) {
 	}
 	merit := func(p probed) []float64 {
 		prefill, decode := l.members[p.Prefill], l.members[p.Decode]
-		if !p.passable() {
+		if !l.passable(p) {
 			return nil
 		}
 		return []float64{
-			oneIf(!p.link.Loopback), oneIf(prefill.NoUCX+decode.NoUCX == ""), oneIf(prefill.NoGPU+decode.NoGPU == ""),
-			float64(max(p.link.SingleFlow, p.link.MultiFlow)),
+			oneIf(!p.link.Loopback), oneIf(prefill.Unusable+decode.Unusable == ""), oneIf(prefill.NoGPU+decode.NoGPU == ""),
+			oneIf(prefill.NIXL != "" && decode.NIXL != ""), float64(max(p.link.SingleFlow, p.link.MultiFlow)),
 		}
 	}
 	return slices.MaxFunc(field, func(a, b probed) int { return slices.Compare(merit(a), merit(b)) }).Ranks, true

@@ -179,8 +179,10 @@ func (n *node) obey(ctx context.Context, o order, orders wire.Channel, end trial
 func (n *node) survey(ctx context.Context, job tune.Job, end trial.End) *survey {
 	s := &survey{Rank: n.Roster.Rank}
 	s.Name, _ = os.Hostname() // only a label
-	if job.Transport != trial.Builtin {
-		s.Survey = end.Survey(ctx, job.Memory == tune.CUDA)
+	for _, q := range trial.Questions(job.Transport, job.Memory == tune.CUDA) {
+		if s.Survey = end.Survey(ctx, q); s.Unusable == "" {
+			break
+		}
 	}
 	nvidia, _ := filepath.Glob("/dev/nvidia[0-9]*") // the pattern is valid
 	_, noAMD := os.Stat("/dev/kfd")

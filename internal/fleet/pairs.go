@@ -29,6 +29,9 @@ func (l *leader) checkPairs() {
 	if l.tuned.Setup.Transport == string(trial.Builtin) {
 		l.Job.Transport = trial.Builtin
 	}
+	for _, failed := range l.tuned.Setup.Failed {
+		l.Job.Failed = append(l.Job.Failed, trial.Transport(failed))
+	}
 	for {
 		harm := l.measureRounds()
 		if len(harm) == 0 || !retreat(l.tuned) {
@@ -129,13 +132,14 @@ func (o *observed) probeOf(pair result.Ranks) *probed {
 
 // isSuspect reports whether a node has been probed, and no link of it was passable.
 func (o *observed) isSuspect(role unit.Role, rank int) bool {
-	return o.passableProbe(role, rank) == nil && slices.ContainsFunc(o.probes, func(p probed) bool { return p.Of(role) == rank })
+	own := slices.DeleteFunc(slices.Clone(o.probes), func(p probed) bool { return p.Of(role) != rank })
+	return len(own) > 0 && !slices.ContainsFunc(own, o.passable)
 }
 
-// passableProbe is the latest probe that shows a node's working devices, or nil.
+// passableProbe is the latest probe that shows a node's working devices, or nil. One within a host shows none: it ran on lo.
 func (o *observed) passableProbe(role unit.Role, rank int) *probed {
 	for _, p := range slices.Backward(o.probes) {
-		if p.Of(role) == rank && p.passable() {
+		if p.Of(role) == rank && o.passable(p) && !p.link.Loopback {
 			return &p
 		}
 	}
@@ -143,7 +147,7 @@ func (o *observed) passableProbe(role unit.Role, rank int) *probed {
 }
 
 func (l *leader) checkPair(pair result.Ranks, allowed time.Duration) checked {
-	if p := l.probeOf(pair); p != nil && !p.passable() {
+	if p := l.probeOf(pair); p != nil && !l.passable(*p) {
 		return checked{Pair: result.Pair{Failure: "no trial was run, since the probe found a fault that can stall a transfer"}}
 	}
 	pick := l.pick()
@@ -173,12 +177,16 @@ func (o *observed) route(pair result.Ranks) route {
 	return route{Prefill: pair.Prefill, Env: env.Without(ucxenv.NetDevices).With(o.devices(pair, env))}
 }
 
-// devices names what each node would use under env. A node that was not probed uses its control connection's device.
+// devices names what each node would use under env. A node that was not probed uses its control connection's device,
+// and so do two ranks on one host.
 func (o *observed) devices(pair result.Ranks, env ucxenv.Pair) ucxenv.Pair {
 	named := ucxenv.Both(nil)
+	if own := o.probeOf(pair); own != nil && own.link.Loopback {
+		return named
+	}
 	for _, role := range unit.Roles() {
 		if p := o.passableProbe(role, pair.Of(role)); p != nil {
-			if _, devices := tune.Transplant(p.link, env); *devices.Of(role) != "" {
+			if _, devices := tune.Transplant(p.link, o.initiator, env); *devices.Of(role) != "" {
 				named.Of(role)[ucxenv.NetDevices] = *devices.Of(role)
 			}
 		}

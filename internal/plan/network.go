@@ -24,8 +24,10 @@ type Network struct {
 	DefaultAssumed bool `json:"default_assumed,omitzero"`
 	Loopback       bool `json:"loopback,omitzero"` // no network was measured
 
-	measured profiles.Transfer // what was replayed, if anything
-	threaded unit.Rate         // with the NIXL setting that tune found
+	measured profiles.Transfer  // what was replayed, if anything
+	threaded *result.NIXL       // the setting that tune found
+	blocked  unit.PerRole[bool] // the ends whose connections to the other fail
+	faults   []finding.Finding  // of the link, that can stop a transfer
 }
 
 // AssumedDefaultRate is about what public reports give for GPU memory with UCX's default segments: 2.3 to 4.5 Gbit/s,
@@ -47,6 +49,15 @@ func (n *Network) AssumeDefault(rate unit.Rate) {
 // NetworkOf takes the rates from what probe, bench or tune saved. Of a fresh and an aged server, the slower counts.
 func NetworkOf(r *result.Result) (Network, error) {
 	network := Network{Basis: cmp.Or(r.Basis, unit.Modelled), Loopback: r.Loopback || r.Link != nil && r.Link.Loopback}
+	network.threaded = r.NIXL
+	if r.Link != nil {
+		network.blocked = unit.PerRole[bool]{Prefill: r.Link.FromPrefill.Blocked != "", Decode: r.Link.FromDecode.Blocked != ""}
+	}
+	for _, f := range r.Findings {
+		if f.ID == finding.PortsBlocked || f.ID == finding.MTUBlackHole {
+			network.faults = append(network.faults, f)
+		}
+	}
 	switch {
 	case r.Tuned() && tunedRate(r) > 0:
 		network.Rate, network.Source, network.measured = tunedRate(r), "from kvtune tune, with its env", r.Transfer
@@ -56,11 +67,12 @@ func NetworkOf(r *result.Result) (Network, error) {
 	case r.Link != nil && max(r.Link.MultiFlow, r.Link.SingleFlow) > 0:
 		network.Rate, network.FlowRate = max(r.Link.MultiFlow, r.Link.SingleFlow), max(r.Link.SingleFlow, 0)
 		network.Basis, network.Source = unit.Modelled, "plain TCP, from kvtune probe; a tuned env is assumed to reach it"
+	case len(network.faults) > 0:
+		f := network.faults[0]
+		return Network{}, finding.WithHint(fmt.Errorf("the result holds no rate, since no data got across (%s): %s", f.ID, f.Summary),
+			"%s Then measure again, or give the link with --link-gbps", f.Fix)
 	default:
 		return Network{}, finding.WithHint(errors.New("the result holds no rate"), "measure again, or give the link with --link-gbps")
-	}
-	if r.NIXL != nil && !r.NIXL.InEnv {
-		network.threaded = slower(r.NIXL.Rate, r.NIXL.AgedRate)
 	}
 	network.AssumeDefault(AssumedDefaultRate)
 	if rate := measuredDefault(r); rate > 0 {
@@ -69,8 +81,7 @@ func NetworkOf(r *result.Result) (Network, error) {
 	return network, nil
 }
 
-// tunedRate prefers the time of one transfer alone, as a plan's links carry one at a time. Transfers in flight together
-// can use more connections than one does.
+// tunedRate prefers the time that tune gave for one request, which leaves out a setting that the user may not have.
 func tunedRate(r *result.Result) unit.Rate {
 	if r.KV != nil && r.KV.Tuned > 0 {
 		return unit.RateOf(r.Transfer.Bytes, r.KV.Tuned.Std())
@@ -103,6 +114,27 @@ func (n Network) rateFor(t profiles.Transfer) unit.Rate {
 	return n.Rate
 }
 
+// obstacles are the saved findings that would stop a transfer. A port that is blocked only
+// from the end that does not start it is none, whatever the transfer was that the result is for.
+func (n Network) obstacles(t profiles.Transfer) []finding.Finding {
+	var obstacles []finding.Finding
+	for _, f := range n.faults {
+		stops := f.Severity == finding.Error
+		if f.ID == finding.PortsBlocked && (n.blocked.Prefill || n.blocked.Decode) {
+			initiator := t.Op.Initiator()
+			if stops = *n.blocked.Of(initiator); stops && f.Severity != finding.Error {
+				f.Severity = finding.Error
+				f.Summary = fmt.Sprintf("Connections from %s to the data ports of %s fail, and with this engine %[1]s starts the transfer.", initiator, initiator.Other())
+				f.Fix = "Run kvtune probe for the cause and its cure."
+			}
+		}
+		if stops {
+			obstacles = append(obstacles, f)
+		}
+	}
+	return obstacles
+}
+
 // caveats are what a reader must know before trusting the rate for t.
 func (n Network) caveats(t profiles.Transfer) []string {
 	var caveats []string
@@ -114,9 +146,11 @@ func (n Network) caveats(t profiles.Transfer) []string {
 		caveats = append(caveats, fmt.Sprintf("The rate was measured for another transfer: a %s of %s in %d descriptors.",
 			m.Op, m.Bytes, m.Descriptors))
 	}
-	if n.threaded > n.Rate {
-		caveats = append(caveats, fmt.Sprintf("With tune's NIXL thread setting the link carried %s; plan for that with --link-gbps %s.",
-			n.threaded, n.threaded.Number()))
+	const roundingError = 1.001
+	if s := n.threaded; s != nil && slower(s.Rate, s.AgedRate) > roundingError*n.Rate {
+		rate, bound := slower(s.Rate, s.AgedRate), map[bool]string{true: "at most "}[s.UpperBound]
+		caveats = append(caveats, fmt.Sprintf("With tune's NIXL thread setting the link carried %s%s; plan for that with --link-gbps %s.",
+			bound, rate, rate.Number()))
 	}
 	if n.rateFor(t) < n.Rate {
 		caveats = append(caveats, fmt.Sprintf("One flow reached %s and many reached %s. A transfer uses one for each pair of ranks, "+

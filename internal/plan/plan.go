@@ -77,6 +77,9 @@ func Make(r Request) (*Plan, error) {
 	}
 	p.Router = Router(Prefixes{Tokens: load.SharedPrefixTokens, Groups: r.PrefixGroups}, lead.PrefillWorkers)
 	p.Verdict = p.verdict()
+	if obstacles := f.Network.obstacles(f.transfer); len(obstacles) > 0 {
+		p.Verdict = fmt.Sprintf("No KV can cross this link until %s is mended. After that: %s", obstacles[0].ID, p.Verdict)
+	}
 	p.Justification, p.Findings = p.justification(), f.findings(p)
 	return p, nil
 }

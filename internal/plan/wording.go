@@ -93,7 +93,7 @@ func modelled(text string) []finding.Evidence {
 }
 
 func (f *fleet) findings(p *Plan) []finding.Finding {
-	findings := []finding.Finding{}
+	findings := append([]finding.Finding{}, f.Network.obstacles(f.transfer)...)
 	lead := p.lead()
 	if !lead.Fits {
 		findings = append(findings, f.doesNotFit())

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"io"
 	"time"
+
+	"github.com/kvtune/kvtune/internal/trial"
 )
 
 // sshd can take hours to notice that a network is gone, so the agent does not wait for it to close stdin.
@@ -18,9 +20,9 @@ const (
 // A Handover is what the agent reads from stdin, where no other process can see it.
 type Handover struct {
 	Token string `json:"token"`
-	// Library is the client's libucp. An ssh login activates no Python environment, so on hosts
-	// that are set up alike the same path is a better guess than a search.
-	Library string `json:"library,omitempty"`
+	// Libraries are the client's. An ssh login activates no Python environment, so on hosts
+	// that are set up alike the same paths are a better guess than a search.
+	Libraries trial.Libraries `json:"libraries"`
 }
 
 // Attach is the agent's side of Start. The context that it gives ends when stdin does, or falls silent.

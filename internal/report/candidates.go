@@ -18,7 +18,7 @@ const (
 	labelHeader   = "TX/RX segment, other"
 )
 
-var markNames = map[result.Mark]string{result.Pasted: "pasted", result.Base: "yours", result.Pick: "PICK"}
+var markNames = map[result.Mark]string{result.Pasted: "pasted", result.Base: "yours", result.Pick: "PICK", result.Recommended: "PICK with NIXL setting"}
 
 func markedLabel(c *result.Candidate) string {
 	label := c.Label
@@ -79,7 +79,7 @@ func (all comparison) bar(rate unit.Rate, room int) string {
 func (p *Printer) tableWidth() int { return max(p.width, p.window) }
 
 func colourOf(c *result.Candidate) colour {
-	if c.Has(result.Pick) {
+	if c.Has(result.Pick) || c.Has(result.Recommended) {
 		return green
 	}
 	return plain

@@ -42,6 +42,7 @@ type page struct {
 	EnvBlocks []envBlock
 	NodeEnv   []envBlock
 	Caveats   []string
+	Remarks   []string
 	Facts     []fact
 	Text      string // what the terminal shows
 }
@@ -73,6 +74,7 @@ func HTML(r *result.Result, asText func(*Printer, *result.Result)) ([]byte, erro
 		envOnly := *r
 		envOnly.NIXL = nil // which has a block of its own here
 		p.EnvBlocks, p.NodeEnv, p.Caveats = envBlocksOf(r), nodeEnvOf(r.Nodes), TuningCaveats(&envOnly)
+		p.Remarks = slices.DeleteFunc([]string{blockSizeAdvice(r), describeHold(r)}, func(remark string) bool { return remark == "" })
 	}
 	var out bytes.Buffer
 	if err := layout.Execute(&out, p); err != nil {
@@ -129,7 +131,7 @@ func tilesOf(r *result.Result) []tile {
 		detail.addIf(kv.Default > 0 && kv.Default != kv.Tuned, "%s with the defaults", kv.Default)
 		detail.addIf(kv.Cap > 0, "TTFT cap %s", kv.Cap)
 		detail.addIf(true, "basis %s", r.Basis)
-		tiles = append(tiles, tile{"One transfer alone", kv.Tuned.String(), detail.String()})
+		tiles = append(tiles, tile{"One request's KV", kv.Tuned.String(), detail.String()})
 	}
 	if l := r.Link; l != nil && l.MultiFlow > 0 {
 		name := "Link, many flows"

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
@@ -51,13 +52,13 @@ type tick struct {
 
 func segmentChart(r *result.Result) chart {
 	fresh, aged := series{Name: "fresh server", Class: "first"}, series{Name: "aged server", Class: "second"}
+	besides := "" // what the points have in common
 	for _, c := range r.Candidates {
-		// A short search leaves the pasted size off its ladder, and still measures it.
-		if segments, err := c.Env.Prefill.Segments(); err == nil && c.Segment == 0 && c.Has(result.Pasted) {
-			c.Segment = segments.TX
-		}
 		if c.Segment > 0 {
-			at := point{quantity: float64(c.Segment), label: ucxenv.FormatSize(c.Segment), Picked: c.Has(result.Pick)}
+			at := point{quantity: float64(c.Segment), label: ucxenv.FormatSize(c.Segment), Picked: c.Has(result.Pick) || c.Has(result.Recommended)}
+			if besides = assignments(c.Env.Prefill.Without(ucxenv.TXSegSize, ucxenv.RXSegSize)); c.Threads != r.Transfer.Threads {
+				besides = strings.TrimSpace(fmt.Sprintf("%s num_threads=%d", besides, c.Threads.NumThreads))
+			}
 			fresh.add(at, c.Fresh)
 			aged.add(at, c.Aged)
 		}
@@ -67,6 +68,9 @@ func segmentChart(r *result.Result) chart {
 		Caption: fmt.Sprintf("Medians, with whiskers over the quartiles of repeated runs; basis %s. UCX's default TX segment is %s.",
 			r.Basis, ucxenv.FormatSize(ucxenv.DefaultTXSegment)),
 		Series: []series{fresh, aged},
+	}
+	if besides != "" {
+		c.Caption += " Every point also has " + besides + "."
 	}
 	if slices.ContainsFunc(fresh.Points, func(p point) bool { return p.Picked }) {
 		c.Caption += " The ring marks the pick."

@@ -40,7 +40,7 @@ func drawnPair() *result.Result {
 		Basis:    unit.UCXHost, Rate: 16, AgedRate: 8,
 		Env:     ucxenv.Both(ucxenv.SegmentsOf(512 * unit.KiB)),
 		Reasons: []result.Reason{{Names: []string{ucxenv.TXSegSize, ucxenv.RXSegSize}, Why: "fewer fragments"}},
-		NIXL:    &result.NIXL{Rate: 20, RateWithout: 16, Role: unit.Decode, Setting: `{"num_threads": 8}`, Needs: "any release"},
+		NIXL:    &result.NIXL{Rates: result.Rates{Rate: 20}, RateWithout: 16, Role: unit.Decode, Setting: `{"num_threads": 8}`, Needs: "any release"},
 		Candidates: []result.Candidate{
 			drawnCandidate("UCX defaults", 8*unit.KiB, 4, 3, result.Defaults),
 			drawnCandidate("64k/64k", 64*unit.KiB, 10, 7),

@@ -120,8 +120,6 @@ func TestPageLoadsNothingAndMayRunItsOwnScript(t *testing.T) {
 
 func TestChartPlaces(t *testing.T) {
 	r := drawnPair()
-	pasted := r.Candidate(result.Pasted)
-	pasted.Segment, pasted.Env = 0, ucxenv.Both(ucxenv.SegmentsOf(unit.MiB))
 	c := segmentChart(r)
 	assert.Equal(t, tick{"25", 0}, c.YTicks[len(c.YTicks)-1])
 	assert.InDelta(t, 4, float64(c.Ceilings[0].Y), 0.01)

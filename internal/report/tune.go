@@ -19,6 +19,8 @@ func Tune(p *Printer, r *result.Result) {
 	if r.Tuned() {
 		p.replay(r)
 		p.candidates(r)
+	}
+	if len(r.Families) > 0 {
 		p.heading("What each kind of setting did")
 		for _, family := range r.Families {
 			p.wrap(plain, "  - ", family.Name+": "+family.Outcome)
@@ -36,6 +38,10 @@ func Bench(p *Printer, r *result.Result) {
 	p.wrap(bold, "", r.Verdict)
 	p.replay(r)
 	p.candidates(r)
+	if held := describeHold(r); held != "" {
+		p.gap()
+		p.wrap(plain, "", held)
+	}
 	for _, role := range unit.Roles() {
 		p.heading("Env of " + string(role))
 		p.wrap(plain, "  ", cmp.Or(assignments(r.Env.Of(role)), "UCX's defaults"))
@@ -98,6 +104,9 @@ func describeTransfer(r *result.Result) string {
 
 func describeEnd(end result.End) string {
 	var parts []string
+	if end.NIXL != "" {
+		parts = append(parts, "NIXL from "+end.NIXL)
+	}
 	if end.Version != "" {
 		version := "UCX " + end.Version
 		if end.Untested {
@@ -141,8 +150,16 @@ func (p *Printer) advice(r *result.Result) {
 		if n.InEnv {
 			where = "The env of " + string(n.Role) + " above holds this"
 		}
-		p.wrap(plain, "  ", fmt.Sprintf("%s with more connections, %s without. %s (needs: %s):", n.Rate, n.RateWithout, where, n.Needs))
+		p.wrap(plain, "  ", fmt.Sprintf("This gives %s. It needs %s; an older release ignores it. %s:", n.Gain(), n.Needs, where))
 		p.line(green, "    "+n.Setting)
+	}
+	if advice := blockSizeAdvice(r); advice != "" {
+		p.heading("Block size")
+		p.wrap(plain, "  ", advice)
+	}
+	if held := describeHold(r); held != "" {
+		p.gap()
+		p.wrap(plain, "", held)
 	}
 	if r.KV != nil {
 		p.gap()

@@ -17,6 +17,8 @@ const (
 	Pasted   Mark = "pasted"   // the 1m/1m that forums recommend
 	Base     Mark = "base"     // the user's present env
 	Pick     Mark = "pick"     // the emitted env
+	// Recommended is the emitted env together with a NIXL setting that is no variable.
+	Recommended Mark = "recommended"
 )
 
 // A Candidate is one env that was tried.
@@ -30,9 +32,12 @@ type Candidate struct {
 	Fresh   unit.Estimate    `json:"fresh,omitzero"`
 	Aged    unit.Estimate    `json:"aged,omitzero"` // absent where age changes nothing
 	// The time of one transfer on a fresh server while the others are in flight.
-	P50     unit.Duration `json:"p50_ms,omitzero"`
-	P99     unit.Duration `json:"p99_ms,omitzero"`
-	Failure string        `json:"failure,omitempty"` // why it crashed, hung or was not run
+	P50 unit.Duration `json:"p50_ms,omitzero"`
+	P99 unit.Duration `json:"p99_ms,omitzero"`
+	// Held is how long one request keeps the thread that posts and polls inside NIXL, on the server where that is longer.
+	Held    unit.Duration `json:"held_ms,omitzero"`
+	Small   unit.Duration `json:"small_transfer_ms,omitzero"` // the time of 2 KiB on an idle link
+	Failure string        `json:"failure,omitempty"`          // why it crashed, hung or was not run
 }
 
 // Has reports whether c has the mark.

@@ -96,5 +96,8 @@ func Load(path string) (*Result, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	if r.NIXL != nil && r.Setup.Transport != "nixl" {
+		r.NIXL.UpperBound = true // not every file says so
+	}
 	return r, nil
 }

@@ -45,6 +45,7 @@ type Node struct {
 	Role unit.Role `json:"role,omitempty"` // absent for a node that was left out, such as a router
 	Dead string    `json:"dead,omitempty"` // how it was lost, or that it never started
 	Slow bool      `json:"slow,omitempty"`
+	NIXL string    `json:"nixl_library,omitempty"`
 	UCX  string    `json:"ucx_version,omitempty"`
 	GPU  string    `json:"gpu,omitempty"`
 	// Env is what this node needs besides the env of its role, and Why is the reason.

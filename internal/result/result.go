@@ -2,6 +2,7 @@
 package result
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/kvtune/kvtune/internal/finding"
@@ -39,12 +40,16 @@ type Result struct {
 	Rate     unit.Rate  `json:"gbps,omitzero"`      // with Env alone, on a fresh server
 	AgedRate unit.Rate  `json:"aged_gbps,omitzero"` // the same on an aged server, where that differs
 
-	// Inconclusive is set where another setting looked faster than the pick, but the runs were too few or too noisy to tell.
+	// Recommended is the rates with Env and NIXL together.
+	Recommended *Rates `json:"recommended,omitempty"`
+
+	// Inconclusive is set where the runs were too few or too noisy to decide on some setting. A finding names it.
 	Inconclusive bool `json:"inconclusive,omitempty"`
 
-	Env     ucxenv.Pair `json:"env,omitzero"`
-	Reasons []Reason    `json:"reasons,omitempty"` // why each variable of Env is there
-	NIXL    *NIXL       `json:"nixl,omitempty"`
+	Env       ucxenv.Pair `json:"env,omitzero"`
+	Reasons   []Reason    `json:"reasons,omitempty"` // why each variable of Env is there
+	NIXL      *NIXL       `json:"nixl,omitempty"`
+	BlockSize *BlockSize  `json:"block_size,omitempty"`
 	// MemoryCost is the host memory that Env adds to each worker process.
 	MemoryCost unit.Bytes `json:"memory_cost_bytes,omitzero"`
 
@@ -74,15 +79,17 @@ func (r *Result) Candidate(mark Mark) *Candidate {
 
 // Setup is what the trials ran on.
 type Setup struct {
-	Transport string `json:"transport"`          // "ucx" or "builtin"
-	Fallback  string `json:"fallback,omitempty"` // why real UCX or GPU memory was not used
-	Memory    string `json:"memory"`             // where the workers keep KV: "cuda" or "host"
-	Prefill   End    `json:"prefill"`
-	Decode    End    `json:"decode"`
+	Transport string   `json:"transport"`          // "nixl", "ucx" or "builtin"
+	Fallback  string   `json:"fallback,omitempty"` // why NIXL, UCX or GPU memory was not used
+	Failed    []string `json:"failed,omitempty"`   // the transports that started and could not move data
+	Memory    string   `json:"memory"`             // where the workers keep KV: "cuda" or "host"
+	Prefill   End      `json:"prefill"`
+	Decode    End      `json:"decode"`
 }
 
 // An End is what one host ran its trials with.
 type End struct {
+	NIXL     string     `json:"nixl_library,omitempty"`
 	Library  string     `json:"ucx_library,omitempty"`
 	Version  string     `json:"ucx_version,omitempty"`
 	Untested bool       `json:"ucx_untested,omitempty"` // newer than any version that kvtune was tested with
@@ -97,19 +104,48 @@ type Reason struct {
 	Why   string    `json:"why"`
 }
 
-// NIXL is a thread setting that pays beyond the env.
-type NIXL struct {
-	profiles.Threads
-	Rate        unit.Rate `json:"gbps"`
-	AgedRate    unit.Rate `json:"aged_gbps,omitzero"`
-	RateWithout unit.Rate `json:"gbps_without"`
-	Role        unit.Role `json:"role"`    // the end that posts
-	Setting     string    `json:"setting"` // in the form that the engine takes
-	InEnv       bool      `json:"in_env"`  // the setting is a variable, and Env holds it
-	Needs       string    `json:"needs"`   // the engine version, or "release not verified"
+// Rates are those of a fresh server and, where that differs, of an aged one.
+type Rates struct {
+	Rate     unit.Rate `json:"gbps"`
+	AgedRate unit.Rate `json:"aged_gbps,omitzero"`
 }
 
-// KV is the time of one whole transfer alone, on the slower of a fresh and an aged server. TTFT cannot be less.
+// NIXL is a thread setting that pays beyond the env.
+type NIXL struct {
+	NumThreads     int `json:"num_threads"`
+	SplitBatchSize int `json:"split_batch_size,omitzero"` // absent where NIXL's default is to stay
+	Rates
+	RateWithout     unit.Rate `json:"gbps_without"`
+	AgedRateWithout unit.Rate `json:"aged_gbps_without,omitzero"`
+	// UpperBound is set where the rates are not from real NIXL, whose pool shares out the work less evenly.
+	UpperBound bool      `json:"upper_bound,omitempty"`
+	Role       unit.Role `json:"role"`    // the end that posts
+	Setting    string    `json:"setting"` // in the form that the engine takes
+	InEnv      bool      `json:"in_env"`  // the setting is a variable, and Env holds it
+	Needs      string    `json:"needs"`   // such as "vLLM 0.34.0 or later"
+}
+
+// Gain says what the setting brings, on the server where that is the most.
+func (n *NIXL) Gain() string {
+	with, without, where := n.Rate, n.RateWithout, ""
+	if n.AgedRateWithout > 0 && n.AgedRate/n.AgedRateWithout > with/without {
+		with, without, where = n.AgedRate, n.AgedRateWithout, " on an aged server"
+	}
+	if n.UpperBound {
+		return fmt.Sprintf("at most %s%s, against %s without it (an upper bound, as real NIXL did not run)", with, where, without)
+	}
+	return fmt.Sprintf("%s%s, against %s without it", with, where, without)
+}
+
+// BlockSize is a larger vLLM block or SGLang page that pays, on top of all that is recommended.
+type BlockSize struct {
+	Tokens int    `json:"tokens"`
+	Flag   string `json:"flag"` // of the engine; both roles need the same value
+	// Ratio is the rate with it over the rate without, on an aged server, from the rounds in which both ran.
+	Ratio float64 `json:"ratio"`
+}
+
+// KV is the time of one request's KV at the rate of the slower of a fresh and an aged server. TTFT cannot be less.
 type KV struct {
 	Default unit.Duration `json:"default_ms,omitzero"`
 	Tuned   unit.Duration `json:"tuned_ms"`

@@ -78,6 +78,25 @@ func (u UCX) Info() string { return filepath.Join(u.Dir, "bin", "ucx_info") }
 // Reference is the path of the C program that posts transfers without any of kvtune's code.
 func (u UCX) Reference() string { return filepath.Join(u.Dir, "ucxref") }
 
+// StandInNIXL is the path of a library that has NIXL's C interface, and moves bytes through this UCX.
+func (u UCX) StandInNIXL() string { return filepath.Join(u.Dir, "nixlsim", "libnixl_capi.so") }
+
+// RealNIXL gives the library in KVTUNE_NIXL_LIB. No package registry has NIXL, so without it the test is skipped even in CI.
+func RealNIXL(tb testing.TB) string {
+	tb.Helper()
+	library := os.Getenv("KVTUNE_NIXL_LIB")
+	if library == "" {
+		tb.Skip("needs real NIXL, named by KVTUNE_NIXL_LIB")
+	}
+	return library
+}
+
+// EachNIXL runs a test on the stand-in, and on real NIXL if there is one.
+func EachNIXL(t *testing.T, test func(t *testing.T, library string)) {
+	t.Run("stand-in", func(t *testing.T) { test(t, NewestUCX(t).StandInNIXL()) })
+	t.Run("real", func(t *testing.T) { test(t, RealNIXL(t)) })
+}
+
 // StandInDir holds the stand-in CUDA driver.
 func (u UCX) StandInDir() string { return filepath.Join(u.Dir, "cudasim") }
 

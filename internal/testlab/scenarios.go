@@ -81,6 +81,12 @@ func UnevenBlackHole(tb testing.TB, fromPrefill, fromDecode unit.Bytes) Pair {
 // Decode is at 10.77.1.2 here.
 func Routed(tb testing.TB, mtu unit.Bytes) Pair {
 	tb.Helper()
+	p, _ := routed(tb, mtu)
+	return p
+}
+
+func routed(tb testing.TB, mtu unit.Bytes) (Pair, *Host) {
+	tb.Helper()
 	lab := New(tb)
 	p := Pair{Lab: lab, Prefill: lab.Host("prefill"), Decode: lab.Host("decode")}
 	router := lab.Host("router")
@@ -94,6 +100,17 @@ func Routed(tb testing.TB, mtu unit.Bytes) Pair {
 		router.Run("ip route replace 10.77.%d.0/24 dev eth%[1]d mtu lock %d", n, mtu)
 	}
 	p.Decode.Address = netip.MustParseAddr("10.77.1.2")
+	return p, router
+}
+
+// BehindNAT is Routed, with a router that hides decode's address and lets nothing reach it unasked.
+func BehindNAT(tb testing.TB) Pair {
+	tb.Helper()
+	p, router := routed(tb, 9000)
+	router.feed(`table ip nat {
+		chain out { type nat hook postrouting priority 100; oifname eth0 masquerade; }
+		chain in { type filter hook forward priority 0; iifname eth0 ct state new drop; }
+	}`, "nft", "-f", "-")
 	return p
 }
 

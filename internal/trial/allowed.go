@@ -58,6 +58,7 @@ var allowed = map[string]valueRule{
 	ucxenv.RecvBuffer:                  bufferRule,
 	ucxenv.PutEnable:                   switchRule,
 	ucxenv.RMAPipeline:                 switchRule,
+	ucxenv.UseMutex:                    switchRule,
 	"UCX_TCP_NODELAY":                  switchRule,
 	"UCX_MEMTYPE_CACHE":                switchRule,
 	"UCX_RNDV_PIPELINE_ERROR_HANDLING": switchRule,

@@ -13,6 +13,7 @@ import (
 	"github.com/kvtune/kvtune/internal/wire"
 	"github.com/kvtune/kvtune/transport"
 	"github.com/kvtune/kvtune/transport/builtin"
+	"github.com/kvtune/kvtune/transport/nixl"
 	"github.com/kvtune/kvtune/transport/ucx"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -21,7 +22,10 @@ const childArgument = "__trial"
 
 // A task is all that a child knows. It holds the run's credential, and nothing of the token.
 type task struct {
-	UCX         *ucx.Options     `json:"ucx,omitempty"` // nil for the builtin transport
+	Transport   Transport        `json:"transport"`
+	Library     string           `json:"library,omitempty"` // of that transport
+	GPU         bool             `json:"gpu,omitempty"`
+	GPUIndex    int              `json:"gpu_index,omitempty"`
 	Role        unit.Role        `json:"role"`
 	Env         ucxenv.Set       `json:"env"`
 	Network     dataport.Network `json:"network"`
@@ -39,6 +43,7 @@ type note struct {
 type outcome struct {
 	Measurements []transport.Measurement `json:"measurements,omitempty"`
 	Info         ucx.Info                `json:"info,omitzero"`
+	NIXL         string                  `json:"nixl,omitempty"` // the library that was loaded
 	Options      []string                `json:"options,omitempty"`
 	Failure      string                  `json:"failure,omitempty"`
 	Crashed      bool                    `json:"crashed,omitempty"`
@@ -72,13 +77,18 @@ func RunIfChild() {
 
 func (t task) run(ctx context.Context, peer wire.Channel) (o outcome, err error) {
 	if t.ListOptions {
-		o.Options, o.Info, err = ucx.OptionNames(t.UCX.Library)
+		o.Options, o.Info, err = ucx.OptionNames(t.Library)
 		return o, err
 	}
 	var backend transport.Backend
-	if t.UCX != nil {
-		backend, o.Info, err = ucx.Open(*t.UCX)
-	} else {
+	switch options := (ucx.Options{Library: t.Library, GPU: t.GPU, GPUIndex: t.GPUIndex, Role: t.Role}); t.Transport {
+	case NIXL:
+		var info nixl.Info
+		backend, info, err = nixl.Open(nixl.Options(options))
+		o.NIXL, o.Info = info.Library, info.UCX
+	case UCX:
+		backend, o.Info, err = ucx.Open(options)
+	default:
 		backend, err = builtin.Open(runNetwork{t.Network}, t.Role, t.Env)
 	}
 	if err != nil {

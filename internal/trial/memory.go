@@ -59,9 +59,10 @@ func Pinned(env ucxenv.Pair, list profiles.List, inflight int) unit.Bytes {
 func (r Request) Memory(role unit.Role) unit.Bytes {
 	env := r.Env.Of(role)
 	segments, _ := env.Segments()
-	perDevice := SegmentMemory(segments, r.workers())
-	if role == r.Plan.Initiator() {
-		perDevice = SegmentMemory(segments, 1) * unit.Bytes(r.workers())
+	perDevice := SegmentMemory(segments, 1) * unit.Bytes(r.workers(role))
+	if posting := r.Plan.Initiator(); role != posting {
+		// One of the passive end's workers has all the connections.
+		perDevice += SegmentMemory(segments, r.workers(posting)) - SegmentMemory(segments, 1)
 	}
 	devices := unit.Bytes(1 + strings.Count(env[ucxenv.NetDevices], ","))
 	var pinned unit.Bytes

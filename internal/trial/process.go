@@ -7,7 +7,9 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -16,6 +18,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/kvtune/kvtune/internal/wire"
+	"github.com/kvtune/kvtune/transport/nixl"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -27,14 +30,20 @@ type process struct {
 }
 
 // inherited is the part of this process's environment that a child gets: enough to find libraries, and no secret.
-func inherited() []string {
+func inherited(t task) []string {
 	env := []string{}
 	for _, entry := range os.Environ() {
-		for _, prefix := range []string{"PATH=", "LD_LIBRARY_PATH=", "UCX_MODULE_DIR=", "CUDA", "NVIDIA_"} {
+		for _, prefix := range []string{"PATH=", "LD_LIBRARY_PATH=", "UCX_MODULE_DIR=", nixl.PluginDir + "=", "CUDA", "NVIDIA_"} {
 			if strings.HasPrefix(entry, prefix) {
 				env = append(env, entry)
 			}
 		}
+	}
+	if t.Transport == NIXL && filepath.IsAbs(t.Library) {
+		// Installed from source, NIXL does not find the libraries beside it.
+		folders := append(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), filepath.Dir(t.Library))
+		env = slices.DeleteFunc(env, func(entry string) bool { return strings.HasPrefix(entry, "LD_LIBRARY_PATH=") })
+		env = append(env, "LD_LIBRARY_PATH="+strings.Join(folders, ":"))
 	}
 	return env
 }
@@ -42,7 +51,7 @@ func inherited() []string {
 // start runs this program again as a child, and gives it its task. The child exits once its channel closes.
 func start(ctx context.Context, env ucxenv.Set, t task) (*process, error) {
 	cmd := &exec.Cmd{
-		Path: selfPath(), Args: []string{"kvtune", childArgument}, Env: inherited(),
+		Path: selfPath(), Args: []string{"kvtune", childArgument}, Env: inherited(t),
 		Dir: "/", // UCX reads a ucx.conf in the working directory
 		// In a group of its own, Ctrl-C reaches only the parent, which ends it.
 		SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
@@ -81,13 +90,13 @@ func (p *process) end() {
 	}
 }
 
-// ucxComplaint matches the lines in which UCX or Go's runtime say what went wrong.
-var ucxComplaint = regexp.MustCompile(`(?m)(?:UCX +(?:ERROR|FATAL) +|\] )((?:Caught signal|Assertion|Fatal).*)$|UCX +(?:ERROR|FATAL) +(.*)$|^((?:panic|fatal error): .*)$`)
+// complaint matches the lines in which UCX, NIXL or Go's runtime say what went wrong.
+var complaint = regexp.MustCompile(`(?m)(?:UCX +(?:ERROR|FATAL) +|\] )((?:Caught signal|Assertion|Fatal).*)$|UCX +(?:ERROR|FATAL) +(.*)$|^((?:panic|fatal error): .*)$|^[EF]\d{4} .*?\] (.*)$`)
 
 // explain adds to a failure the first complaint that the child printed, once it has ended.
 func (p *process) explain(failure string) string {
-	if match := ucxComplaint.FindStringSubmatch(p.output.String()); match != nil {
-		return fmt.Sprintf("%s (%.200s)", failure, match[1]+match[2]+match[3])
+	if match := complaint.FindStringSubmatch(p.output.String()); match != nil {
+		return fmt.Sprintf("%s (%.200s)", failure, strings.Join(match[1:], ""))
 	}
 	return failure
 }

@@ -3,7 +3,9 @@
 package trial
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/kvtune/kvtune/internal/unit"
@@ -17,6 +19,7 @@ type Transport string
 // The transports. Auto is a wish, and is settled before any trial.
 const (
 	Auto    Transport = "auto"
+	NIXL    Transport = "nixl"
 	UCX     Transport = "ucx"
 	Builtin Transport = "builtin"
 )
@@ -39,19 +42,41 @@ type Request struct {
 	Deadline  unit.Duration  `json:"deadline_ms"`
 }
 
+// Libraries are what a host's trials load.
+type Libraries struct {
+	NIXL string `json:"nixl,omitempty"` // see nixl.FindLibrary
+	UCX  string `json:"ucx,omitempty"`  // see ucx.FindLibrary
+	// PreferUCX is set where the user named a UCX and no NIXL. Auto then passes NIXL over.
+	PreferUCX bool `json:"prefer_ucx,omitempty"`
+}
+
 // Local is what a host decides for itself, whatever its peer asks.
 type Local struct {
-	Library   string // of libucp; see ucx.FindLibrary
+	Libraries
 	GPUIndex  int
 	MaxMemory unit.Bytes
 }
 
-// workers is how many each pair of ranks has at the end that posts.
-func (r Request) workers() int { return r.Plan.Layout(r.Plan.Initiator()).Workers }
+// workers is how many UCX workers each pair of ranks has at one end. NIXL starts its whole pool, used or not.
+func (r Request) workers(role unit.Role) int {
+	layout := r.Plan.Layout(role)
+	if r.Transport == NIXL {
+		return 1 + layout.Pool.NumThreads
+	}
+	return layout.Workers
+}
+
+// checkPorts refuses a range in which NIXL's workers could not all listen: it would spin without a word.
+func (r Request) checkPorts(role unit.Role, ports unit.PortRange) error {
+	if needed := r.Plan.Layout(role).Ranks * r.workers(role); r.Transport == NIXL && !ports.IsZero() && ports.Count() < needed {
+		return fmt.Errorf("NIXL's workers listen on %d ports, and --ports %s has %d", needed, ports, ports.Count())
+	}
+	return nil
+}
 
 // Validate refuses a request that sets anything but listed options, or is past a limit.
 func (r Request) Validate(role unit.Role, maxMemory unit.Bytes) error {
-	if r.Transport != UCX && r.Transport != Builtin {
+	if r.Transport != NIXL && r.Transport != UCX && r.Transport != Builtin {
 		return fmt.Errorf("%q is not a transport", r.Transport)
 	}
 	if r.Deadline <= 0 || r.Deadline.Std() > MaxDeadline {
@@ -60,8 +85,12 @@ func (r Request) Validate(role unit.Role, maxMemory unit.Bytes) error {
 	if err := r.Plan.Validate(); err != nil {
 		return err
 	}
-	if sockets := r.Plan.Pairs * r.workers(); sockets > maxSockets {
+	if sockets := r.Plan.Pairs * r.workers(r.Plan.Initiator()); sockets > maxSockets {
 		return fmt.Errorf("the trial needs %d connections; the limit is %d", sockets, maxSockets)
+	}
+	differs := func(s transport.Step) bool { return s.Threads != r.Plan.Steps[0].Threads }
+	if r.Transport == NIXL && slices.ContainsFunc(r.Plan.Steps, differs) {
+		return errors.New("all steps of a trial on NIXL must have the same threads")
 	}
 	for _, end := range unit.Roles() {
 		if err := CheckEnv(r.Env.Of(end)); err != nil {

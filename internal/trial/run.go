@@ -14,7 +14,6 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/wire"
 	"github.com/kvtune/kvtune/transport"
-	"github.com/kvtune/kvtune/transport/ucx"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -101,6 +100,9 @@ func hung(deadline time.Duration) error {
 func (e End) launch(ctx context.Context, r Request) (*process, outcome) {
 	env := Held(r.GPU, e.Device, e.Network.Ports).With(r.Env.Of(e.Role))
 	err := r.Validate(e.Role, e.MaxMemory)
+	if err == nil {
+		err = r.checkPorts(e.Role, e.Network.Ports)
+	}
 	for device := range strings.SplitSeq(env[ucxenv.NetDevices], ",") {
 		// This also keeps out "all", so that a trial listens only where it is meant to.
 		if _, lookupErr := net.InterfaceByName(device); err == nil && lookupErr != nil {
@@ -109,10 +111,8 @@ func (e End) launch(ctx context.Context, r Request) (*process, outcome) {
 	}
 	var child *process
 	if err == nil {
-		t := task{Role: e.Role, Env: env, Network: e.Network, Plan: &r.Plan}
-		if r.Transport == UCX {
-			t.UCX = e.ucxOptions(r.GPU)
-		}
+		t := e.task(r.Transport, r.GPU)
+		t.Env, t.Network, t.Plan = env, e.Network, &r.Plan
 		child, err = start(ctx, env, t)
 	}
 	if err != nil {
@@ -121,8 +121,12 @@ func (e End) launch(ctx context.Context, r Request) (*process, outcome) {
 	return child, outcome{}
 }
 
-func (e End) ucxOptions(gpu bool) *ucx.Options {
-	return &ucx.Options{Library: e.Library, GPU: gpu, GPUIndex: e.GPUIndex, Role: e.Role}
+func (e End) task(transport Transport, gpu bool) task {
+	t := task{Transport: transport, Library: e.UCX, GPU: gpu, GPUIndex: e.GPUIndex, Role: e.Role}
+	if transport == NIXL {
+		t.Library = e.NIXL
+	}
+	return t
 }
 
 // attend passes a child's messages on until it has an outcome. A child that succeeded is left running.

@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 func loopbackEnd(role unit.Role, library string) End {
 	address := netip.MustParseAddr("127.0.0.1")
 	return End{
-		Local: Local{Library: library, MaxMemory: DefaultMaxMemory}, Role: role, Device: "lo",
+		Local: Local{Libraries: Libraries{UCX: library}, MaxMemory: DefaultMaxMemory}, Role: role, Device: "lo",
 		Network: dataport.Network{Local: address, Peer: address},
 	}
 }
@@ -121,15 +121,15 @@ func TestATrialListensOnlyOnNamedDevices(t *testing.T) {
 }
 
 func TestSurveySaysWhatIsMissing(t *testing.T) {
-	assert.Contains(t, loopbackEnd(unit.Decode, "/no/libucp.so").Survey(t.Context(), false).NoUCX, "/no/libucp.so")
+	assert.Contains(t, loopbackEnd(unit.Decode, "/no/libucp.so").Survey(t.Context(), Question{Transport: UCX}).Unusable, "/no/libucp.so")
 
 	u := testenv.NewestUCX(t)
 	t.Setenv("LD_LIBRARY_PATH", u.StandInDir())
 	end := loopbackEnd(unit.Decode, u.Library())
-	assert.Equal(t, "cudasim", end.Survey(t.Context(), true).GPU)
+	assert.Equal(t, "cudasim", end.Survey(t.Context(), Question{Transport: UCX, GPU: true}).GPU)
 
 	end.GPUIndex = 5
-	survey := end.Survey(t.Context(), true)
+	survey := end.Survey(t.Context(), Question{Transport: UCX, GPU: true})
 	assert.Contains(t, survey.NoGPU, "opening GPU 5: invalid device ordinal")
 	assert.Equal(t, "1.22.0", survey.Version, "host memory still works")
 }

@@ -3,6 +3,7 @@ package trial
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/kvtune/kvtune/transport/ucx"
@@ -12,30 +13,56 @@ import (
 // surveyDeadline allows for a CUDA driver that has to wake a GPU.
 const surveyDeadline = 30 * time.Second
 
-// A Survey is what a host can run trials with.
+// A Survey is how a host fares with NIXL or UCX.
 type Survey struct {
 	ucx.Info
-	NoUCX string `json:"no_ucx,omitempty"` // why real UCX does not work
-	NoGPU string `json:"no_gpu,omitempty"` // why it does not with GPU memory, if that was asked for
+	NIXL     string `json:"nixl,omitempty"`     // the library, if that is what was tried
+	Unusable string `json:"unusable,omitempty"` // why the transport does not work
+	NoGPU    string `json:"no_gpu,omitempty"`   // why it does not work with GPU memory, if that was asked for
 }
 
-// Survey starts a UCX worker in a child, with GPU memory if asked, and failing that without.
-func (e End) Survey(ctx context.Context, gpu bool) Survey {
-	o, err := ask(ctx, Held(gpu, e.Device, e.Network.Ports), task{UCX: e.ucxOptions(gpu)})
+// A Question asks a host whether a transport works.
+type Question struct {
+	Transport Transport `json:"transport"` // NIXL or UCX
+	GPU       bool      `json:"gpu"`
+	Auto      bool      `json:"auto"` // the transport was not asked for by name
+}
+
+// Questions lists what a wish allows besides the builtin transport, the most faithful first.
+func Questions(wish Transport, gpu bool) []Question {
+	var questions []Question
+	for _, t := range []Transport{NIXL, UCX} {
+		if wish == t || wish == Auto {
+			questions = append(questions, Question{Transport: t, GPU: gpu, Auto: wish == Auto})
+		}
+	}
+	return questions
+}
+
+// Survey starts a worker in a child, with GPU memory if asked, and failing that without.
+func (e End) Survey(ctx context.Context, q Question) Survey {
+	switch {
+	case q.Transport != NIXL && q.Transport != UCX:
+		return Survey{Unusable: fmt.Sprintf("%.20q is no library", q.Transport)}
+	case q.Transport == NIXL && q.Auto && e.PreferUCX:
+		return Survey{Unusable: "a UCX library was named, and no NIXL"}
+	}
+	o, err := ask(ctx, Held(q.GPU, e.Device, e.Network.Ports), e.task(q.Transport, q.GPU))
 	switch {
 	case err == nil:
-		return Survey{Info: o.Info}
-	case !gpu:
-		return Survey{NoUCX: err.Error()}
+		return Survey{Info: o.Info, NIXL: o.NIXL}
+	case !q.GPU:
+		return Survey{Unusable: err.Error()}
 	}
-	survey := e.Survey(ctx, false)
+	q.GPU = false
+	survey := e.Survey(ctx, q)
 	survey.NoGPU = err.Error()
 	return survey
 }
 
 // OptionNames asks a libucp which variables it reads. It runs the library's code as this user, in a child.
 func OptionNames(ctx context.Context, library string) ([]string, ucx.Info, error) {
-	o, err := ask(ctx, nil, task{UCX: &ucx.Options{Library: library}, ListOptions: true})
+	o, err := ask(ctx, nil, task{Library: library, ListOptions: true})
 	return o.Options, o.Info, err
 }
 

@@ -3,6 +3,7 @@ package tune
 import (
 	"strings"
 
+	"github.com/kvtune/kvtune/internal/race"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -24,35 +25,36 @@ func Replayable(env ucxenv.Set) (kept ucxenv.Set, left []string) {
 	return kept, left
 }
 
-// baseRecipe makes a knob of each of the user's variables. Those that work only together are one knob.
-func baseRecipe(env ucxenv.Set) recipe {
-	r := recipe{}
+// baseKnobs makes a knob of each of the user's variables. Those that work only together are one knob.
+func baseKnobs(env ucxenv.Set) []knob {
+	var knobs []knob
 	take := func(slot string, names ...string) (knob, bool) {
 		values, labels := ucxenv.Set{}, []string{}
 		for _, name := range names {
 			if value, set := env[name]; set {
-				values[name], labels = value, append(labels, variableKnob("", name, value).label)
+				values[name], labels = value, append(labels, variableKnob("", name, value).Name)
 			}
 		}
 		env = env.Without(names...)
-		return knob{family: familyBase, slot: slot, label: strings.Join(labels, " "), env: ucxenv.Both(values)}, len(values) > 0
+		return knob{Knob: race.Knob{Name: strings.Join(labels, " "), Slot: slot}, family: familyBase, env: ucxenv.Both(values)}, len(values) > 0
 	}
 	segments, _ := env.Segments() // checked when the env was read
 	if k, set := take(familySegments, ucxenv.TXSegSize, ucxenv.RXSegSize); set {
-		k.label = ucxenv.FormatSize(segments.TX) + "/" + ucxenv.FormatSize(segments.RX)
+		k.Knob = segmentKnob(segments.TX).Knob
+		k.Name = ucxenv.FormatSize(segments.TX) + "/" + ucxenv.FormatSize(segments.RX)
 		if segments.TX == segments.RX {
 			k = segmentKnob(segments.TX)
 		}
-		r = r.with(k)
+		knobs = append(knobs, k)
 	}
 	if k, set := take(familyBuffers, ucxenv.SendBuffer, ucxenv.RecvBuffer); set {
-		r = r.with(k)
+		knobs = append(knobs, k)
 	}
 	if k, set := take(ucxenv.RndvScheme, ucxenv.RMAPipeline, ucxenv.RndvScheme); set {
-		r = r.with(k)
+		knobs = append(knobs, k)
 	}
 	for _, name := range env.Names() {
-		r = r.with(variableKnob(familyBase, name, env[name]))
+		knobs = append(knobs, variableKnob(familyBase, name, env[name]))
 	}
-	return r
+	return knobs
 }

@@ -21,12 +21,12 @@ type Bench struct {
 
 // Validate refuses a bench that is past the limits of a trial.
 func (b Bench) Validate(job Job) error {
-	return job.plan(settings{threads: b.Threads, inflight: job.Transfer.Inflight}, b.Duration).Validate()
+	return job.plan(settings{threads: b.Threads, transfer: job.Transfer}, b.Duration).Validate()
 }
 
 // Measure runs a bench.
 func Measure(client *agent.Client, job Job, b Bench) (*result.Result, error) {
-	if err := checkRunTime(client, time.Duration(b.Rounds*len(job.shapes()))*(b.Duration+longestLeadIn), "--rounds or --duration"); err != nil {
+	if err := checkRunTime(client, time.Duration(b.Rounds*job.shapes())*(b.Duration+longestLeadIn), "--rounds or --duration"); err != nil {
 		return nil, err
 	}
 	r, err := newRig(client, job)
@@ -34,11 +34,11 @@ func Measure(client *agent.Client, job Job, b Bench) (*result.Result, error) {
 		return nil, err
 	}
 	r.stepTime, r.leadIn = b.Duration, unprobedLeadIn
-	e := &entrant{recipe: recipe{{label: "the given env", env: b.Env, threads: &b.Threads}}}
-	s := e.settings(job.Transfer)
+	s := settings{env: ucxenv.Both(nil).With(b.Env), threads: b.Threads, transfer: job.Transfer}
 	if err := r.refusal(s); err != nil {
 		return nil, err
 	}
+	var samples []sample
 	for round := range b.Rounds {
 		job.Progress(fmt.Sprintf("trial %d of %d", round+1, b.Rounds))
 		// There is no falling back here: a failure under the given env is the answer.
@@ -46,16 +46,16 @@ func Measure(client *agent.Client, job Job, b Bench) (*result.Result, error) {
 		if err != nil {
 			return nil, explainFailure(err)
 		}
-		e.samples = append(e.samples, readings)
+		samples = append(samples, readings)
 	}
-	row := candidateOf(e, job.Transfer)
+	row := candidateOf("the given env", s, samples)
 	out := newResult(r)
 	out.Setup, out.Basis, out.Env, out.Candidates = r.setup(), r.basis(), s.env, []result.Candidate{row}
-	out.Rate, out.AgedRate, out.Notes = row.Fresh.Median, row.Aged.Median, replayNotes(r, e)
-	if unfelt := r.unfelt(s.env); len(unfelt) > 0 {
-		out.Notes = append(out.Notes, "These had no part in the figure, as they take real UCX on the workers' own memory: "+strings.Join(unfelt, ", ")+".")
+	out.Rate, out.AgedRate, out.Notes = row.Fresh.Median, row.Aged.Median, replayNotes(r, s, samples)
+	if unmeasurable := r.unmeasurable(s.env); len(unmeasurable) > 0 {
+		out.Notes = append(out.Notes, "These had no part in the figure, as they take real NIXL or UCX on the workers' own memory: "+strings.Join(unmeasurable, ", ")+".")
 	}
-	out.Verdict = fmt.Sprintf("This env gives %s.", describeRate(out))
+	out.Verdict = fmt.Sprintf("This env gives %s.", describeRate(&row, out.Basis))
 	if out.Loopback {
 		out.Verdict += " Both ends ran on this host, so no network was measured."
 	}

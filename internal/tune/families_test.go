@@ -1,29 +1,26 @@
 package tune
 
 import (
-	"math"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/kvtune/kvtune/internal/race"
 )
 
-func TestALargeLeadWithinTheNoiseIsNotCalledNoEffect(t *testing.T) {
-	for _, c := range []struct {
-		ratio, noise float64
-		rounds       int
-		want         string
-	}{
-		{3.92, 0.7, 2, "runs too few or too noisy to tell (3.92x)"},
-		{0.37, 0.7, 2, "runs too few or too noisy to tell (0.37x)"},
-		{1.3, 0.02, 1, "runs too few or too noisy to tell (1.30x)"},
-		{3.92, 0.02, 2, "faster (3.92x), but 8 threads was taken"},
-		{0.37, 0.02, 2, "slower (0.37x)"},
-		{1.03, 0.02, 2, "no effect beyond noise (1.03x)"},
+func TestAKnobThatIsLeftOutIsDescribedByItsVerdict(t *testing.T) {
+	of := func(verdict race.Verdict, rounds int) race.Effect {
+		return race.Effect{Comparison: race.Comparison{Verdict: verdict, Rounds: rounds}}
+	}
+	for want, got := range map[string]string{
+		"runs too few or too noisy to tell (R)": describeEffect(of(race.Undecided, 1), "R", "", ""),
+		"no gain shown (R)":                     describeEffect(of(race.Undecided, 4), "R", "", ""),
+		"no gain (R)":                           describeEffect(of(race.NoGain, 2), "R", "", ""),
+		"slower (R)":                            describeEffect(of(race.Loss, 4), "R", "", ""),
+		"faster (R), but 8 threads was taken":   describeEffect(of(race.Gain, 4), "R", "8 threads", ""),
+		"left out (R), since it stalls":         describeEffect(of(race.Gain, 4), "R", "", "stalls"),
+		"failed":                                describeEffect(race.Effect{Failed: true}, "R", "", ""),
 	} {
-		var l leads
-		for range c.rounds {
-			l = append(l, math.Log(c.ratio))
-		}
-		assert.Equal(t, c.want, describeLead(l, c.noise, knob{}, "8 threads"))
+		assert.Equal(t, want, got)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/kvtune/kvtune/internal/agent"
-	"github.com/kvtune/kvtune/internal/diagnose"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
@@ -29,34 +28,43 @@ func (g Gauge) Basis() unit.Basis { return g.rig.basis() }
 
 // Trial gives the rate on a fresh server and, where that differs, on an aged one.
 func (g Gauge) Trial(env ucxenv.Pair, threads profiles.Threads) (fresh, aged unit.Rate, err error) {
-	readings, err := g.rig.trial(settings{env: env, threads: threads, inflight: g.rig.Transfer.Inflight})
+	readings, err := g.rig.trial(settings{env: env, threads: threads, transfer: g.rig.Transfer})
 	if err != nil {
 		return 0, 0, err
 	}
-	if len(readings) > 1 {
-		aged = readings[1].rate
+	if len(readings.shapes) > 1 {
+		aged = readings.shapes[1].rate
 	}
-	return readings[0].rate, aged, nil
+	return readings.shapes[0].rate, aged, nil
 }
 
-// TrialOnCue warms up, calls hold, and then measures a fresh server. It gives what moved, and in what time.
-func (g Gauge) TrialOnCue(env ucxenv.Pair, threads profiles.Threads, hold func()) (unit.Bytes, time.Duration, error) {
-	request := g.rig.request(settings{env: env, threads: threads, inflight: g.rig.Transfer.Inflight})
+// A Load is one sender's part in a measurement that several share. Its times count from the cue.
+type Load struct {
+	Rate       unit.Rate
+	Start, End time.Duration // of the timed part
+}
+
+// TrialOnCue warms up, calls hold, and then measures a fresh server.
+func (g Gauge) TrialOnCue(env ucxenv.Pair, threads profiles.Threads, hold func()) (Load, error) {
+	s := settings{env: env, threads: threads, transfer: g.rig.Transfer}
+	if err := g.rig.learnPace(s); err != nil {
+		return Load{}, err
+	}
+	request := g.rig.request(s)
 	request.Plan.Steps = request.Plan.Steps[:1]
-	request.Plan.Steps[0].LeadIn = 0 // it would start the senders' clocks at different moments
 	measurements, err := g.rig.client.TrialOnCue(request, hold)
 	if err != nil {
-		return 0, 0, err
+		return Load{}, err
 	}
 	m := measurements[0]
-	return m.Bytes, time.Duration(float64(m.Elapsed) * g.rig.slowdown(m, request)), nil
+	return Load{Rate: m.Rate() / unit.Rate(g.rig.slowdown(m, request, 0)), Start: m.LeadIn.Std(), End: (m.LeadIn + m.Elapsed).Std()}, nil
 }
 
 // Transplant gives what a link needs besides a pick that was made on another. The result has the link's findings,
 // and in Env and Reasons the devices that must be named. The devices are those to run the pick's trials on.
-func Transplant(link *probe.Link, pick ucxenv.Pair) (needs *result.Result, devices unit.PerRole[string]) {
-	needs = &result.Result{Link: link, Loopback: link.Loopback, Env: ucxenv.Both(nil), Findings: diagnose.JudgeLink(link)}
-	if link.Impassable() {
+func Transplant(link *probe.Link, initiator unit.Role, pick ucxenv.Pair) (needs *result.Result, devices unit.PerRole[string]) {
+	needs = &result.Result{Link: link, Loopback: link.Loopback, Env: ucxenv.Both(nil), Findings: judgeLink(link, initiator)}
+	if link.Stops(initiator) {
 		return needs, devices
 	}
 	devices = workingDevices(link, devices)

@@ -16,10 +16,18 @@ const (
 	fragmentHeader = 16
 )
 
-// slowdown is what to multiply a measured time by, for the memory that the workers use.
-func (r *rig) slowdown(m transport.Measurement, request trial.Request) float64 {
+// slowdown is what to multiply the measured time of a step by, for the memory that the workers use.
+func (r *rig) slowdown(m transport.Measurement, request trial.Request, step int) float64 {
 	if !r.modelsGPU() {
 		return 1
+	}
+	if r.transport == trial.NIXL {
+		// NIXL does not say how busy its threads are. They count as fully busy, unless the network is known to be the limit.
+		s := request.Plan.Steps[step]
+		if s.Sustained == 0 || m.Rate() < nearLimit*s.Sustained {
+			m.SenderBusy = m.Elapsed
+		}
+		m.SenderThreads = float64(request.Plan.Layout(unit.Prefill).Ranks)
 	}
 	return gpuSlowdown(m, request)
 }

@@ -38,11 +38,11 @@ func probedLeadIn(link *probe.Link, striped bool) leadIn {
 	return l
 }
 
-func (l leadIn) addTo(plan *transport.Plan) {
-	for i := range plan.Steps {
-		step := &plan.Steps[i]
+func (l leadIn) addTo(steps []transport.Step, pairs int) {
+	for i := range steps {
+		step := &steps[i]
 		step.LeadIn, step.Sustained = unit.Duration(l.longest), l.linkCap
-		if flows := l.flowCap * unit.Rate(plan.Pairs*max(1, step.PoolWorkers())); flows > 0 && (l.linkCap == 0 || flows < l.linkCap) {
+		if flows := l.flowCap * unit.Rate(pairs*max(1, step.PoolWorkers())); flows > 0 && (l.linkCap == 0 || flows < l.linkCap) {
 			step.Sustained = flows
 		}
 		if i > 0 && step.Sustained == 0 {

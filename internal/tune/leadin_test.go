@@ -14,9 +14,9 @@ import (
 func TestTheLeadInEndsAtWhatTheLinkSustainsForEachShape(t *testing.T) {
 	// Only the aged list is long enough to be split.
 	job := Job{Transfer: profiles.Transfer{
-		Op: profiles.Write, Ranks: 2, Fresh: profiles.List{{Count: 8, Size: unit.MiB}}, Aged: profiles.List{{Count: 4096, Size: unit.KiB}},
+		Op: profiles.Write, Ranks: 2, Inflight: 2, Fresh: profiles.List{{Count: 8, Size: unit.MiB}}, Aged: profiles.List{{Count: 4096, Size: unit.KiB}},
 	}}
-	threads := settings{threads: profiles.Threads{NumThreads: 4, SplitBatchSize: 1024}, inflight: 2}
+	threads := settings{threads: profiles.Threads{NumThreads: 4, SplitBatchSize: 1024}, transfer: job.Transfer}
 	for name, c := range map[string]struct {
 		single, multi probe.Limit
 		striped       bool
@@ -30,7 +30,7 @@ func TestTheLeadInEndsAtWhatTheLinkSustainsForEachShape(t *testing.T) {
 	} {
 		link := &probe.Link{SingleFlow: 1, SingleFlowLimit: c.single, MultiFlow: 5, MultiFlowLimit: c.multi, Paths: make([]probe.Path, 2)}
 		plan := job.plan(threads, time.Second)
-		probedLeadIn(link, c.striped).addTo(&plan)
+		probedLeadIn(link, c.striped).addTo(plan.Steps, plan.Pairs)
 		for shape, want := range c.want {
 			assert.Equal(t, want, plan.Steps[shape].Sustained, name)
 			assert.Equal(t, want > 0, plan.Steps[shape].LeadIn > 0, name)

@@ -6,13 +6,30 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kvtune/kvtune/internal/diagnose"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/race"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
 	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
 )
+
+// judgeLink gives a link's findings for transfers that initiator starts, to which a block of the other direction is no error.
+func judgeLink(link *probe.Link, initiator unit.Role) []finding.Finding {
+	findings := diagnose.JudgeLink(link)
+	for i := range findings {
+		if f := &findings[i]; f.ID == finding.PortsBlocked && link.From(initiator).Blocked == "" {
+			f.Severity = finding.Warning
+			f.Summary = fmt.Sprintf("Connections from %s to the data ports of %s fail. This transfer does not need them, since %[2]s starts it.",
+				initiator.Other(), initiator)
+			f.Fix = fmt.Sprintf("Nothing is needed for KV, unless you change to an engine or connector in which %s starts the transfer. Then: %s", initiator.Other(), f.Fix)
+		}
+	}
+	finding.Sort(findings)
+	return findings
+}
 
 // workingDevices names, for each host, the devices over which it reached the other.
 func workingDevices(link *probe.Link, fallback unit.PerRole[string]) unit.PerRole[string] {
@@ -36,7 +53,7 @@ func fastestPath(link *probe.Link) probe.Path {
 
 func deviceKnob(path probe.Path) knob {
 	return knob{
-		family: familyDevices, slot: ucxenv.NetDevices, label: "only " + path.PrefillDevice,
+		Knob: race.Knob{Name: "only " + path.PrefillDevice, Slot: ucxenv.NetDevices}, family: familyDevices,
 		env: ucxenv.Pair{
 			Prefill: ucxenv.Set{ucxenv.NetDevices: path.PrefillDevice}, Decode: ucxenv.Set{ucxenv.NetDevices: path.DecodeDevice},
 		},
@@ -45,7 +62,7 @@ func deviceKnob(path probe.Path) knob {
 
 // portsNeeded is what one replica's workers listen on: a port for each UCX worker of each rank.
 func portsNeeded(t profiles.Transfer, threads profiles.Threads) int {
-	return t.Ranks * (threads.NumThreads + 1)
+	return t.Ranks * (max(threads.NumThreads, t.Threads.NumThreads) + 1) // the other role may keep the engine's own number
 }
 
 // addNetworkEnv adds to a result's env what it takes for UCX to connect at all, and the reasons.

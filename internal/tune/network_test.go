@@ -28,11 +28,12 @@ func TestDevicesAreNamedOnlyWhereOneIsWrongAndNeverHideRDMA(t *testing.T) {
 func TestSocketBuffersAreTriedOnlyForASmallWindowAndBelowTheClamp(t *testing.T) {
 	propose := func(limit probe.Limit, clamp unit.Bytes) []knob {
 		host := probe.Host{MaxSendBuffer: clamp, MaxRecvBuffer: 64 * unit.MiB}
-		p := proposals{skipped: map[string][]string{}}
-		p.buffers(&probe.Link{SingleFlowLimit: limit, SingleFlow: 1, RTT: unit.Duration(20 * time.Millisecond), Prefill: host, Decode: host})
-		return p.knobs
+		link := &probe.Link{SingleFlowLimit: limit, SingleFlow: 1, RTT: unit.Duration(20 * time.Millisecond), Prefill: host, Decode: host}
+		p := proposals{link: link, skipped: map[string][]string{}}
+		p.buffers()
+		return p.first
 	}
-	assert.Equal(t, "buffers 16m", recipe(propose(probe.LimitWindow, 25_000_000)).label())
+	assert.Equal(t, []string{"buffers 16m"}, namesOf(propose(probe.LimitWindow, 25_000_000)))
 	assert.Empty(t, propose(probe.LimitWindow, 208*unit.KiB))
 	assert.Empty(t, propose(probe.LimitLink, 25_000_000))
 }
@@ -55,12 +56,14 @@ func TestGPUCopiesCostTimeOnlyWhenTheSenderHasNoneToSpare(t *testing.T) {
 	assert.InDelta(t, 1, gpuSlowdown(m, request), 1e-9)
 }
 
-func TestOptionsThatATrialCannotFeelAreNamed(t *testing.T) {
-	env := ucxenv.Both(ucxenv.SegmentsOf(unit.MiB).With(ucxenv.Set{ucxenv.PutEnable: "n", ucxenv.RMAPipeline: "y", ucxenv.MaxIOV: "16"}))
-	write := profiles.Transfer{Op: profiles.Write}
-	assert.Equal(t, []string{ucxenv.RMAPipeline, ucxenv.MaxIOV}, (&rig{Job: Job{Memory: Host}, transport: trial.Builtin}).unfelt(env))
-	assert.Equal(t, []string{ucxenv.RMAPipeline, ucxenv.PutEnable}, (&rig{Job: Job{Memory: CUDA, Transfer: write}, transport: trial.UCX}).unfelt(env))
-	assert.Empty(t, (&rig{Job: Job{Memory: CUDA}, transport: trial.UCX, gpu: true}).unfelt(env))
+func TestOptionsThatATrialCannotMeasureAreNamed(t *testing.T) {
+	env := ucxenv.SegmentsOf(unit.MiB).With(ucxenv.Set{ucxenv.PutEnable: "n", ucxenv.RMAPipeline: "y", ucxenv.MaxIOV: "16", ucxenv.UseMutex: "y"})
+	on := func(memory Memory, c choice) []string {
+		return (&rig{Job: Job{Memory: memory, Transfer: profiles.Transfer{Op: profiles.Write}}, choice: c}).unmeasurable(ucxenv.Both(env))
+	}
+	assert.Equal(t, []string{ucxenv.RMAPipeline, ucxenv.MaxIOV, ucxenv.UseMutex}, on(Host, choice{transport: trial.Builtin}))
+	assert.Equal(t, []string{ucxenv.RMAPipeline, ucxenv.PutEnable, ucxenv.UseMutex}, on(CUDA, choice{transport: trial.UCX}))
+	assert.Empty(t, on(CUDA, choice{transport: trial.NIXL, gpu: true}))
 }
 
 func TestOnlyUCXVariablesOfAUsersEnvGoFurther(t *testing.T) {

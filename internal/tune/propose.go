@@ -3,8 +3,10 @@ package tune
 import (
 	"fmt"
 	"math/bits"
+	"slices"
 	"strconv"
 
+	"github.com/kvtune/kvtune/internal/race"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
@@ -12,88 +14,129 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-const slotThreads = "threads"
-
-// ladder doubles from UCX's default RX size. It ends one step after a segment holds the largest
-// descriptor whole, since larger ones send the very same fragments.
-func ladder(t profiles.Transfer) []unit.Bytes {
-	const largestSegment = 4 * unit.MiB
-	var sizes []unit.Bytes
-	for size := ucxenv.DefaultRXSegment; size <= largestSegment; size *= 2 {
-		sizes = append(sizes, size)
-		if size >= roomySegment && size/2 > largest(t.Fresh) {
-			break
-		}
-	}
-	return sizes
-}
+// pastedSegment is what forums recommend, and is near the best for most transfers.
+const pastedSegment = unit.MiB
 
 // proposals are the knobs worth a trial, and what was left out of each family and why.
 type proposals struct {
-	knobs   []knob
+	*rig
+	link *probe.Link
+
+	start   []knob
+	first   []knob // what may lift the limit that the probe found
+	second  []knob // segment sizes, and what seldom pays
+	last    []knob // of the second heat
+	extras  []knob
 	skipped map[string][]string
 }
-
-func (p *proposals) add(knobs ...knob) { p.knobs = append(p.knobs, knobs...) }
 
 func (p *proposals) skip(family, format string, args ...any) {
 	p.skipped[family] = append(p.skipped[family], fmt.Sprintf(format, args...))
 }
 
-func propose(r *rig, link *probe.Link, maxPinned unit.Bytes) proposals {
-	p := proposals{skipped: map[string][]string{}}
-	p.directCopy(r, maxPinned)
-	p.concurrency(r, link)
-	p.buffers(link)
-	if r.transport == trial.UCX && len(link.Paths) > 1 {
+// runnable leaves out the knobs whose trials a host would refuse, which are not worth a place in a round.
+func (p *proposals) runnable(knobs ...knob) []knob {
+	return slices.DeleteFunc(knobs, func(k knob) bool {
+		err := p.refusal(p.untuned().with(p.start...).with(k))
+		if err != nil {
+			p.skip(k.family, "%s was not tried: %v", k.Name, err)
+		}
+		return err != nil
+	})
+}
+
+func propose(r *rig, link *probe.Link, maxPinned unit.Bytes) *proposals {
+	p := &proposals{rig: r, link: link, skipped: map[string][]string{}}
+	sizes := p.segments()
+	p.buffers()
+	p.threads()
+	if r.transport != trial.Builtin && len(link.Paths) > 1 {
 		// A transfer that uses one socket takes the device that UCX prefers, which need not be the fastest.
-		p.add(deviceKnob(fastestPath(link)))
+		p.first = append(p.first, deviceKnob(fastestPath(link)))
 	}
+	p.directCopy(maxPinned)
+	p.concurrency()
+	// The two nearest sizes come before what seldom pays, and the finer ones after it.
+	nearest := min(2, len(sizes))
+	p.second = slices.Concat(sizes[:nearest], p.second, sizes[nearest:], p.last)
+	p.blockSize()
 	return p
 }
 
-func (p *proposals) directCopy(r *rig, maxPinned unit.Bytes) {
-	if r.Memory == Host && r.Transfer.Op == profiles.Write {
-		p.add(variableKnob(familyDirect, ucxenv.PutEnable, "n"))
+// segments starts from the pasted size, and gives the others to try. They end one step after a segment
+// holds the largest descriptor whole, since larger ones send the very same fragments.
+func (p *proposals) segments() []knob {
+	var sizes []knob
+	for _, kib := range []unit.Bytes{1024, 256, 2048, 64, 4096, 512, 128} {
+		if size := kib * unit.KiB; size == pastedSegment || size <= 256*unit.KiB || size/4 <= largest(p.Transfer.Fresh) {
+			sizes = append(sizes, segmentKnob(size))
+		}
+	}
+	sizes = p.runnable(sizes...)
+	start := min(1, len(sizes))
+	p.start = slices.Clone(sizes[:start])
+	return sizes[start:]
+}
+
+// blockSize proposes larger blocks where they would make an aged server's descriptors fewer.
+func (p *proposals) blockSize() {
+	if p.Workload == nil {
+		return
+	}
+	w := *p.Workload
+	w.BlockSize = advisedBlockSize
+	transfer, err := w.Transfer()
+	if err == nil && 2*transfer.Aged.Count() <= p.Transfer.Aged.Count() {
+		name := fmt.Sprintf("%s %d", p.Engine.BlockSizeFlag(), w.BlockSize)
+		p.extras = p.runnable(knob{Knob: race.Knob{Name: name, Slot: familyBlocks, OnlyShown: true}, family: familyBlocks, transfer: &transfer})
+	}
+}
+
+// advisedBlockSize is in tokens. The usual attention kernels of both engines take it.
+const advisedBlockSize = 64
+
+func (p *proposals) directCopy(maxPinned unit.Bytes) {
+	if p.Memory == Host && p.Transfer.Op == profiles.Write {
+		p.second = append(p.second, variableKnob(familyDirect, ucxenv.PutEnable, "n"))
 	} else {
 		p.skip(familyDirect, "%s applies only to writes from host memory", ucxenv.PutEnable)
 	}
-	if r.transport == trial.Builtin {
+	if p.transport == trial.Builtin {
 		p.skip(familyDirect, "put_zcopy was not measured, as the builtin transport has no rendezvous")
 		return
 	}
-	p.add(variableKnob(familyDirect, ucxenv.RndvScheme, "put_zcopy"))
+	p.second = append(p.second, variableKnob(familyDirect, ucxenv.RndvScheme, "put_zcopy"))
 	switch {
-	case r.Memory == Host:
-	case !r.gpu:
+	case p.Memory == Host:
+	case !p.gpu:
 		p.skip(familyDirect, "the pipelined path can be measured only on a GPU")
-	case !r.surveys.Prefill.AtLeast(1, 22) || !r.surveys.Decode.AtLeast(1, 22):
+	case !p.surveys.Prefill.AtLeast(1, 22) || !p.surveys.Decode.AtLeast(1, 22):
 		p.skip(familyDirect, "the pipelined path needs UCX 1.22 on both hosts")
 	default:
-		p.pipeline(r, maxPinned)
+		p.pipeline(maxPinned)
 	}
 }
 
 func pipelineKnob(scheme string) knob {
 	return knob{
-		family: familyDirect, slot: ucxenv.RndvScheme, label: "pipeline " + scheme,
-		env:             ucxenv.Both(ucxenv.Set{ucxenv.RMAPipeline: "y", ucxenv.RndvScheme: scheme}),
-		defaultSegments: scheme == "put_zcopy",
+		Knob:   race.Knob{Name: "pipeline " + scheme, Slot: ucxenv.RndvScheme, Cost: 1},
+		family: familyDirect, env: ucxenv.Both(ucxenv.Set{ucxenv.RMAPipeline: "y", ucxenv.RndvScheme: scheme}),
 	}
 }
 
-func (p *proposals) pipeline(r *rig, maxPinned unit.Bytes) {
+func (p *proposals) pipeline(maxPinned unit.Bytes) {
 	ppln, zcopy := pipelineKnob("put_ppln"), pipelineKnob("put_zcopy")
-	if pinned := pinnedInProduction(r.Job, ppln.env); pinned > maxPinned {
+	zcopy.Excludes = familySegments // large segments switch it off
+	if pinned := pinnedInProduction(p.Job, ppln.env); pinned > maxPinned {
 		p.skip(familyDirect, "the pipelined path is ruled out: with %d requests on an aged server it would pin %s for each rank, and --max-pinned is %s",
-			r.Concurrency, pinned, maxPinned)
-		ppln.onlyShown, zcopy.onlyShown = true, true
+			p.Concurrency, pinned, maxPinned)
+		ppln.OnlyShown, zcopy.OnlyShown = true, true
 	}
-	if err := r.refusal(recipe{ppln}.settings(r.Transfer)); err != nil {
+	if err := p.refusal(p.untuned().with(ppln)); err != nil {
 		p.skip(familyDirect, "the pipelined path was not raced: %v", err)
 		return
 	}
-	p.add(ppln, zcopy)
+	p.second = append(p.second, ppln, zcopy)
 }
 
 // pinnedInProduction is what one rank pins if every client's transfer is under way on an aged server.
@@ -101,46 +144,31 @@ func pinnedInProduction(job Job, env ucxenv.Pair) unit.Bytes {
 	return trial.Pinned(env, job.Transfer.Aged, max(job.Concurrency, job.Transfer.Inflight))
 }
 
-func (p *proposals) concurrency(r *rig, link *probe.Link) {
-	if r.transport == trial.UCX {
-		const iovs = "16" // as in the recipes that people paste
-		p.add(variableKnob(familyConcurrency, ucxenv.MaxIOV, iovs))
-	} else {
+func (p *proposals) concurrency() {
+	if p.transport == trial.Builtin {
 		p.skip(familyConcurrency, "rails and %s were not measured, as the builtin transport has neither", ucxenv.MaxIOV)
+		return
 	}
-	const nixlRails = 2
-	switch paths := len(link.Paths); {
-	case r.transport == trial.Builtin:
+	const iovs, nixlRails = "16", 2 // the first as in the recipes that people paste
+	p.second = append(p.second, variableKnob(familyConcurrency, ucxenv.MaxIOV, iovs))
+	switch paths := len(p.link.Paths); {
 	case paths <= 1:
 		p.skip(familyConcurrency, "rails need a second link between the hosts")
-	case !stripes(r):
+	case !stripes(p.rig):
 		p.skip(familyConcurrency, "rails spread only writes from host memory, so this transfer uses one of the %d links", paths)
 	case paths > nixlRails:
-		p.add(variableKnob(familyConcurrency, ucxenv.MaxRMARails, strconv.Itoa(paths)))
-	}
-	for _, count := range []int{4, 8} {
-		// Each thread gets a chunk of even the shortest list.
-		split := min(max(1, r.Transfer.Fresh.Count()/count), r.Transfer.Threads.SplitBatchSize)
-		threads := profiles.Threads{NumThreads: count, SplitBatchSize: split}
-		k := knob{family: familyConcurrency, slot: slotThreads, label: fmt.Sprintf("%d threads", count), threads: &threads}
-		ports := r.client.Ports()
-		switch {
-		case threads == r.Transfer.Threads:
-		case !ports.IsZero() && portsNeeded(r.Transfer, threads) > ports.Count():
-			p.skip(familyConcurrency, "%s would need more ports than %s", k.label, ports)
-		default:
-			p.add(k)
-		}
+		p.first = append(p.first, variableKnob(familyConcurrency, ucxenv.MaxRMARails, strconv.Itoa(paths)))
 	}
 }
 
 // stripes reports whether UCX spreads this transfer over several devices.
 func stripes(r *rig) bool {
-	return r.transport == trial.UCX && r.Memory == Host && r.Transfer.Op == profiles.Write
+	return r.transport != trial.Builtin && r.Memory == Host && r.Transfer.Op == profiles.Write
 }
 
 // buffers proposes fixed socket buffers only where the window is the limit, since fixing them turns autotuning off.
-func (p *proposals) buffers(link *probe.Link) {
+func (p *proposals) buffers() {
+	link := p.link
 	if link.SingleFlowLimit != probe.LimitWindow {
 		return
 	}
@@ -153,8 +181,8 @@ func (p *proposals) buffers(link *probe.Link) {
 		return
 	}
 	size := ucxenv.FormatSize(1 << (bits.Len64(uint64(allowed)) - 1))
-	p.add(knob{
-		family: familyBuffers, slot: familyBuffers, label: "buffers " + size,
+	p.first = append(p.first, knob{
+		Knob: race.Knob{Name: "buffers " + size, Slot: familyBuffers}, family: familyBuffers,
 		env: ucxenv.Both(ucxenv.Set{ucxenv.SendBuffer: size, ucxenv.RecvBuffer: size}),
 	})
 }

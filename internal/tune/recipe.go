@@ -1,9 +1,10 @@
 package tune
 
 import (
-	"slices"
+	"cmp"
 	"strings"
 
+	"github.com/kvtune/kvtune/internal/race"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -16,94 +17,89 @@ const (
 	familyConcurrency = "send concurrency"
 	familyBuffers     = "socket buffers"
 	familyDevices     = "network device"
+	familyBlocks      = "block size"
 	familyBase        = "your env"
 )
 
-// A knob is one change from UCX's defaults, which is kept or dropped as a whole.
+const slotThreads = "threads"
+
+// A knob is a race's knob, and what it changes.
 type knob struct {
-	family string
-	label  string
-	// Knobs of one slot are alternatives, and a recipe holds one at most.
-	slot    string
-	env     ucxenv.Pair
-	threads *profiles.Threads
-	segment unit.Bytes
-	// defaultSegments is set on a knob that large segments would switch off.
-	defaultSegments bool
-	// onlyShown is set on a knob that is measured but may never be emitted.
-	onlyShown bool
+	race.Knob
+	family   string
+	env      ucxenv.Pair
+	threads  *profiles.Threads
+	transfer *profiles.Transfer
+	segment  unit.Bytes
 }
 
+// segmentKnob is safe: larger segments than UCX's own pay wherever the CPU is the limit, and cost only a little memory elsewhere.
 func segmentKnob(size unit.Bytes) knob {
 	env := ucxenv.SegmentsOf(size)
 	return knob{
-		family: familySegments, slot: familySegments, segment: size,
-		label: env[ucxenv.TXSegSize] + "/" + env[ucxenv.RXSegSize], env: ucxenv.Both(env),
+		Knob:   race.Knob{Name: env[ucxenv.TXSegSize] + "/" + env[ucxenv.RXSegSize], Slot: familySegments, Cost: int(size), Safe: true},
+		family: familySegments, segment: size, env: ucxenv.Both(env),
 	}
 }
 
 func variableKnob(family, name, value string) knob {
 	return knob{
-		family: family, slot: name, env: ucxenv.Both(ucxenv.Set{name: value}),
-		label: strings.TrimPrefix(name, "UCX_") + "=" + value,
+		Knob:   race.Knob{Name: strings.TrimPrefix(name, "UCX_") + "=" + value, Slot: name},
+		family: family, env: ucxenv.Both(ucxenv.Set{name: value}),
 	}
 }
 
-// A recipe is the knobs of one candidate. An empty one is UCX's defaults.
-type recipe []knob
-
-func (r recipe) label() string {
-	if len(r) == 0 {
-		return "UCX defaults"
-	}
-	labels := make([]string, len(r))
-	for i, k := range r {
-		labels[i] = k.label
-	}
-	return strings.Join(labels, " + ")
-}
-
-// with puts k in its slot. The order of slots is fixed, so that equal recipes have equal labels.
-func (r recipe) with(k knob) recipe {
-	rest := append(r.without(k.slot), k)
-	slices.SortFunc(rest, func(a, b knob) int { return strings.Compare(a.sortKey(), b.sortKey()) })
-	return rest
-}
-
-func (k knob) sortKey() string {
-	if k.slot == familySegments {
-		return ""
-	}
-	return k.slot
-}
-
-func (r recipe) without(slot string) recipe {
-	return slices.DeleteFunc(slices.Clone(r), func(k knob) bool { return k.slot == slot })
-}
-
-func (r recipe) find(slot string) (knob, bool) {
-	if i := slices.IndexFunc(r, func(k knob) bool { return k.slot == slot }); i >= 0 {
-		return r[i], true
-	}
-	return knob{}, false
-}
-
-// sharesSlots reports whether two recipes differ only by alternatives.
-func (r recipe) sharesSlots(other recipe) bool {
-	return slices.EqualFunc(r.without(familySegments), other.without(familySegments), func(a, b knob) bool { return a.slot == b.slot })
-}
-
-func (r recipe) mayBeEmitted() bool {
-	return !slices.ContainsFunc(r, func(k knob) bool { return k.onlyShown })
-}
-
-func (r recipe) settings(t profiles.Transfer) settings {
-	s := settings{env: ucxenv.Both(nil), threads: t.Threads, inflight: t.Inflight}
-	for _, k := range r {
+// with is the settings under some knobs.
+func (s settings) with(knobs ...knob) settings {
+	for _, k := range knobs {
 		s.env = s.env.With(k.env)
 		if k.threads != nil {
 			s.threads = *k.threads
 		}
+		if k.transfer != nil {
+			s.transfer = *k.transfer
+		}
 	}
 	return s
 }
+
+// A catalog has every knob of a race, in the order that they were proposed.
+type catalog []knob
+
+// add gives the race's part of the knobs. Of two with one name, the first stands.
+func (c *catalog) add(knobs ...knob) []race.Knob {
+	var added []race.Knob
+	for _, k := range knobs {
+		if c.find(k.Name).Name == "" {
+			*c = append(*c, k)
+		}
+		added = append(added, c.find(k.Name).Knob)
+	}
+	return added
+}
+
+func (c *catalog) recipe(knobs ...knob) race.Recipe {
+	r := race.Recipe{}
+	for _, k := range c.add(knobs...) {
+		r = r.With(k)
+	}
+	return r
+}
+
+func (c *catalog) find(name string) knob {
+	for _, k := range *c {
+		if k.Name == name {
+			return k
+		}
+	}
+	return knob{}
+}
+
+func (c *catalog) settings(untuned settings, r race.Recipe) settings {
+	for _, k := range r {
+		untuned = untuned.with(c.find(k.Name))
+	}
+	return untuned
+}
+
+func label(r race.Recipe) string { return cmp.Or(r.Name(), "UCX defaults") }

@@ -1,4 +1,3 @@
-// Package tune finds the env that moves a transfer fastest between two hosts, and measures given ones.
 package tune
 
 import (
@@ -10,7 +9,6 @@ import (
 
 	"github.com/kvtune/kvtune/internal/agent"
 	"github.com/kvtune/kvtune/internal/finding"
-	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
@@ -18,62 +16,20 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// Memory is where the workers keep KV.
-type Memory string
-
-// The kinds of memory.
-const (
-	CUDA Memory = "cuda"
-	Host Memory = "host"
-)
-
-// A Job is the transfer to replay, and what to replay it with.
-type Job struct {
-	Workload    *profiles.Workload // nil for a bare shape
-	Transfer    profiles.Transfer
-	Engine      profiles.Engine
-	MaxTTFT     unit.Duration // zero for no cap
-	Concurrency int
-	Memory      Memory
-	Transport   trial.Transport
-	Progress    func(string) `json:"-"` // told each step; must not be nil
-}
-
-// shapes are the descriptor lists to measure: a fresh server's and, where it differs, an aged one's.
-func (j Job) shapes() []profiles.List {
-	if slices.Equal(j.Transfer.Fresh, j.Transfer.Aged) {
-		return []profiles.List{j.Transfer.Fresh}
-	}
-	return []profiles.List{j.Transfer.Fresh, j.Transfer.Aged}
-}
-
-func (j Job) plan(s settings, stepTime time.Duration) transport.Plan {
-	plan := transport.Plan{Op: j.Transfer.Op, Pairs: j.Transfer.Ranks}
-	if w := j.Workload; w != nil {
-		plan.PrefillRanks, plan.DecodeRanks = min(w.PrefillTP, plan.Pairs), min(w.DecodeTP, plan.Pairs)
-	}
-	for _, list := range j.shapes() {
-		plan.Steps = append(plan.Steps, transport.Step{List: list, Threads: s.threads, Inflight: s.inflight, Duration: unit.Duration(stepTime)})
-	}
-	return plan
-}
-
-// Validate refuses a transfer that is past the limits of a trial.
-func (j Job) Validate() error { return j.plan(recipe{}.settings(j.Transfer), time.Second).Validate() }
-
 // A rig measures settings between two hosts.
 type rig struct {
 	Job
-	client    *agent.Client
-	surveys   unit.PerRole[trial.Survey]
-	transport trial.Transport
-	gpu       bool   // trials use CUDA memory
-	fallback  string // why they use less than was asked for
-	devices   unit.PerRole[string]
-	stepTime  time.Duration
-	leadIn    leadIn
+	choice
+	client   *agent.Client
+	devices  unit.PerRole[string]
+	stepTime time.Duration
+	leadIn   leadIn
+	pace     pace
 	// slowest is the rate that a trial's deadline allows for.
 	slowest unit.Rate
+	// A trial that hangs is ended at end, if that is set and leaves it several times the longest so far.
+	end     time.Time
+	longest time.Duration
 }
 
 // slowestUnprobed is what deadlines allow for where no probe has said more.
@@ -81,118 +37,26 @@ const slowestUnprobed unit.Rate = 0.4
 
 // newRig settles the transport and the memory from what both hosts have.
 func newRig(client *agent.Client, job Job) (*rig, error) {
-	r := &rig{Job: job, client: client, transport: trial.Builtin, devices: client.Devices(), slowest: slowestUnprobed}
-	if job.Transport == trial.Builtin {
-		return r, nil
+	r := &rig{
+		Job: job, client: client, devices: client.Devices(), slowest: slowestUnprobed,
+		choice: choice{untried: trial.Questions(job.Transport, job.Memory == CUDA)},
+		pace:   pace{rates: map[paceKey][]unit.Rate{}, latest: map[paceKey]unit.Rate{}},
 	}
-	job.Progress("loading UCX on both hosts")
-	var err error
-	if r.surveys, err = client.Survey(job.Memory == CUDA); err != nil {
-		return nil, err
-	}
-	if why := eitherEnd(r.surveys.Prefill.NoUCX, r.surveys.Decode.NoUCX); why != "" {
-		return r, r.withoutUCX(why)
-	}
-	r.transport = trial.UCX
-	if why := eitherEnd(r.surveys.Prefill.NoGPU, r.surveys.Decode.NoGPU); why != "" {
-		r.fallback = "no GPU memory " + why
-	}
-	r.gpu = job.Memory == CUDA && r.fallback == ""
-	return r, nil
+	return r, r.chooseTransport()
 }
 
-// withoutUCX falls back on the builtin transport, unless real UCX was asked for by name.
-func (r *rig) withoutUCX(why string) error {
-	if r.Transport == trial.UCX {
-		return finding.WithHint(errors.New("real UCX does not work "+why),
-			"run where the engine's NIXL is installed, name the library with --ucx-lib, or use --transport builtin")
-	}
-	r.transport, r.gpu, r.fallback = trial.Builtin, false, "no working UCX "+why
-	return nil
+// A sample is one trial.
+type sample struct {
+	shapes []reading
+	small  unit.Duration // of a small transfer alone
 }
-
-func eitherEnd(prefill, decode string) string {
-	switch {
-	case prefill == "" && decode == "":
-		return ""
-	case prefill == decode:
-		return "on either host: " + prefill
-	case prefill == "":
-		return "on decode: " + decode
-	case decode == "":
-		return "on prefill: " + prefill
-	}
-	return "on prefill: " + prefill + "; on decode: " + decode
-}
-
-// modelsGPU reports whether host memory stands in for GPU memory.
-func (r *rig) modelsGPU() bool { return r.Memory == CUDA && !r.gpu }
-
-func (r *rig) basis() unit.Basis {
-	switch {
-	case r.transport == trial.Builtin || r.modelsGPU():
-		return unit.Modelled
-	case r.gpu:
-		return unit.UCXGPU
-	}
-	return unit.UCXHost
-}
-
-// forced is what every trial gets, over the env under test.
-func (r *rig) forced() ucxenv.Set {
-	if r.modelsGPU() && r.Transfer.Op == profiles.Write {
-		// A put between host buffers is zero-copy. Without that it is fragmented, as one from GPU memory is.
-		return ucxenv.Set{ucxenv.PutEnable: "n"}
-	}
-	return nil
-}
-
-// unfelt lists the variables of env that these trials cannot measure, though a real worker would obey them.
-func (r *rig) unfelt(env ucxenv.Pair) []string {
-	builtinObeys := []string{ucxenv.TXSegSize, ucxenv.RXSegSize, ucxenv.SendBuffer, ucxenv.RecvBuffer, ucxenv.PutEnable}
-	return slices.DeleteFunc(env.Prefill.With(env.Decode).Names(), func(name string) bool {
-		ignored := r.transport == trial.Builtin && !slices.Contains(builtinObeys, name)
-		needsGPU := r.modelsGPU() && (name == ucxenv.RMAPipeline || name == trial.FragmentSize)
-		return !ignored && !needsGPU && r.forced()[name] == ""
-	})
-}
-
-func (r *rig) setup() result.Setup {
-	end := func(role unit.Role) result.End {
-		if r.transport == trial.Builtin {
-			return result.End{Held: r.forced()}
-		}
-		survey := r.surveys.Of(role)
-		e := result.End{
-			Library: survey.Library, Version: survey.Version, Untested: survey.Untested(),
-			Held: trial.Held(r.gpu, *r.devices.Of(role), r.client.Ports()).With(r.forced()),
-		}
-		if r.gpu {
-			e.GPU = survey.GPU
-		}
-		return e
-	}
-	return result.Setup{
-		Transport: string(r.transport), Fallback: r.fallback, Memory: string(r.Memory),
-		Prefill: end(unit.Prefill), Decode: end(unit.Decode),
-	}
-}
-
-// settings are all that differs between two trials.
-type settings struct {
-	env      ucxenv.Pair
-	threads  profiles.Threads
-	inflight int
-}
-
-// A sample is one trial: a reading for each shape.
-type sample []reading
 
 type reading struct {
-	rate     unit.Rate
-	p50, p99 unit.Duration // of the whole transfer, scaled up where a slice was replayed
-	share    float64       // of the transfer that was replayed
-	cut      bool          // the slice's descriptors were shorter than the real ones
+	rate unit.Rate
+	// These are of the whole transfer, scaled up where a slice was replayed.
+	p50, p99, held unit.Duration
+	share          float64 // of the transfer that was replayed
+	cut            bool    // the slice's descriptors were shorter than the real ones
 }
 
 func (r *rig) request(s settings) trial.Request {
@@ -203,7 +67,11 @@ func (r *rig) request(s settings) trial.Request {
 		Transport: r.transport, GPU: r.gpu, Env: devices.With(s.env).With(ucxenv.Both(r.forced())),
 		Plan: r.plan(s, r.stepTime),
 	}
-	r.leadIn.addTo(&request.Plan)
+	steps := request.Plan.Steps[:r.shapes()]
+	r.leadIn.addTo(steps, request.Plan.Pairs)
+	for shape := range steps {
+		steps[shape].Expected = r.pace.expected(s, shape)
+	}
 	request.Deadline = unit.Duration(r.deadline(request.Plan))
 	return request
 }
@@ -215,9 +83,12 @@ func (r *rig) deadline(plan transport.Plan) time.Duration {
 	if r.gpu {
 		deadline += gpuSetUp
 	}
-	for _, step := range plan.Steps {
+	for _, step := range plan.Steps[:r.shapes()] {
 		least := step.SmallestSlice() * unit.Bytes(plan.Pairs*(step.Inflight+2))
-		deadline += repeat + 2*step.LeadIn.Std() + slack*(step.Duration.Std()+min(r.slowest.TimeFor(least), trial.MaxDeadline))
+		deadline += repeat + 2*step.LeadIn.Std() + slack*(2*step.Duration.Std()+min(r.slowest.TimeFor(least), trial.MaxDeadline))
+	}
+	if !r.end.IsZero() && r.longest > 0 {
+		deadline = min(deadline, max(time.Until(r.end), repeat+slack*r.longest))
 	}
 	return min(deadline, trial.MaxDeadline)
 }
@@ -228,36 +99,56 @@ func (r *rig) refusal(s settings) error {
 	return cmp.Or(request.Validate(unit.Prefill, limits.Prefill), request.Validate(unit.Decode, limits.Decode))
 }
 
+// learnPace runs a short trial that is not reported, if NIXL's slices cannot be sized without one.
+func (r *rig) learnPace(s settings) error {
+	if r.transport != trial.NIXL || r.pace.expected(s, 0) > 0 {
+		return nil
+	}
+	short := *r
+	short.stepTime, short.leadIn, short.pace.guess = min(r.stepTime, shortestNIXLStep), leadIn{}, slowestUnprobed
+	_, err := short.trial(s) // the two rigs share what it records
+	return err
+}
+
 // trial runs one trial. After a *trial.Failure the run can go on.
 func (r *rig) trial(s settings) (sample, error) {
-	request := r.request(s)
+	if err := r.learnPace(s); err != nil {
+		return sample{}, err
+	}
+	request, start := r.request(s), time.Now()
 	measurements, err := r.client.Trial(request)
 	if err != nil {
-		return nil, err
+		return sample{}, err
 	}
-	readings := make(sample, len(measurements))
-	for i, m := range measurements {
-		list := request.Plan.Steps[i].List
-		slowdown := r.slowdown(m, request)
-		share := float64(m.Slice.Bytes()) * float64(r.Transfer.Ranks) / float64(r.Transfer.Bytes)
+	r.longest = max(r.longest, time.Since(start))
+	readings := sample{small: measurements[r.shapes()].P50}
+	for shape, m := range measurements[:r.shapes()] {
+		r.pace.record(s, shape, m.Rate())
+		slowdown := r.slowdown(m, request, shape)
+		share := float64(m.Slice.Bytes()) * float64(s.transfer.Ranks) / float64(s.transfer.Bytes)
 		whole := func(d unit.Duration) unit.Duration { return unit.Duration(float64(d) * slowdown / share) }
-		readings[i] = reading{
-			rate: m.Rate() / unit.Rate(slowdown), p50: whole(m.P50), p99: whole(m.P99),
-			share: share, cut: largest(m.Slice) < largest(list),
-		}
+		readings.shapes = append(readings.shapes, reading{
+			rate: m.Rate() / unit.Rate(slowdown), p50: whole(m.P50), p99: whole(m.P99), held: whole(m.Held),
+			share: share, cut: largest(m.Slice) < largest(request.Plan.Steps[shape].List),
+		})
 	}
 	return readings, nil
 }
 
-// first is the run's first trial. If real UCX starts but cannot move data, it falls back and tries again.
-func (r *rig) first(s settings) (sample, error) {
-	readings, err := r.trial(s)
-	failure, failed := errors.AsType[*trial.Failure](err)
-	if failed && r.transport == trial.UCX && r.Transport == trial.Auto {
-		_ = r.withoutUCX(fmt.Sprintf("on %s: %s", failure.Role, failure.Reason)) // never refused under Auto
-		readings, err = r.trial(s)
+// first is the run's first trial, and gives its time. Under Auto, a library that starts and cannot move data gives way to the next.
+func (r *rig) first(s settings) (time.Duration, error) {
+	for {
+		_, err := r.trial(s)
+		failure, failed := errors.AsType[*trial.Failure](err)
+		if !failed || r.Transport != trial.Auto || r.transport == trial.Builtin {
+			return r.longest, explainFailure(err)
+		}
+		r.passOver(fmt.Sprintf("on %s: %s", failure.Role, failure.Reason))
+		r.Failed = append(slices.Clip(r.Failed), r.transport)
+		if err := r.chooseTransport(); err != nil {
+			return 0, err
+		}
 	}
-	return readings, explainFailure(err)
 }
 
 func explainFailure(err error) error {

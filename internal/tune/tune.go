@@ -2,6 +2,7 @@ package tune
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -9,17 +10,19 @@ import (
 	"time"
 
 	"github.com/kvtune/kvtune/internal/agent"
-	"github.com/kvtune/kvtune/internal/diagnose"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/race"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
+	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
 // The defaults of Options.
 const (
-	DefaultBudget    = time.Minute
+	DefaultBudget    = 45 * time.Second
 	DefaultMaxPinned = 2 * unit.GiB
 )
 
@@ -43,8 +46,8 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 	if err != nil {
 		return nil, err
 	}
-	r.stepTime = stepTime(options.Budget, 0)
-	if err := r.refusal(recipe{}.settings(job.Transfer)); err != nil {
+	r.stepTime = r.stepWithin(options.Budget, 0)
+	if err := r.refusal(job.untuned()); err != nil {
 		return nil, err
 	}
 	link, err := client.Probe(probe.Options{Quick: true, Progress: job.Progress})
@@ -52,15 +55,15 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 		return nil, err
 	}
 	out := newResult(r)
-	out.Link, out.Findings, out.Unchecked = link, diagnose.JudgeLink(link), link.Unchecked
-	if link.Impassable() {
+	out.Link, out.Findings, out.Unchecked = link, judgeLink(link, job.Initiator()), link.Unchecked
+	if link.Stops(job.Initiator()) {
 		out.Verdict = "Nothing was tuned, since this link can stall a transfer whatever its segments. Mend what is found below, then tune again."
 		return out, nil
 	}
-	r.stepTime, r.slowest = stepTime(options.Budget, link.RTT.Std()), cmp.Or(link.SingleFlow, r.slowest)
-	r.leadIn = probedLeadIn(link, stripes(r))
+	r.stepTime, r.slowest = r.stepWithin(options.Budget, link.RTT.Std()), cmp.Or(link.SingleFlow, r.slowest)
+	r.leadIn, r.pace.guess = probedLeadIn(link, stripes(r)), min(link.SingleFlow, usualTunedRate)
 	r.devices = workingDevices(link, r.devices)
-	t := &tuning{rig: r, link: link, options: options, out: out}
+	t := &tuning{rig: r, link: link, options: options, out: out, samples: map[string][]sample{}}
 	if err := t.run(start); err != nil {
 		return nil, err
 	}
@@ -83,97 +86,126 @@ func newResult(r *rig) *result.Result {
 	return &result.Result{Loopback: r.client.Loopback(), Workload: r.Workload, Transfer: r.Transfer, Findings: []finding.Finding{}}
 }
 
-// stepTime favours many short trials, since rates differ more between processes than within one.
-// A long path needs many round trips to show its rate.
-func stepTime(budget, rtt time.Duration) time.Duration {
-	const stepsInBudget, roundTrips = 600, 80
-	return min(max(budget/stepsInBudget, roundTrips*rtt, 40*time.Millisecond), 2*time.Second)
+const (
+	// shortestNIXLStep gives NIXL's threads the many turns at their locks that it takes to show their rate.
+	shortestNIXLStep = 100 * time.Millisecond
+	// usualTunedRate is a first guess, for a link that carries more.
+	usualTunedRate unit.Rate = 12
+)
+
+// stepWithin favours many short trials, since rates differ more between processes than within one.
+// A long path needs many round trips to show its rate, but the budget must still hold a dozen trials.
+func (r *rig) stepWithin(budget, rtt time.Duration) time.Duration {
+	const stepsInBudget, fewestSteps, roundTrips = 450, 90, 20
+	shortest := 40 * time.Millisecond
+	if r.transport == trial.NIXL {
+		shortest = shortestNIXLStep
+	}
+	return min(max(budget/stepsInBudget, min(roundTrips*rtt, budget/fewestSteps), shortest), 2*time.Second)
 }
 
 // A tuning is one search, and all that its report draws on.
 type tuning struct {
 	*rig
-	search
 	link     *probe.Link
 	options  Options
-	proposed proposals
-	out      *result.Result
+	proposed *proposals
+	knobs    catalog
+	pasted   race.Recipe
+	base     race.Recipe // the user's present env; nil without one
+	today    race.Recipe // what the pick must not be worse than
+
+	samples map[string][]sample // by the name of the recipe
+	outcome *race.Outcome
+	out     *result.Result
 }
 
 func (t *tuning) run(start time.Time) error {
-	// The aim leaves room for the samples that a close verdict needs, and for printing.
-	const aim, limit = 0.62, 0.93
-	at := func(share float64) time.Time { return start.Add(time.Duration(share * float64(t.options.Budget))) }
-	t.search = search{
-		track: track{
-			transfer: t.Transfer, measure: t.trial, now: time.Now, progress: t.Progress,
-			random: rand.New(rand.NewPCG(rand.Uint64(), 0)),
-		},
-		ladder: ladder(t.Transfer), soft: at(aim), hard: at(limit),
-	}
-	t.Progress("timing one transfer under UCX's defaults")
-	untuned, err := t.timed(t.first, t.aloneSettings(nil))
+	// The rest is for a last trial that takes longer than those before it, and for printing.
+	const shareForTrials = 0.95
+	t.end = start.Add(time.Duration(shareForTrials * float64(t.options.Budget)))
+	t.Progress("trying a transfer under UCX's defaults")
+	trialTime, err := t.first(t.untuned())
 	if err != nil {
 		return err
 	}
-	t.chooseKnobs()
-	pick, err := t.search.run()
+	t.outcome, err = race.Run(t.course(), race.Track{
+		Trial: t.trialOf, TrialTime: trialTime, Deadline: t.end, Now: time.Now, Progress: t.Progress,
+		Random: rand.New(rand.NewPCG(rand.Uint64(), 0)),
+	})
 	if err != nil {
 		return err
 	}
-	emitted := pick
-	if t.Engine.Setting(t.Transfer.Threads).Variable == "" {
-		emitted = pick.without(slotThreads)
+	for _, r := range []race.Recipe{t.outcome.Pick, t.outcome.Pick.Required()} {
+		if e := t.outcome.Entrant(r); !e.Usable() {
+			return finding.WithHint(fmt.Errorf("the trials of %s failed: %s", label(r), e.Failure), "-v shows all that a trial printed")
+		}
 	}
-	if e := t.finalist(emitted); !e.usable() {
-		return explainLost(e)
-	}
-	alone, err := t.timeAlone(emitted)
-	if err != nil {
-		return err
-	}
-	t.out.KV = t.kv(untuned, alone, pick, emitted)
-	t.summarise(pick, emitted)
+	t.summarise()
 	return nil
 }
 
-func explainLost(e *entrant) error {
-	return finding.WithHint(fmt.Errorf("the trials of %s failed: %s", e.label(), e.failure), "-v shows all that a trial printed")
+func (t *tuning) settingsOf(r race.Recipe) settings { return t.knobs.settings(t.untuned(), r) }
+
+// shortDelay is added to each delay, so that a few turns on a busy core do not count as harm. It is about two decode steps.
+const shortDelay = 50 * time.Millisecond
+
+// holdsEngine reports whether trials show how long a request stalls the engine. Only vLLM's usual connector
+// posts and polls on the thread that runs decode.
+func (j Job) holdsEngine(on trial.Transport) bool {
+	return on == trial.NIXL && j.Engine == profiles.VLLM
 }
 
-// chooseKnobs fills the search, once the transport is settled.
-func (t *tuning) chooseKnobs() {
-	t.proposed = propose(t.rig, t.link, t.options.MaxPinned)
-	t.knobs = t.proposed.knobs
-	if t.options.Base != nil {
-		t.base = slices.DeleteFunc(baseRecipe(t.options.Base), func(k knob) bool {
-			if len(t.unfelt(k.env)) > 0 {
-				t.proposed.skip(familyBase, "%s: not measured, as that takes real UCX on the workers' own memory", k.label)
-				return true
-			}
-			err := t.refusal(recipe{k}.settings(t.Transfer))
-			if err != nil {
-				t.proposed.skip(familyBase, "%s: not measured, as %v", k.label, err)
-			}
-			return err != nil
-		})
-		for i, k := range t.base {
-			t.base[i].onlyShown = t.gpu && pinnedInProduction(t.Job, k.env) > t.options.MaxPinned
+// trialOf gives the race the small transfer's time as its first delay, and then the hold of each shape.
+func (t *tuning) trialOf(r race.Recipe) (race.Sample, error) {
+	readings, err := t.trial(t.settingsOf(r))
+	if failure, failed := errors.AsType[*trial.Failure](err); failed {
+		return race.Sample{}, race.Failure(failure.Error())
+	} else if err != nil {
+		return race.Sample{}, err
+	}
+	t.samples[r.Name()] = append(t.samples[r.Name()], readings)
+	s := race.Sample{Delays: []time.Duration{readings.small.Std() + shortDelay}}
+	for _, shape := range readings.shapes {
+		if s.Rates = append(s.Rates, shape.rate); t.holdsEngine(t.transport) {
+			s.Delays = append(s.Delays, shape.held.Std()+shortDelay)
 		}
 	}
-	for _, k := range t.base.without(familySegments) {
-		if !slices.ContainsFunc(t.knobs, func(other knob) bool { return other.label == k.label }) {
-			t.knobs = append(t.knobs, k)
-		}
+	return s, nil
+}
+
+// course is what to race, once the transport is settled.
+func (t *tuning) course() race.Course {
+	p := propose(t.rig, t.link, t.options.MaxPinned)
+	t.proposed, t.pasted = p, t.knobs.recipe(segmentKnob(pastedSegment))
+	course := race.Course{
+		Start: t.knobs.recipe(p.start...), Heats: [][]race.Knob{t.knobs.add(p.first...), t.knobs.add(p.second...)},
+		Rivals: []race.Recipe{t.pasted}, Extras: t.knobs.add(p.extras...),
 	}
-	// A trial that a host would refuse is not worth a place in a round.
-	t.ladder = slices.DeleteFunc(t.ladder, func(size unit.Bytes) bool {
-		err := t.refusal(recipe{segmentKnob(size)}.settings(t.Transfer))
+	if t.options.Base == nil {
+		return course
+	}
+	own := slices.DeleteFunc(baseKnobs(t.options.Base), func(k knob) bool {
+		err := t.refusal(t.untuned().with(k))
+		if len(t.unmeasurable(k.env)) > 0 {
+			err = errors.New("that takes real NIXL or UCX on the workers' own memory")
+		}
 		if err != nil {
-			t.proposed.skip(familySegments, "%s was not tried: %v", segmentKnob(size).label, err)
+			p.skip(familyBase, "%s: not measured, as %v", k.Name, err)
 		}
 		return err != nil
 	})
+	for i, k := range own {
+		own[i].OnlyShown = t.gpu && pinnedInProduction(t.Job, k.env) > t.options.MaxPinned
+	}
+	t.base = t.knobs.recipe(own...)
+	// The user asked about these, so they come before the other knobs of their heat.
+	isOwn := func(k race.Knob) bool { return slices.Contains(t.base.Without(familySegments), k) }
+	course.Heats[1] = slices.Concat(t.base.Without(familySegments), slices.DeleteFunc(course.Heats[1], isOwn))
+	if course.Rivals = append(course.Rivals, t.base); t.base.MayBePicked() {
+		course.Today, t.today = t.base, t.base
+	}
+	return course
 }
 
 // sentence joins clauses, and ends them with a full stop.

@@ -89,7 +89,9 @@ type Basis string
 
 // The bases, from the most to the least direct.
 const (
-	UCXGPU   Basis = "ucx-gpu"  // real UCX, CUDA memory
-	UCXHost  Basis = "ucx-host" // real UCX, host memory
-	Modelled Basis = "modelled" // the builtin transport, an added GPU cost, or arithmetic
+	NIXLGPU  Basis = "nixl-gpu"  // real NIXL, CUDA memory
+	NIXLHost Basis = "nixl-host" // real NIXL, host memory
+	UCXGPU   Basis = "ucx-gpu"   // real UCX, CUDA memory
+	UCXHost  Basis = "ucx-host"  // real UCX, host memory
+	Modelled Basis = "modelled"  // the builtin transport, an added GPU cost, or arithmetic
 )

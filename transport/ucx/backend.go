@@ -14,18 +14,11 @@ import (
 	"github.com/ebitengine/purego"
 
 	"github.com/kvtune/kvtune/transport"
+	"github.com/kvtune/kvtune/transport/internal/native"
 )
 
-type storage interface {
-	Store(offset transport.Bytes, data []byte) error
-	Load(offset transport.Bytes, data []byte) error
-	Free()
-}
-
 type backend struct {
-	storage
-	base   uintptr // of the window
-	gpu    *gpu    // nil for host memory
+	*native.Window
 	writes bool
 
 	lib             *library
@@ -56,7 +49,7 @@ const notificationID = 0
 var ignore = sync.OnceValue(func() uintptr { return purego.NewCallback(func() uintptr { return uintptr(statusOK) }) })
 
 func (b *backend) Serve(_ context.Context, layout transport.Layout) ([]byte, error) {
-	defer b.gpu.enter()()
+	defer b.Enter()()
 	if err := b.createWorkers(layout); err != nil {
 		return nil, err
 	}
@@ -67,7 +60,7 @@ func (b *backend) Serve(_ context.Context, layout transport.Layout) ([]byte, err
 	if err := b.lib.check("ucp_rkey_pack", b.lib.packKey(b.context, b.memory, &data, &length)); err != nil {
 		return nil, err
 	}
-	published := metadata{Key: slices.Clone(unsafe.Slice(data, length)), Base: b.base}
+	published := metadata{Key: slices.Clone(unsafe.Slice(data, length)), Base: b.Base}
 	b.lib.releaseKey(data)
 	for _, w := range slices.Concat(b.workers...) {
 		handler := handlerParams{mask: handlerFieldsIDAndCallback, id: notificationID, callback: ignore()}
@@ -92,7 +85,7 @@ func (b *backend) Connect(_ context.Context, address []byte, layout transport.La
 		return errors.New("the peer's UCX address is malformed")
 	}
 	b.remoteBase = peer.Base
-	defer b.gpu.enter()()
+	defer b.Enter()()
 	if err := b.createWorkers(layout); err != nil {
 		return err
 	}
@@ -142,7 +135,7 @@ func (b *backend) startDrivers(layout transport.Layout, loop func(*driver)) {
 	}
 	for _, d := range b.drivers {
 		b.running.Go(func() {
-			defer b.gpu.enter()()
+			defer b.Enter()()
 			loop(d)
 		})
 	}
@@ -167,11 +160,17 @@ func (b *backend) Busy() []transport.Duration {
 }
 
 func (b *backend) Close() {
+	b.detach()
+	b.Free()
+}
+
+// detach ends all that UCX has, and leaves the window.
+func (b *backend) detach() {
 	for _, d := range b.drivers {
 		d.stop()
 	}
 	b.running.Wait()
-	defer b.gpu.enter()()
+	defer b.Enter()()
 	for _, w := range slices.Concat(b.workers...) {
 		if w.remoteKey != 0 {
 			b.lib.destroyKey(w.remoteKey)
@@ -183,8 +182,5 @@ func (b *backend) Close() {
 	}
 	if b.context != 0 {
 		b.lib.cleanup(b.context)
-	}
-	if b.storage != nil {
-		b.Free()
 	}
 }

@@ -3,6 +3,7 @@
 package ucx
 
 import (
+	"runtime"
 	"testing"
 	"time"
 
@@ -10,15 +11,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kvtune/kvtune/internal/testenv"
+	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/transport"
+	"github.com/kvtune/kvtune/transport/internal/replaytest"
 )
 
 // Trials never close a backend, since they exit; a program that embeds the package does.
 func TestBackendsMoveASpanAndClose(t *testing.T) {
 	library := testenv.NewestUCX(t).Library()
-	t.Setenv("UCX_TLS", "tcp")
-	t.Setenv("UCX_NET_DEVICES", "lo")
-	t.Setenv("UCX_MEM_MMAP_HOOK_MODE", "none")
+	replaytest.OnLoopback(t)
 	open := func(role transport.Role) transport.Backend {
 		b, info, err := Open(Options{Library: library, Role: role})
 		require.NoError(t, err)
@@ -45,4 +46,30 @@ func TestBackendsMoveASpanAndClose(t *testing.T) {
 	got := make([]byte, 8)
 	require.NoError(t, decode.Load(4096, got))
 	assert.Equal(t, "kv cache", string(got))
+}
+
+// Workers share one thread on a host with two cores, so this claims more cores than there may be.
+func TestEachWorkerCanHaveAThreadOfItsOwn(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(16))
+	replaytest.OnLoopback(t)
+	for _, op := range []profiles.Op{profiles.Read, profiles.Write} {
+		t.Run(string(op), func(t *testing.T) {
+			ends := map[transport.Role]transport.Backend{}
+			for _, role := range []transport.Role{transport.Prefill, transport.Decode} {
+				b, _, err := Open(Options{Library: testenv.NewestUCX(t).Library(), Role: role})
+				require.NoError(t, err)
+				t.Cleanup(b.Close)
+				ends[role] = b
+			}
+			plan := transport.Plan{Op: op, Pairs: 2, Steps: []transport.Step{{
+				List: profiles.List{{Count: 6, Size: 20_000}}, Threads: profiles.Threads{NumThreads: 3, SplitBatchSize: 2},
+				Inflight: 2, Duration: transport.Duration(50 * time.Millisecond),
+			}}}
+			replaytest.Both(t, ends[transport.Prefill], ends[transport.Decode], plan)
+			for role, threads := range map[transport.Role]int{plan.Initiator(): 8, plan.Initiator().Other(): 2} {
+				require.Len(t, ends[role].Busy(), threads)
+				assert.NotContains(t, ends[role].Busy(), transport.Duration(0), "every thread of %s has worked", role)
+			}
+		})
+	}
 }

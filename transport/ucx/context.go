@@ -5,50 +5,49 @@ package ucx
 import (
 	"errors"
 	"os"
-	"unsafe"
 
 	"github.com/kvtune/kvtune/transport"
-	"github.com/kvtune/kvtune/transport/internal/window"
+	"github.com/kvtune/kvtune/transport/internal/native"
 )
 
 // Open loads the library, sets up a context as NIXL does, and registers a window. It opens no port yet.
 func Open(options Options) (transport.Backend, Info, error) {
-	b := &backend{writes: options.Role == transport.Prefill}
-	if err := b.open(options); err != nil {
+	window, err := native.NewWindow(options.GPU, options.GPUIndex)
+	if err != nil {
+		return nil, Info{}, err
+	}
+	b := &backend{Window: window, writes: options.Role == transport.Prefill}
+	if err := b.attach(options.Library); err != nil {
 		b.Close()
 		return nil, Info{}, err
 	}
 	return b, b.lib.info, nil
 }
 
-func (b *backend) open(options Options) (err error) {
-	if options.GPU {
-		if b.gpu, err = openGPU(options.GPUIndex); err != nil {
-			return err
-		}
-		b.storage, b.base = b.gpu, b.gpu.window
-	} else {
-		host, err := window.New()
-		if err != nil {
-			return err
-		}
-		b.storage, b.base = host, uintptr(unsafe.Pointer(&host[0]))
+// Preload makes a library load all the modules that it needs for a window, and checks that it can register that.
+// It opens no port. Package nixl calls it, so that a process can give up its rights before NIXL listens.
+func Preload(library string, window *native.Window) (Info, error) {
+	b := &backend{Window: window}
+	defer b.detach()
+	if err := b.attach(library); err != nil {
+		return Info{}, err
 	}
-	if b.lib, err = loadLibrary(options.Library); err != nil {
+	return b.lib.info, nil
+}
+
+func (b *backend) attach(library string) (err error) {
+	if b.lib, err = loadLibrary(library); err != nil {
 		return err
 	}
-	defer b.gpu.enter()()
+	defer b.Enter()()
 	if err := b.createContext(); err != nil {
 		return err
 	}
-	params := mapParams{mask: mapFieldsAddressAndLength, address: b.base, length: uintptr(transport.WindowSize)}
-	if err := b.lib.check("ucp_mem_map", b.lib.mapMemory(b.context, &params, &b.memory)); err != nil {
+	params := mapParams{mask: mapFieldsAddressAndLength, address: b.Base, length: uintptr(transport.WindowSize)}
+	if err := b.lib.check("ucp_mem_map", b.lib.mapMemory(b.context, &params, &b.memory)); err != nil || !b.OnGPU() {
 		return err
 	}
-	if b.gpu == nil {
-		return nil
-	}
-	b.lib.info.GPU = b.gpu.name
+	b.lib.info.GPU = b.GPU()
 	return b.confirmGPUMemory()
 }
 

@@ -147,7 +147,7 @@ func (d *driver) postBatch(w *worker, spans []transport.Span) uintptr {
 	}
 	for _, span := range spans {
 		offset := uintptr(span.Offset)
-		handle := d.call(operation, w.endpoint, d.base+offset, uintptr(span.Size),
+		handle := d.call(operation, w.endpoint, d.Base+offset, uintptr(span.Size),
 			d.remoteBase+offset, w.remoteKey, uintptr(unsafe.Pointer(&d.descriptorParams)))
 		if _, failed := failureOf(handle); failed {
 			return handle

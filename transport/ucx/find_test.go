@@ -27,6 +27,13 @@ func TestTheWheelThatTheEngineLoadsIsFound(t *testing.T) {
 
 	install("torch/version.py", "__all__ = ['cuda']\ncuda: Optional[str] = '12.8'\n")
 	assert.Equal(t, cu12, FindLibrary(t.Context()), "torch's CUDA decides")
+
+	require.NoError(t, os.Remove(cu12))
+	install("nixl_cu12/__init__.py", "")
+	assert.Equal(t, systemLibrary, FindLibrary(t.Context()), "a package built from source has no UCX of its own")
+
+	install("torch/version.py", "cuda = '14.0'\n")
+	assert.Equal(t, systemLibrary, FindLibrary(t.Context()), "never the wheel of another CUDA major")
 }
 
 func TestVersionsAreLabelled(t *testing.T) {

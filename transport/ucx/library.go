@@ -4,41 +4,9 @@ package ucx
 
 import (
 	"fmt"
-	"path/filepath"
-	"unsafe"
 
-	"github.com/ebitengine/purego"
-	"golang.org/x/sys/unix"
+	"github.com/kvtune/kvtune/transport/internal/native"
 )
-
-// A sharedObject binds functions, and remembers the first that is missing.
-type sharedObject struct {
-	name   string
-	handle uintptr
-	err    error
-}
-
-func openSharedObject(name string) *sharedObject {
-	handle, err := purego.Dlopen(name, purego.RTLD_NOW|purego.RTLD_GLOBAL)
-	return &sharedObject{name: name, handle: handle, err: err}
-}
-
-func (o *sharedObject) address(symbol string) uintptr {
-	if o.err != nil {
-		return 0
-	}
-	address, err := purego.Dlsym(o.handle, symbol)
-	if err != nil {
-		o.err = fmt.Errorf("%s lacks the function %s", o.name, symbol)
-	}
-	return address
-}
-
-func bind[Function any](o *sharedObject, symbol string, function *Function) {
-	if address := o.address(symbol); address != 0 {
-		purego.RegisterFunc(function, address)
-	}
-}
 
 // library is libucp. Handles are integers, since they point into C's memory.
 type library struct {
@@ -69,40 +37,40 @@ type library struct {
 }
 
 func loadLibrary(name string) (*library, error) {
-	o, l := openSharedObject(name), &library{}
+	o, l := native.Load(name), &library{}
 	var version func() string
-	bind(o, "ucp_get_version_string", &version)
-	if o.err != nil {
-		return nil, o.err
+	native.Bind(o, "ucp_get_version_string", &version)
+	if o.Err != nil {
+		return nil, o.Err
 	}
-	l.info = Info{Library: fileOf(o.address("ucp_get_version_string"), name), Version: version()}
+	l.info = Info{Library: o.FileOf("ucp_get_version_string"), Version: version()}
 	if err := l.info.supported(); err != nil {
 		return nil, err
 	}
-	bind(o, "ucs_status_string", &l.statusText)
-	bind(o, "ucp_config_read", &l.readConfig)
-	bind(o, "ucp_config_modify", &l.modifyConfig)
-	bind(o, "ucp_config_release", &l.releaseConfig)
-	bind(o, "ucp_init_version", &l.initContext)
-	bind(o, "ucp_cleanup", &l.cleanup)
-	bind(o, "ucp_mem_map", &l.mapMemory)
-	bind(o, "ucp_mem_unmap", &l.unmapMemory)
-	bind(o, "ucp_mem_query", &l.queryMemory)
-	bind(o, "ucp_rkey_pack", &l.packKey)
-	bind(o, "ucp_rkey_buffer_release", &l.releaseKey)
-	bind(o, "ucp_worker_create", &l.createWorker)
-	bind(o, "ucp_worker_destroy", &l.destroyWorker)
-	bind(o, "ucp_worker_get_address", &l.workerAddress)
-	bind(o, "ucp_worker_release_address", &l.releaseAddr)
-	bind(o, "ucp_worker_set_am_recv_handler", &l.setHandler)
-	bind(o, "ucp_ep_create", &l.createEP)
-	bind(o, "ucp_ep_rkey_unpack", &l.unpackKey)
-	bind(o, "ucp_rkey_destroy", &l.destroyKey)
-	l.get, l.put = o.address("ucp_get_nbx"), o.address("ucp_put_nbx")
-	l.flush, l.sendMessage = o.address("ucp_ep_flush_nbx"), o.address("ucp_am_send_nbx")
-	l.progress = o.address("ucp_worker_progress")
-	l.checkRequest, l.freeRequest = o.address("ucp_request_check_status"), o.address("ucp_request_free")
-	return l, o.err
+	native.Bind(o, "ucs_status_string", &l.statusText)
+	native.Bind(o, "ucp_config_read", &l.readConfig)
+	native.Bind(o, "ucp_config_modify", &l.modifyConfig)
+	native.Bind(o, "ucp_config_release", &l.releaseConfig)
+	native.Bind(o, "ucp_init_version", &l.initContext)
+	native.Bind(o, "ucp_cleanup", &l.cleanup)
+	native.Bind(o, "ucp_mem_map", &l.mapMemory)
+	native.Bind(o, "ucp_mem_unmap", &l.unmapMemory)
+	native.Bind(o, "ucp_mem_query", &l.queryMemory)
+	native.Bind(o, "ucp_rkey_pack", &l.packKey)
+	native.Bind(o, "ucp_rkey_buffer_release", &l.releaseKey)
+	native.Bind(o, "ucp_worker_create", &l.createWorker)
+	native.Bind(o, "ucp_worker_destroy", &l.destroyWorker)
+	native.Bind(o, "ucp_worker_get_address", &l.workerAddress)
+	native.Bind(o, "ucp_worker_release_address", &l.releaseAddr)
+	native.Bind(o, "ucp_worker_set_am_recv_handler", &l.setHandler)
+	native.Bind(o, "ucp_ep_create", &l.createEP)
+	native.Bind(o, "ucp_ep_rkey_unpack", &l.unpackKey)
+	native.Bind(o, "ucp_rkey_destroy", &l.destroyKey)
+	l.get, l.put = o.Address("ucp_get_nbx"), o.Address("ucp_put_nbx")
+	l.flush, l.sendMessage = o.Address("ucp_ep_flush_nbx"), o.Address("ucp_am_send_nbx")
+	l.progress = o.Address("ucp_worker_progress")
+	l.checkRequest, l.freeRequest = o.Address("ucp_request_check_status"), o.Address("ucp_request_free")
+	return l, o.Err
 }
 
 func (l *library) check(call string, s status) error {
@@ -110,20 +78,4 @@ func (l *library) check(call string, s status) error {
 		return fmt.Errorf("%s: %s", call, l.statusText(s))
 	}
 	return nil
-}
-
-// fileOf asks the loader which file holds an address.
-func fileOf(address uintptr, fallback string) string {
-	var (
-		dladdr func(address uintptr, found unsafe.Pointer) int32
-		found  struct {
-			file *byte
-			_    [3]uintptr
-		}
-	)
-	bind(&sharedObject{handle: purego.RTLD_DEFAULT}, "dladdr", &dladdr)
-	if dladdr == nil || dladdr(address, unsafe.Pointer(&found)) == 0 {
-		return fallback
-	}
-	return filepath.Clean(unix.BytePtrToString(found.file))
 }

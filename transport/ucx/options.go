@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"slices"
 	"unsafe"
+
+	"github.com/kvtune/kvtune/transport/internal/native"
 )
 
 var (
@@ -28,15 +30,15 @@ func OptionNames(library string) ([]string, Info, error) {
 		printAll    func(stream uintptr, prefix string, flags uint32, tables, filter uintptr)
 		free        func(*byte)
 	)
-	o := openSharedObject(library)
-	bind(o, "uct_query_components", &loadModules)
-	bind(o, "open_memstream", &openStream)
-	bind(o, "fclose", &closeStream)
-	bind(o, "free", &free)
-	bind(o, "ucs_config_parser_print_all_opts", &printAll)
-	tables := o.address("ucs_config_global_list")
-	if o.err != nil {
-		return nil, l.info, o.err
+	o := native.Load(library)
+	native.Bind(o, "uct_query_components", &loadModules)
+	native.Bind(o, "open_memstream", &openStream)
+	native.Bind(o, "fclose", &closeStream)
+	native.Bind(o, "free", &free)
+	native.Bind(o, "ucs_config_parser_print_all_opts", &printAll)
+	tables := o.Address("ucs_config_global_list")
+	if o.Err != nil {
+		return nil, l.info, o.Err
 	}
 	if err := l.check("uct_query_components", loadModules(new(uintptr), new(uint32))); err != nil {
 		return nil, l.info, err

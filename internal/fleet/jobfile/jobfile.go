@@ -118,14 +118,14 @@ func (w Worker) variable(name string) deploy.Variable {
 	return deploy.Variable{}
 }
 
-// libraryEnv is the workers' variables that decide which UCX is loaded. It warns of those that the job cannot have.
+// libraryEnv is the workers' variables that decide which NIXL and UCX are loaded. It warns of those that the job cannot have.
 func (s Spec) libraryEnv(job *Job) (env []deploy.Variable) {
 	isOpen := func(v deploy.Variable) bool { return v.Unknown || strings.Contains(v.Value, "$") }
-	for _, name := range []string{"LD_LIBRARY_PATH", "UCX_MODULE_DIR"} {
+	for _, name := range []string{"LD_LIBRARY_PATH", "UCX_MODULE_DIR", "NIXL_PLUGIN_DIR"} {
 		prefill, decode := s.Workers.Prefill.variable(name), s.Workers.Decode.variable(name)
 		switch {
 		case isOpen(prefill) || isOpen(decode):
-			job.warnf("the workers' %s is settled only as they start; set it in the job as they do, or it may load another UCX", name)
+			job.warnf("the workers' %s is settled only as they start; set it in the job as they do, or it may load another NIXL or UCX", name)
 		case prefill.Value != decode.Value:
 			job.warnf("the roles have different values of %s and a job has one env, so all nodes get prefill's", name)
 		}

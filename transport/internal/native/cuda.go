@@ -1,6 +1,6 @@
 //go:build linux && !noucx
 
-package ucx
+package native
 
 import (
 	"errors"
@@ -40,24 +40,24 @@ func openGPU(index int) (*gpu, error) {
 		retainContext func(context *uintptr, device int32) cudaResult
 		allocate      func(address *uintptr, size transport.Bytes) cudaResult
 	)
-	o := openSharedObject("libcuda.so.1")
-	if o.err != nil {
+	o := Load("libcuda.so.1")
+	if o.Err != nil {
 		return nil, errors.New("there is no CUDA driver (libcuda.so.1 does not load)")
 	}
-	bind(o, "cuInit", &initDriver)
-	bind(o, "cuDeviceGet", &getDevice)
-	bind(o, "cuDeviceGetName", &getName)
-	bind(o, "cuDevicePrimaryCtxRetain", &retainContext)
-	bind(o, "cuDevicePrimaryCtxRelease_v2", &g.releaseContext)
-	bind(o, "cuGetErrorString", &g.errorText)
-	bind(o, "cuCtxSetCurrent", &g.setContext)
-	bind(o, "cuCtxSynchronize", &g.synchronize)
-	bind(o, "cuMemAlloc_v2", &allocate)
-	bind(o, "cuMemFree_v2", &g.free)
-	bind(o, "cuMemcpyHtoD_v2", &g.copyIn)
-	bind(o, "cuMemcpyDtoH_v2", &g.copyOut)
-	if o.err != nil {
-		return nil, o.err
+	Bind(o, "cuInit", &initDriver)
+	Bind(o, "cuDeviceGet", &getDevice)
+	Bind(o, "cuDeviceGetName", &getName)
+	Bind(o, "cuDevicePrimaryCtxRetain", &retainContext)
+	Bind(o, "cuDevicePrimaryCtxRelease_v2", &g.releaseContext)
+	Bind(o, "cuGetErrorString", &g.errorText)
+	Bind(o, "cuCtxSetCurrent", &g.setContext)
+	Bind(o, "cuCtxSynchronize", &g.synchronize)
+	Bind(o, "cuMemAlloc_v2", &allocate)
+	Bind(o, "cuMemFree_v2", &g.free)
+	Bind(o, "cuMemcpyHtoD_v2", &g.copyIn)
+	Bind(o, "cuMemcpyDtoH_v2", &g.copyOut)
+	if o.Err != nil {
+		return nil, o.Err
 	}
 	if err := g.check("starting the CUDA driver", initDriver(0)); err != nil {
 		return nil, err
@@ -92,12 +92,7 @@ func (g *gpu) check(doing string, result cudaResult) error {
 	return fmt.Errorf("%s: %s (CUDA error %d)", doing, unix.BytePtrToString(text), result)
 }
 
-// enter holds the goroutine to its thread until leave, with the GPU's context current there, if there is a GPU.
-// The context belongs to the thread, and UCX 1.18 needs it wherever it maps, posts or progresses.
 func (g *gpu) enter() (leave func()) {
-	if g == nil {
-		return func() {}
-	}
 	runtime.LockOSThread()
 	g.setContext(g.context) // if this fails, so does the next call, with a message
 	return runtime.UnlockOSThread
