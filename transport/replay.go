@@ -127,17 +127,14 @@ func (in *initiator) timed(ctx context.Context, step Step, r *ring, duration tim
 		return Measurement{}, err
 	}
 	// No word with the peer may come between the lead-in and the clock: a shaper would save up again meanwhile.
-	start := time.Now()
 	untimed, err := in.leadIn(ctx, step, r)
 	if err != nil {
 		return Measurement{}, err
 	}
-	leadIn := Duration(time.Since(start))
 	m, err := in.pump(ctx, step, r, step.Inflight, duration)
 	if err != nil {
 		return Measurement{}, err
 	}
-	m.LeadIn = leadIn
 	after, err := in.senderBusy(ctx)
 	timedShare := float64(m.Bytes) / float64(m.Bytes+untimed)
 	var total Duration

@@ -217,7 +217,7 @@ func TestFleetSamplesPairsAndFansInPastBlockedAndAbsentNodes(t *testing.T) {
 		host.AcceptOnly("7000,40000-40031")
 	}
 	start := func(rank int, wait time.Duration) {
-		j.start(rank, fmt.Sprintf("exec kvtune fleet --hosts %s --rank %d --port 7000 --ports 40000-40031 --decode 5 --wait %s --budget 2s --op write --memory host%s",
+		j.start(rank, fmt.Sprintf("exec kvtune fleet --hosts %s --rank %d --port 7000 --ports 40000-40031 --decode 5 --wait %s --budget 2s --op read --memory host%s",
 			strings.Join(j.addresses(), ","), rank, wait, fleetShape), tokenVariable+"=a-token-for-this-test")
 	}
 	// The others listen before rank 0 starts, so that only the absent one misses its short wait.

@@ -16,9 +16,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/testlab"
-	"github.com/kvtune/kvtune/internal/tune"
 	"github.com/kvtune/kvtune/internal/unit"
-	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -57,9 +55,9 @@ func reportRatio(b *testing.B, name string, over, under []unit.Rate) {
 	b.ReportMetric(at(lowerQuartile), name+"-q1")
 }
 
-func (b *testbed) byReference(s shape, env ucxenv.Pair, endpoints int) func() unit.Rate {
+func (b *testbed) byReference(s shape, env ucxenv.Pair) func() unit.Rate {
 	return func() unit.Rate {
-		rate, err := b.reference(s, env, endpoints, referenceTime)
+		rate, err := b.reference(s, env, referenceTime)
 		require.NoError(b.tb, err)
 		return rate
 	}
@@ -78,7 +76,7 @@ func (b *testbed) byBench(s shape, transport string, segment unit.Bytes) func() 
 func (b *testbed) judge(bench *testing.B, s shape, env ucxenv.Pair) {
 	steps := contenders[unit.Bytes]{}
 	for _, size := range sweep {
-		steps[size] = b.byReference(s, segmentEnv(size), 1)
+		steps[size] = b.byReference(s, segmentEnv(size))
 	}
 	swept, best := steps.race(*goalRounds/4+1), sweep[0]
 	for size, rates := range swept {
@@ -87,8 +85,8 @@ func (b *testbed) judge(bench *testing.B, s shape, env ucxenv.Pair) {
 		}
 	}
 	m := contenders[string]{
-		"pick": b.byReference(s, env, 1), "control": b.byReference(s, env, 1), "best": steps[best], "1m": steps[unit.MiB],
-		"defaults": b.byReference(s, ucxenv.Pair{}, 1),
+		"pick": b.byReference(s, env), "control": b.byReference(s, env), "best": steps[best], "1m": steps[unit.MiB],
+		"defaults": b.byReference(s, ucxenv.Pair{}),
 	}.race(*goalRounds)
 	bench.Logf("pick %v; the sweep's best is %s", env.Prefill, best)
 	reportRatio(bench, "pick/best", m["pick"], m["best"])
@@ -97,38 +95,9 @@ func (b *testbed) judge(bench *testing.B, s shape, env ucxenv.Pair) {
 	reportRatio(bench, "control", m["pick"], m["control"])
 }
 
-func BenchmarkPick(b *testing.B) {
-	for _, memory := range []tune.Memory{tune.Host, tune.CUDA} {
-		for _, op := range []profiles.Op{profiles.Read, profiles.Write} {
-			for _, size := range []unit.Bytes{64 * unit.KiB, 2 * unit.MiB} {
-				s := shape{memory, op, size, int(128 * unit.MiB / size)}
-				b.Run(s.String(), func(b *testing.B) {
-					bed := newTestbed(b, testlab.Open(b)).withGPU().serve()
-					start := time.Now()
-					r, peak := bed.runMeasured(exitDone, "tune"+s.flags())
-					b.ReportMetric(time.Since(start).Seconds(), "tune-s")
-					b.ReportMetric(float64(peak/unit.MiB), "peak-MiB")
-					bed.judge(b, s, r.Env)
-				})
-			}
-		}
-	}
-}
-
 func BenchmarkBuiltinPick(b *testing.B) {
 	bed := newTestbed(b, testlab.Open(b)).serve()
 	bed.judge(b, hostRead, bed.run(exitDone, "tune --transport builtin"+hostRead.flags()).Env)
-}
-
-func BenchmarkFlowCap(b *testing.B) {
-	bed := newTestbed(b, testlab.FlowCap(b, 0.5)).serve()
-	r := bed.run(exitDone, "tune"+hostRead.flags())
-	require.NotNil(b, r.NIXL)
-	pick := bed.byReference(hostRead, r.Env, r.NIXL.NumThreads)
-	m := contenders[string]{"pick": pick, "control": pick, "1m": bed.byReference(hostRead, segmentEnv(unit.MiB), 1)}.race(*goalRounds / 3)
-	b.Logf("pick %v with %s", r.Env.Prefill, r.NIXL.Setting)
-	reportRatio(b, "pick/1m", m["pick"], m["1m"])
-	reportRatio(b, "control", m["pick"], m["control"])
 }
 
 func BenchmarkTwoLinks(b *testing.B) {
@@ -144,7 +113,7 @@ func BenchmarkTransports(b *testing.B) {
 	compare := func(s shape, segment unit.Bytes) {
 		b.Run(string(s.op)+"-"+ucxenv.FormatSize(segment), func(b *testing.B) {
 			bed := newTestbed(b, testlab.Open(b)).serve()
-			c := bed.byReference(s, segmentEnv(segment), 1)
+			c := bed.byReference(s, segmentEnv(segment))
 			m := contenders[string]{
 				"c": c, "control": c, "ucx": bed.byBench(s, "ucx", segment), "builtin": bed.byBench(s, "builtin", segment),
 			}.race(*goalRounds)

@@ -119,8 +119,8 @@ func (s shape) String() string {
 // referencePort is where the two ends of the C reference meet.
 const referencePort = "18515"
 
-// reference measures an env with the C program, over that many endpoints. It gets only the env, as a worker would.
-func (b *testbed) reference(s shape, env ucxenv.Pair, endpoints int, duration time.Duration) (unit.Rate, error) {
+// reference measures an env with the C program. It gets only the env, as a worker would.
+func (b *testbed) reference(s shape, env ucxenv.Pair, duration time.Duration) (unit.Rate, error) {
 	ctx, cancel := context.WithTimeout(b.tb.Context(), 20*time.Second)
 	defer cancel()
 	hosts := unit.PerRole[*testlab.Host]{Prefill: b.Prefill, Decode: b.Decode}
@@ -142,8 +142,7 @@ func (b *testbed) reference(s shape, env ucxenv.Pair, endpoints int, duration ti
 	target := end(initiator.Other(), "target", referencePort)
 	require.NoError(b.tb, target.Start())
 	output, err := end(initiator, "initiator", (*hosts.Of(initiator.Other())).Address.String(), referencePort, call,
-		strconv.Itoa(s.count), strconv.Itoa(int(s.size)), "2", strconv.FormatFloat(duration.Seconds(), 'f', -1, 64),
-		strconv.Itoa(endpoints)).Output()
+		strconv.Itoa(s.count), strconv.Itoa(int(s.size)), "2", strconv.FormatFloat(duration.Seconds(), 'f', -1, 64)).Output()
 	if err != nil {
 		cancel()
 	}

@@ -25,10 +25,10 @@ func newTuneCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "tune [HOST[:PORT]]",
-		Short: "Find the fastest UCX env for a link and a workload",
-		Long: `Probes the link to the agent on HOST, replays the KV transfer under many UCX settings, and prints
-the fewest that measurably pay, for prefill and for decode. With no HOST both ends run here, and no
-network is measured.`,
+		Short: "Find the fastest UCX and NIXL settings for a link and a workload",
+		Long: `Probes the link to the agent on HOST, replays the KV transfer through your NIXL under many settings,
+and prints the fewest that measurably pay, for prefill and for decode. With no HOST both ends run here,
+and no network is measured.`,
 		Example: `  kvtune tune 10.0.0.5 --model Qwen3-8B --input-tokens 6000 --out kv.json
   kvtune tune 10.0.0.5 --preset preset.dstack.yml --engine sglang
   kvtune tune 10.0.0.5 --base-env worker.env

@@ -55,7 +55,7 @@ func assertFiguresAgree(t *testing.T, r *result.Result) {
 }
 
 func (b *testbed) connects(env ucxenv.Pair) error {
-	_, err := b.reference(shape{tune.Host, profiles.Read, 2 * unit.MiB, 2}, env, 1, 10*time.Millisecond)
+	_, err := b.reference(shape{tune.Host, profiles.Read, 2 * unit.MiB, 2}, env, 10*time.Millisecond)
 	return err
 }
 

@@ -48,9 +48,9 @@ func thisBuild() build {
 }
 
 func (b build) String() string {
-	ability := "This build can load UCX."
+	ability := "This build can load NIXL and UCX."
 	if !b.LoadsUCX {
-		ability = "This build cannot load UCX: its trials use the builtin transport."
+		ability = "This build cannot load NIXL or UCX: its trials use the builtin transport."
 	}
 	return fmt.Sprintf("kvtune %s (%s, %s)\n%s\n", b.Version, b.Platform, b.Go, ability)
 }
@@ -67,7 +67,7 @@ func printVersion(cmd *cobra.Command, _ []string) error {
 func addVersion(root *cobra.Command) {
 	root.AddCommand(&cobra.Command{
 		Use:   "version",
-		Short: "Print the version, and whether this build can load UCX",
+		Short: "Print the version, and whether this build can load NIXL and UCX",
 		Example: `  kvtune version
   kvtune version --json`,
 		Args: cobra.NoArgs,

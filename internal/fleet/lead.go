@@ -154,6 +154,8 @@ func (l *leader) probe(pairs round) {
 
 func (o *observed) passable(p probed) bool { return p.link != nil && !p.link.Stops(o.initiator) }
 
+func (o *observed) crossesNetwork(p probed) bool { return o.passable(p) && !p.link.Loopback }
+
 // probeNodes probes one link of each node. That shows its devices, and which pair is fit to tune on:
 // on a slow link no setting pays, and the pick would fail the fast ones.
 func (l *leader) probeNodes() {
@@ -162,7 +164,7 @@ func (l *leader) probeNodes() {
 		return // the search probes its own pair
 	}
 	for i, r := range rounds {
-		covered := i > covering || (i == covering && slices.ContainsFunc(l.probes, l.passable))
+		covered := i > covering || (i == covering && slices.ContainsFunc(l.probes, l.crossesNetwork))
 		if covered || (i >= fewestRounds && l.left(probesEnd) <= 0) {
 			return
 		}

@@ -84,13 +84,13 @@ func TestATrialIsNotTimedWhileItWaitsForItsCue(t *testing.T) {
 			gauge, err := tune.NewGauge(client, tune.Job{Transfer: transfer, Memory: tune.Host, Transport: trial.Builtin}, 50*time.Millisecond)
 			require.NoError(t, err)
 			var releases []time.Time
-			load, err := gauge.TrialOnCue(ucxenv.Both(nil), transfer.Threads, func() {
+			_, elapsed, err := gauge.TrialOnCue(ucxenv.Both(nil), transfer.Threads, 1, func(int) {
 				time.Sleep(pause)
 				releases = append(releases, time.Now())
 			})
 			require.NoError(t, err)
-			require.Len(t, releases, 1)
-			assert.Less(t, load.End, time.Since(releases[0]), "all of the timed part comes after the cue")
+			require.Len(t, releases, tune.Cues)
+			assert.Less(t, elapsed, time.Since(releases[1]), "all of the timed part comes after the cue")
 		})
 	}
 }

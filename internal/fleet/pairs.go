@@ -139,7 +139,7 @@ func (o *observed) isSuspect(role unit.Role, rank int) bool {
 // passableProbe is the latest probe that shows a node's working devices, or nil. One within a host shows none: it ran on lo.
 func (o *observed) passableProbe(role unit.Role, rank int) *probed {
 	for _, p := range slices.Backward(o.probes) {
-		if p.Of(role) == rank && o.passable(p) && !p.link.Loopback {
+		if p.Of(role) == rank && o.crossesNetwork(p) {
 			return &p
 		}
 	}

@@ -20,8 +20,6 @@ const (
 	leastNoise = 0.015
 )
 
-const upperQuartile = 0.75
-
 // How many standard errors an interval reaches to each side.
 const (
 	// zCertain is for a claim. It is strict because the search looks at many knobs, after every round.
@@ -77,12 +75,12 @@ func (c Comparison) likelyBelow(bar float64) bool {
 
 // Compare holds a against b. noise is the standard deviation of one round's log ratio over the whole race:
 // a pair's own few rounds may agree by luck, and the race's may be quieter than this pair's, so the larger counts.
-// Where the trials of only one entrant ran, that one wins.
+// An entrant that has failed loses, and one that works beats one that never has.
 func Compare(a, b *Entrant, m Metric, noise float64) Comparison {
 	c := compareRatios(logRatios(a, b, m), noise)
 	if a.Failure != "" {
 		c.Verdict = Loss
-	} else if b.Failure != "" && a.Usable() {
+	} else if b.Failure != "" && len(b.samples) == 0 && a.Usable() {
 		c.Verdict = Gain
 	}
 	return c
@@ -110,8 +108,8 @@ func compareRatios(ratios []float64, noise float64) Comparison {
 		c.Verdict = Gain
 	case enough && high < 1:
 		c.Verdict = Loss
-	// Disturbed runs can drag the estimate down, so the better rounds must show no gain either.
-	case c.center < worthwhile && c.likelyBelow(notable) && unit.Quantile(ratios, upperQuartile) < 2*worthwhile:
+	// Disturbed runs can drag the estimate down, so three rounds in four must also be short of a notable gain.
+	case c.center < worthwhile && c.likelyBelow(notable) && slices.Sorted(slices.Values(ratios))[c.Rounds-1-c.Rounds/4] < notable:
 		c.Verdict = NoGain
 	}
 	return c

@@ -57,6 +57,7 @@ func (s *search) certain(pick Recipe) Recipe {
 // nextRound is the entrants of the comparisons that are still open, as far as there is time for them. It may be empty.
 func (s *search) nextRound(pick Recipe) []*Entrant {
 	isOpen := func(c Comparison) bool { return c.Verdict == Undecided && c.Rounds < mostRounds }
+	hasFailed := func(r Recipe) bool { return s.entrant(r).Failure != "" }
 	var needed, wanted []Recipe
 	shown := s.shown(pick)
 	if len(sharedRounds(shown)) < fewestShownRounds {
@@ -66,9 +67,9 @@ func (s *search) nextRound(pick Recipe) []*Entrant {
 	for _, k := range pick {
 		without := pick.Without(k.Slot)
 		switch c := s.compare(pick, without); {
-		case s.proven[k.Name] || !isOpen(c):
+		case s.proven[k.Name] || !isOpen(c) || hasFailed(without):
 		case k.Safe:
-			if alone := (Recipe{k}); isOpen(s.compare(alone, nil)) && s.compare(alone, nil).Rounds < fewestShownRounds {
+			if alone := (Recipe{k}); !hasFailed(nil) && isOpen(s.compare(alone, nil)) && s.compare(alone, nil).Rounds < fewestShownRounds {
 				wanted = append(wanted, alone, nil)
 			} else {
 				wanted = append(wanted, without)
@@ -87,14 +88,14 @@ func (s *search) nextRound(pick Recipe) []*Entrant {
 		}
 	}
 	for _, r := range s.Rivals {
-		if c := s.compare(r, pick); r.MayBePicked() && isOpen(c) && c.center >= worthwhile {
+		if c := s.compare(r, pick); r.MayBePicked() && isOpen(c) && !hasFailed(r) && c.center >= worthwhile {
 			wanted = append(wanted, r)
 		}
 	}
 	for _, k := range s.Extras {
 		if e := s.extra(k); e.Rounds < fewestHeatRounds && !e.Failed {
 			needed = append(needed, pick.With(k))
-		} else if isOpen(e.Comparison) && !e.Likely() {
+		} else if isOpen(e.Comparison) && !e.Likely() && !e.Failed {
 			wanted = append(wanted, pick.With(k))
 		}
 	}
@@ -141,6 +142,13 @@ func (s *search) extra(k Knob) Effect {
 // revise makes one change to the pick, if the samples call for one. With final set, no more samples will come.
 func (s *search) revise(pick Recipe, final bool) (Recipe, bool) {
 	s.noteEffects(pick)
+	if required := pick.Required(); len(required) < len(pick) && s.entrant(required).Failure != "" {
+		// The pick has to work without its optional knobs. Safe knobs come first in a recipe, so the last is the likeliest cause.
+		if len(required) == 0 {
+			return required, true
+		}
+		return pick.Without(required[len(required)-1].Slot), true
+	}
 	for _, r := range s.Rivals {
 		if !s.tried[r.Name()] && r.MayBePicked() && s.compare(r, pick).Verdict == Gain && s.entrant(pick).Usable() {
 			s.tried[r.Name()] = true

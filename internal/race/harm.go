@@ -50,7 +50,15 @@ func (s *search) withoutHarm(pick Recipe, final bool) (Recipe, bool) {
 			continue
 		}
 		m, c := harms[0].Metric, harms[0].Comparison
-		share := func(k Knob) float64 { return s.compareOn(m, pick, pick.Without(k.Slot)).center }
+		// A knob's share of the harm comes from the nearest recipe that has run with and without it.
+		share := func(k Knob) float64 {
+			for _, with := range []Recipe{r, pick, {k}} {
+				if c := s.compareOn(m, with, with.Without(k.Slot)); c.Rounds > 0 {
+					return c.center
+				}
+			}
+			return 0
+		}
 		suspects := filter(r, func(k Knob) bool { return share(k) < c.center/3 || len(s.Today) == 0 })
 		if len(suspects) == 0 {
 			// Nothing that the pick has does the harm, so it lacks something that today has.

@@ -34,7 +34,9 @@ func (s *search) heat(best Recipe, knobs []Knob, until, latest time.Time) (Recip
 		if err := s.round(field, latest.Add(s.Deadline.Sub(latest)/4)); err != nil {
 			return nil, err
 		}
-		open = s.stillOpen(best, open)
+		if open = s.stillOpen(best, open); s.entrant(best).Failure != "" && round >= fewestHeatRounds {
+			break
+		}
 	}
 	knobs = filter(knobs, func(k Knob) bool { return s.entrant(best.With(k)).Ran() })
 	next := best

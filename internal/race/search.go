@@ -76,7 +76,7 @@ type search struct {
 }
 
 // Run explores the heats, and then confirms each knob of the best recipe. It ends by the track's deadline,
-// except that the pick and its rivals always run one round together.
+// except that each recipe which becomes the pick runs at least one round with the rivals.
 func Run(course Course, track Track) (*Outcome, error) {
 	s := &search{
 		scheduler: scheduler{Track: track, byName: map[string]*Entrant{}, noise: map[Metric]float64{}}, Course: course,

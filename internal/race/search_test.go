@@ -223,3 +223,26 @@ func TestThePickIsNoWorseThanTheStartOnAHostWithTwoSpeeds(t *testing.T) {
 	}}
 	assert.GreaterOrEqual(t, w.share(t, 300, func(o *Outcome) bool { return kibOf(o.Pick) >= 1024 }), 0.9)
 }
+
+func TestOneFailureAnywhereStillLeavesAPickThatWorks(t *testing.T) {
+	for failing := range 100 {
+		trials := 0
+		o, _ := world{
+			noise: 0.02, budget: time.Minute, rate: func(r Recipe) float64 { return cpuBound(r) * times(1.5, has(r, threads(0))) },
+			fails: func(Recipe) bool { trials++; return trials == failing },
+		}.search(t, 1)
+		assert.True(t, o.Entrant(o.Pick).Usable() && o.Entrant(o.Pick.Required()).Usable(), "trial %d failed, and %q was picked", failing, o.Pick.Name())
+	}
+}
+
+func TestAKnobThatHarmsOnlyWithoutTheOptionalOneIsBlamed(t *testing.T) {
+	w := world{
+		noise: 0.02, rate: func(r Recipe) float64 {
+			return cpuBound(r) * times(1.5, has(r, threads(0))) * times(1.3, has(r, mutex))
+		},
+		delay: func(r Recipe) time.Duration {
+			return time.Duration(1e7 * times(3, has(r, mutex) && !has(r, threads(0))))
+		},
+	}
+	assert.GreaterOrEqual(t, w.share(t, 100, func(o *Outcome) bool { return !has(o.Pick, mutex) && kibOf(o.Pick) >= 256 }), 0.97)
+}

@@ -84,6 +84,7 @@ func (s *scheduler) field(recipes ...Recipe) []*Entrant {
 
 // trialTime is the usual time of a trial. It errs on the long side, for the deadline's sake.
 func (s *scheduler) trialTime(own []time.Duration) time.Duration {
+	const upperQuartile = 0.75
 	for _, took := range [][]time.Duration{own, s.took} {
 		if len(took) > 0 {
 			return unit.Quantile(took, upperQuartile)

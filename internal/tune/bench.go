@@ -7,6 +7,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/agent"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -54,6 +55,9 @@ func Measure(client *agent.Client, job Job, b Bench) (*result.Result, error) {
 	out.Rate, out.AgedRate, out.Notes = row.Fresh.Median, row.Aged.Median, replayNotes(r, s, samples)
 	if unmeasurable := r.unmeasurable(s.env); len(unmeasurable) > 0 {
 		out.Notes = append(out.Notes, "These had no part in the figure, as they take real NIXL or UCX on the workers' own memory: "+strings.Join(unmeasurable, ", ")+".")
+	}
+	if r.transport != trial.NIXL && r.request(s).Plan.Layout(job.Initiator()).Workers > 1 {
+		out.Notes = append(out.Notes, "What NIXL's threads bring here is an upper bound: real NIXL did not run, and it shares out the work less evenly.")
 	}
 	out.Verdict = fmt.Sprintf("This env gives %s.", describeRate(&row, out.Basis))
 	if out.Loopback {

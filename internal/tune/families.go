@@ -55,11 +55,16 @@ func (t *tuning) knobsOf(family string) []knob {
 func (t *tuning) reason(k race.Knob) string {
 	e := t.outcome.Effects[k.Name]
 	measured := times(e.Ratio()) + " the rate without"
+	if e.Against != "" {
+		measured = times(e.Ratio()) + " the rate with " + e.Against
+	}
 	if t.shapes() > 1 {
 		measured += ", fresh and aged averaged"
 	}
 	switch {
-	case e.Against != "" || (e.Rounds == 0 && e.Verdict != race.Gain):
+	case !k.Safe && e.Rounds == 0 && e.Verdict != race.Gain:
+		return "kept from your env, which nothing else matched"
+	case k.Safe && (e.Against != "" || (e.Rounds == 0 && e.Verdict != race.Gain)):
 		return "known to be safe and usually faster, though this run had no time to confirm it"
 	case e.Rounds == 0:
 		return "trials without it failed"

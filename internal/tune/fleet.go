@@ -1,13 +1,16 @@
 package tune
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/kvtune/kvtune/internal/agent"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
 	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/transport"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -38,26 +41,30 @@ func (g Gauge) Trial(env ucxenv.Pair, threads profiles.Threads) (fresh, aged uni
 	return readings.shapes[0].rate, aged, nil
 }
 
-// A Load is one sender's part in a measurement that several share. Its times count from the cue.
-type Load struct {
-	Rate       unit.Rate
-	Start, End time.Duration // of the timed part
-}
+// Cues is how often TrialOnCue waits.
+const Cues = 2
 
-// TrialOnCue warms up, calls hold, and then measures a fresh server.
-func (g Gauge) TrialOnCue(env ucxenv.Pair, threads profiles.Threads, hold func()) (Load, error) {
+// TrialOnCue measures a fresh server as one of several senders, and gives what moved and in what time. It calls hold
+// with each cue's number: before it spends a shaper's burst, and before the clock starts. A lead-in of the usual kind
+// would start the senders' clocks apart.
+func (g Gauge) TrialOnCue(env ucxenv.Pair, threads profiles.Threads, senders int, hold func(cue int)) (unit.Bytes, time.Duration, error) {
 	s := settings{env: env, threads: threads, transfer: g.rig.Transfer}
 	if err := g.rig.learnPace(s); err != nil {
-		return Load{}, err
+		return 0, 0, err
 	}
 	request := g.rig.request(s)
-	request.Plan.Steps = request.Plan.Steps[:1]
-	measurements, err := g.rig.client.TrialOnCue(request, hold)
+	timed := request.Plan.Steps[0]
+	timed.LeadIn, timed.Expected = 0, timed.Expected/unit.Rate(senders)
+	untimed := timed
+	untimed.Duration = unit.Duration(longestLeadIn)
+	request.Plan.Steps, request.Deadline = []transport.Step{untimed, timed}, min(Cues*request.Deadline, unit.Duration(trial.MaxDeadline))
+	var cues atomic.Int32
+	measurements, err := g.rig.client.TrialOnCue(request, func() { hold(int(cues.Add(1)-1) % Cues) })
 	if err != nil {
-		return Load{}, err
+		return 0, 0, err
 	}
-	m := measurements[0]
-	return Load{Rate: m.Rate() / unit.Rate(g.rig.slowdown(m, request, 0)), Start: m.LeadIn.Std(), End: (m.LeadIn + m.Elapsed).Std()}, nil
+	m := measurements[1]
+	return m.Bytes, time.Duration(float64(m.Elapsed) * g.rig.slowdown(m, request, 1)), nil
 }
 
 // Transplant gives what a link needs besides a pick that was made on another. The result has the link's findings,

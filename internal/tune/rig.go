@@ -106,7 +106,7 @@ func (r *rig) learnPace(s settings) error {
 	}
 	short := *r
 	short.stepTime, short.leadIn, short.pace.guess = min(r.stepTime, shortestNIXLStep), leadIn{}, slowestUnprobed
-	_, err := short.trial(s) // the two rigs share what it records
+	_, err := short.run(s) // the two rigs share what it records
 	return err
 }
 
@@ -115,6 +115,10 @@ func (r *rig) trial(s settings) (sample, error) {
 	if err := r.learnPace(s); err != nil {
 		return sample{}, err
 	}
+	return r.run(s)
+}
+
+func (r *rig) run(s settings) (sample, error) {
 	request, start := r.request(s), time.Now()
 	measurements, err := r.client.Trial(request)
 	if err != nil {

@@ -59,6 +59,7 @@ func (t *tuning) summarise() {
 	addNetworkEnv(out, t.devices, t.settingsOf(pick).threads)
 	out.MemoryCost = t.memoryCost(t.settingsOf(t.emitted()))
 	out.Families, out.Verdict, out.KV = t.families(), t.verdict(), t.kv()
+	out.Notes = append(out.Notes, "The defaults and the marked rows ran in the same rounds. The others ran at other moments, so their rates compare less well.")
 	out.Notes = append(out.Notes, replayNotes(t.rig, t.settingsOf(t.assured()), t.reported(t.assured()))...)
 }
 
@@ -94,22 +95,33 @@ func (t *tuning) blockSize() *result.BlockSize {
 func (t *tuning) addInconclusive() {
 	f := finding.Finding{
 		ID: finding.TuneInconclusive, Severity: finding.Warning,
-		Summary: "The runs were too few or too noisy to decide on every setting, so the advice is the best that is known to be safe.",
+		Summary: "The runs were too few or too noisy to decide on every setting, so the advice keeps what is known to be safe or is likely to pay.",
 		Fix:     "Tune again on quieter hosts, or with a longer --budget.",
 	}
 	for _, name := range t.outcome.Unsettled {
-		text := "was not measured against the alternative"
-		if e := t.outcome.Effects[name]; e.Rounds > 0 {
-			text = fmt.Sprintf("%s the rate %s, in %d of the rounds", times(e.Ratio()), map[bool]string{true: "without it", false: "with " + e.Against}[e.Against == ""], e.Rounds)
-		} else if name == t.base.Name() || name == t.pasted.Name() {
-			text = "was not confirmed either way"
-		}
-		f.Evidence = append(f.Evidence, finding.Evidence{Source: name, Text: text})
+		f.Evidence = append(f.Evidence, finding.Evidence{Source: name, Text: t.describeOpen(name)})
 	}
 	if t.out.Inconclusive = len(f.Evidence) > 0; t.out.Inconclusive {
 		t.out.Findings = append(t.out.Findings, f)
 		finding.Sort(t.out.Findings)
 	}
+}
+
+// describeOpen says how far the runs got with a knob or a rival that they left undecided.
+func (t *tuning) describeOpen(name string) string {
+	e, other := t.outcome.Effects[name], "without it"
+	if e.Against != "" {
+		other = "with " + e.Against
+	}
+	for _, rival := range []race.Recipe{t.pasted, t.base} {
+		if c := t.outcome.Compare(rival, t.outcome.Pick); rival.Name() == name && c.Open() {
+			e.Comparison, other = c, "of the pick"
+		}
+	}
+	if e.Rounds == 0 {
+		return "there was no time to measure what it brings"
+	}
+	return fmt.Sprintf("%s the rate %s, in %d of the rounds", times(e.Ratio()), other, e.Rounds)
 }
 
 // kv holds one request's KV against the TTFT cap, at the very rates that the verdict gives.

@@ -64,7 +64,7 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 	r.leadIn, r.pace.guess = probedLeadIn(link, stripes(r)), min(link.SingleFlow, usualTunedRate)
 	r.devices = workingDevices(link, r.devices)
 	t := &tuning{rig: r, link: link, options: options, out: out, samples: map[string][]sample{}}
-	if err := t.run(start); err != nil {
+	if err := t.search(start); err != nil {
 		return nil, err
 	}
 	if took := time.Since(start); took > options.Budget+time.Second {
@@ -113,14 +113,13 @@ type tuning struct {
 	knobs    catalog
 	pasted   race.Recipe
 	base     race.Recipe // the user's present env; nil without one
-	today    race.Recipe // what the pick must not be worse than
 
 	samples map[string][]sample // by the name of the recipe
 	outcome *race.Outcome
 	out     *result.Result
 }
 
-func (t *tuning) run(start time.Time) error {
+func (t *tuning) search(start time.Time) error {
 	// The rest is for a last trial that takes longer than those before it, and for printing.
 	const shareForTrials = 0.95
 	t.end = start.Add(time.Duration(shareForTrials * float64(t.options.Budget)))
@@ -147,8 +146,8 @@ func (t *tuning) run(start time.Time) error {
 
 func (t *tuning) settingsOf(r race.Recipe) settings { return t.knobs.settings(t.untuned(), r) }
 
-// shortDelay is added to each delay, so that a few turns on a busy core do not count as harm. It is about two decode steps.
-const shortDelay = 50 * time.Millisecond
+// What is added to each delay, so that a turn or two on a busy core does not count as harm. The hold is a sum of many such turns.
+const latencySlack, holdSlack = 20 * time.Millisecond, 50 * time.Millisecond
 
 // holdsEngine reports whether trials show how long a request stalls the engine. Only vLLM's usual connector
 // posts and polls on the thread that runs decode.
@@ -165,10 +164,10 @@ func (t *tuning) trialOf(r race.Recipe) (race.Sample, error) {
 		return race.Sample{}, err
 	}
 	t.samples[r.Name()] = append(t.samples[r.Name()], readings)
-	s := race.Sample{Delays: []time.Duration{readings.small.Std() + shortDelay}}
+	s := race.Sample{Delays: []time.Duration{readings.small.Std() + latencySlack}}
 	for _, shape := range readings.shapes {
 		if s.Rates = append(s.Rates, shape.rate); t.holdsEngine(t.transport) {
-			s.Delays = append(s.Delays, shape.held.Std()+shortDelay)
+			s.Delays = append(s.Delays, shape.held.Std()+holdSlack)
 		}
 	}
 	return s, nil
@@ -203,7 +202,7 @@ func (t *tuning) course() race.Course {
 	isOwn := func(k race.Knob) bool { return slices.Contains(t.base.Without(familySegments), k) }
 	course.Heats[1] = slices.Concat(t.base.Without(familySegments), slices.DeleteFunc(course.Heats[1], isOwn))
 	if course.Rivals = append(course.Rivals, t.base); t.base.MayBePicked() {
-		course.Today, t.today = t.base, t.base
+		course.Today = t.base
 	}
 	return course
 }

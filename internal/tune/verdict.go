@@ -35,14 +35,22 @@ func (t *tuning) verdict() string {
 		bound := map[bool]string{true: "at most "}[n.UpperBound]
 		say("With the NIXL setting below, which needs %s, it is %s%s.", n.Needs, bound, describeRate(t.candidate(pick), t.basis()))
 	}
-	if !t.threadsAreBound() && t.outcome.Compare(pick, t.pasted).Verdict == race.Gain {
+	beats := func(a, b race.Recipe) bool {
+		return t.outcome.Entrant(b).Usable() && t.outcome.Compare(a, b).Verdict == race.Gain
+	}
+	if !t.threadsAreBound() && beats(pick, t.pasted) {
 		say("All that is recommended beats 1m/1m alone%s.", versus(t.candidate(pick), t.candidate(t.pasted), "its rate"))
+	}
+	if len(pick.Required()) < len(pick) && beats(t.pasted, pick.Required()) {
+		say("If you cannot apply the NIXL setting, 1m/1m alone is faster than the rest of this env.")
 	}
 	switch {
 	case t.base == nil:
-	case t.outcome.Compare(assured, t.base).Verdict == race.Gain:
+	case !t.outcome.Entrant(t.base).Usable():
+		say("The trials of your env failed.")
+	case beats(assured, t.base):
 		say("It beats your env%s.", versus(t.candidate(assured), t.candidate(t.base), "its rate"))
-	case t.outcome.Compare(t.base, assured).Verdict == race.Gain && !t.base.MayBePicked():
+	case beats(t.base, assured) && !t.base.MayBePicked():
 		say("Your env is faster, but on an aged server it could pin more than --max-pinned.")
 	case len(assured) < len(pick):
 		say("Without the NIXL setting, no gain over your env was shown.")

@@ -2,6 +2,7 @@
 package wheel
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"os/exec"
@@ -15,8 +16,11 @@ import (
 // Find gives the first file that matches pattern in the wheel, or "". In pattern, NAME stands for the wheel's package.
 // A package without the file was built from source, and uses the system's libraries.
 func Find(ctx context.Context, pattern string) string {
+	var firstMajor string // stands in where an environment has no torch
 	for _, path := range importPaths(ctx) {
-		for _, name := range packages(path) {
+		major := cmp.Or(cudaMajor(path), firstMajor)
+		firstMajor = cmp.Or(firstMajor, major)
+		for _, name := range packages(major) {
 			if found := first(path, strings.ReplaceAll(pattern, "NAME", name)); found != "" || first(path, name) != "" {
 				return found
 			}
@@ -61,16 +65,23 @@ func importPaths(ctx context.Context) []importPath {
 
 var torchCUDA = regexp.MustCompile(`(?m)^cuda\b[^=\n]*=\s*['"](\d+)\.`)
 
+// cudaMajor is that of the Python's torch, or "".
+func cudaMajor(path importPath) string {
+	version, _ := os.ReadFile(first(path, "torch/version.py")) // without it, none is known
+	if match := torchCUDA.FindSubmatch(version); match != nil {
+		return string(match[1])
+	}
+	return ""
+}
+
 // packages lists the wheels that the nixl package would take: only that of torch's CUDA major, and without torch
 // the newest. Up to NIXL 0.7.0 there was one wheel, named nixl, for CUDA 12.
-func packages(path importPath) []string {
-	version, _ := os.ReadFile(first(path, "torch/version.py")) // without it, no CUDA major is known
-	switch match := torchCUDA.FindSubmatch(version); {
-	case match == nil:
+func packages(major string) []string {
+	switch major {
+	case "":
 		return []string{"nixl_cu13", "nixl_cu12", "nixl"}
-	case string(match[1]) == "12":
+	case "12":
 		return []string{"nixl_cu12", "nixl"}
-	default:
-		return []string{"nixl_cu" + string(match[1])}
 	}
+	return []string{"nixl_cu" + major}
 }
