@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// sliceShare is how much of a step one slice lasts under an Agent. Its threads take turns at locks and
-	// cores, and in a slice much under 50 ms those turns, and not the transfer, decide the rate.
-	sliceShare = 0.6
+	// How much of a step one slice lasts under an Agent. Its threads take turns at locks and cores, and those turns
+	// would decide the rate of a slice much under 50 ms, or under 150 ms where the pool's threads take part.
+	sliceShare, pooledShare = 0.6, 1.5
 	// shortestFitted is the least that a descriptor is cut to for an Agent. Only a slow link needs that.
 	shortestFitted = 2 * unit.MiB
 )
@@ -22,8 +22,11 @@ func (p Plan) fitted() Plan {
 	p.Steps = slices.Clone(p.Steps)
 	shares, split := make([]float64, len(p.Steps)), 1
 	for i, s := range p.Steps {
-		wanted := s.Expected.BytesIn(s.Duration.Std()) / Bytes(p.Pairs)
-		shares[i] = min(s.largestShare(p.Pairs), sliceShare*float64(wanted)/float64(s.List.Bytes()))
+		wanted := sliceShare * float64(s.Expected.BytesIn(s.Duration.Std())) / float64(p.Pairs)
+		if s.pooled() {
+			wanted *= pooledShare / sliceShare
+		}
+		shares[i] = min(s.largestShare(p.Pairs), wanted/float64(s.List.Bytes()))
 		switch {
 		case !s.pooled():
 			split = max(split, scaled(s.List.Count(), shares[i])+len(s.List))

@@ -43,14 +43,14 @@ func TestAFittedPlanSplitsAsTheWholeListsDo(t *testing.T) {
 	})
 }
 
-func TestAFittedSliceLastsMostOfItsStepOrIsTheWholeList(t *testing.T) {
+func TestAFittedSliceLastsAboutItsStepOrIsTheWholeList(t *testing.T) {
 	fit := func(count int, size Bytes, expected Rate) Step {
 		return Plan{Pairs: 1, Steps: []Step{{
 			List: profiles.List{{Count: count, Size: size}}, Threads: profiles.VLLM.Threads(), Inflight: 2,
 			Duration: Duration(100 * time.Millisecond), Expected: expected,
 		}}}.fitted().Steps[0]
 	}
-	assert.InEpsilon(t, 60e6, float64(fit(17500, 64*unit.KiB, 8).List.Bytes()), 0.01)
+	assert.InEpsilon(t, 150e6, float64(fit(17500, 64*unit.KiB, 8).List.Bytes()), 0.01)
 	whole := fit(2048, 32*unit.KiB, 10)
 	assert.Equal(t, profiles.List{{Count: 2048, Size: 32 * unit.KiB}}, whole.List)
 	assert.Equal(t, profiles.VLLM.Threads(), whole.Threads)

@@ -20,13 +20,7 @@ func (in *initiator) warmUp(ctx context.Context, step Step) (*ring, error) {
 		fastestGrowth = 8
 	)
 	if agent, ok := in.backend.(Agent); ok {
-		// The plan has been fitted, so the list is the slice.
-		r := newRing([]profiles.List{step.List})
-		if err := agent.Prepare(r.spans); err != nil {
-			return nil, err
-		}
-		_, err := in.pump(ctx, step, r, 1, 0)
-		return r, err
+		return in.warmUpAgent(ctx, agent, step)
 	}
 	target := step.Duration.Std() / time.Duration(repeats*step.Inflight)
 	whole, largest := float64(step.List.Bytes()), step.largestShare(in.plan.Pairs)
@@ -45,6 +39,25 @@ func (in *initiator) warmUp(ctx context.Context, step Step) (*ring, error) {
 		replayed := max(share, float64(m.Slice.Bytes())/whole)
 		share = min(largest, replayed*min(fastestGrowth, max(1, float64(target)/float64(elapsed))))
 	}
+}
+
+// warmUpAgent has no slice to find, since the plan has been fitted. It posts as many descriptors as the slice has,
+// so that they reach the same workers, but shorter ones.
+func (in *initiator) warmUpAgent(ctx context.Context, agent Agent, step Step) (*ring, error) {
+	const shorter = 4
+	brief := slices.Clone(step.List)
+	for i := range brief {
+		brief[i].Size = Bytes(brief[i].Size.CeilDiv(shorter))
+	}
+	r := newRing([]profiles.List{brief})
+	if err := agent.Prepare(r.spans); err != nil {
+		return nil, err
+	}
+	if _, err := in.pump(ctx, step, r, 1, 0); err != nil {
+		return nil, err
+	}
+	r = newRing([]profiles.List{step.List})
+	return r, agent.Prepare(r.spans)
 }
 
 // leadIn spends what a shaper has saved up, and gives the bytes that it moved.

@@ -63,6 +63,11 @@ func (c Comparison) Likely() bool {
 	return c.Verdict == Gain || (c.Rounds >= fewestRounds-1 && c.likelyAbove(notable))
 }
 
+// looksUseful is a low bar, for what deserves more rounds.
+func (c Comparison) looksUseful() bool {
+	return (c.center >= worthwhile && c.likelyAbove(0)) || (c.center >= 2*notable && c.Rounds > 1)
+}
+
 // likelyAbove reports whether the log ratio is probably above a bar.
 func (c Comparison) likelyAbove(bar float64) bool {
 	return c.Rounds > 1 && c.center-zLikely*c.stdErr > bar
@@ -94,7 +99,7 @@ func compareRatios(ratios []float64, noise float64) Comparison {
 	if c.Rounds > 1 {
 		own, rounds := winsorizedStdErr(ratios), float64(c.Rounds)
 		pooled := noise / math.Sqrt(rounds)
-		if c.Rounds >= fewestRounds && math.Abs(c.center) < notable {
+		if c.Rounds >= fewestRounds && math.Abs(c.center) < worthwhile {
 			// Two steady entrants tie, however noisy the others are. The factor is about the 95% bound of a standard deviation.
 			pooled = min(pooled, max(own*(1+6/(rounds-1)), leastNoise/math.Sqrt(rounds)))
 		}

@@ -100,9 +100,7 @@ func (s *search) choose(best Recipe, knobs []Knob) (winner Knob, found bool) {
 			// One safe knob for another risks little, so the estimate decides once it has a few rounds behind it.
 			return (c.Rounds > fewestHeatRounds || c.center > 2*notable) && c.center > plateau+2*c.stdErr/math.Sqrt(float64(c.Rounds))
 		}
-		// Taking a useless knob here costs only the time to refute it.
-		looksUseful := (c.center >= worthwhile && c.likelyAbove(0)) || (c.center >= 2*notable && c.Rounds > 1)
-		return c.Verdict == Gain || (c.Verdict == Undecided && looksUseful)
+		return c.Verdict == Gain || (c.Verdict == Undecided && c.looksUseful())
 	})
 	if winner, found = holder, held; len(useful) > 0 {
 		winner, found = useful[0], true

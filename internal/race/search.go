@@ -124,7 +124,7 @@ func (s *search) unsettled(pick Recipe) []string {
 		for j, k := range heat {
 			e, tried := s.effects[k.Name]
 			held, filled := pick.Find(k.Slot)
-			missed := e.Open() && e.Harm == nil && (!filled || held.Safe) && !k.OnlyShown
+			missed := e.looksUseful() && e.Open() && e.Harm == nil && (!filled || held.Safe) && !k.OnlyShown
 			if held.Name != k.Name && (missed || (i+j == 0 && !tried)) {
 				names = append(names, k.Name)
 			}

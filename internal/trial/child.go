@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"runtime"
 	"strconv"
 	"syscall"
 
@@ -83,6 +84,10 @@ func (t task) run(ctx context.Context, peer wire.Channel) (o outcome, err error)
 	var backend transport.Backend
 	switch options := (ucx.Options{Library: t.Library, GPU: t.GPU, GPUIndex: t.GPUIndex, Role: t.Role}); t.Transport {
 	case NIXL:
+		// Each rank has a thread that mostly waits in C. With no processor to spare, Go would keep taking theirs away.
+		if t.Plan != nil {
+			runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), t.Plan.Pairs+1))
+		}
 		var info nixl.Info
 		backend, info, err = nixl.Open(nixl.Options(options))
 		o.NIXL, o.Info = info.Library, info.UCX

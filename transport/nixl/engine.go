@@ -15,8 +15,11 @@ import (
 const (
 	// stepPause is what vLLM sleeps between two steps that have nothing to compute.
 	stepPause = time.Millisecond
-	// drainPause is about one step of a passive engine that is busy computing.
-	drainPause = 20 * time.Millisecond
+	// yieldEvery keeps Go's monitor thread asleep. It takes a goroutine that has not yielded for 10 ms for stuck,
+	// and then wakes thousands of times a second, which costs a tenth of the rate where cores are few.
+	yieldEvery = 4 * time.Millisecond
+	// drainPause is long for the same reason. Fetching notifications takes no part in a transfer.
+	drainPause = 250 * time.Millisecond
 )
 
 // A request is a transfer under way.
@@ -40,7 +43,11 @@ func (r *rank) step() {
 	runtime.LockOSThread() // for good: NIXL keeps state for each thread that calls it
 	defer r.Enter()()
 	var live []request
-	for {
+	for yielded := time.Now(); ; {
+		if time.Since(yielded) > yieldEvery {
+			runtime.Gosched()
+			yielded = time.Now()
+		}
 		if len(live) == 0 {
 			select {
 			case <-r.wake:
