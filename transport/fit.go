@@ -3,6 +3,7 @@ package transport
 import (
 	"math"
 	"slices"
+	"time"
 
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
@@ -11,7 +12,7 @@ import (
 const (
 	// How much of a step one slice lasts under an Agent. Its threads take turns at locks and cores, and those turns
 	// would decide the rate of a slice much under 50 ms, or under 150 ms where the pool's threads take part.
-	sliceShare, pooledShare = 0.6, 1.5
+	sliceShare, shortestPooled = 0.6, 150 * time.Millisecond
 	// shortestFitted is the least that a descriptor is cut to for an Agent. Only a slow link needs that.
 	shortestFitted = 2 * unit.MiB
 )
@@ -22,11 +23,11 @@ func (p Plan) fitted() Plan {
 	p.Steps = slices.Clone(p.Steps)
 	shares, split := make([]float64, len(p.Steps)), 1
 	for i, s := range p.Steps {
-		wanted := sliceShare * float64(s.Expected.BytesIn(s.Duration.Std())) / float64(p.Pairs)
+		lasts := time.Duration(sliceShare * float64(s.Duration))
 		if s.pooled() {
-			wanted *= pooledShare / sliceShare
+			lasts = max(lasts, min(shortestPooled, 2*s.Duration.Std()))
 		}
-		shares[i] = min(s.largestShare(p.Pairs), wanted/float64(s.List.Bytes()))
+		shares[i] = min(s.largestShare(p.Pairs), float64(s.Expected.BytesIn(lasts))/float64(s.List.Bytes())/float64(p.Pairs))
 		switch {
 		case !s.pooled():
 			split = max(split, scaled(s.List.Count(), shares[i])+len(s.List))

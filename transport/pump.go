@@ -42,9 +42,12 @@ func (in *initiator) warmUp(ctx context.Context, step Step) (*ring, error) {
 }
 
 // warmUpAgent has no slice to find, since the plan has been fitted. It posts as many descriptors as the slice has,
-// so that they reach the same workers, but shorter ones.
+// so that they reach the same workers. For a short step they are shorter; a longer one may be for a long path, whose windows open slowly.
 func (in *initiator) warmUpAgent(ctx context.Context, agent Agent, step Step) (*ring, error) {
-	const shorter = 4
+	shorter := Bytes(1)
+	if step.Duration.Std() <= shortestPooled {
+		shorter = 4
+	}
 	brief := slices.Clone(step.List)
 	for i := range brief {
 		brief[i].Size = Bytes(brief[i].Size.CeilDiv(shorter))

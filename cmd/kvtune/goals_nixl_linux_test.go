@@ -29,6 +29,7 @@ type nixlCase struct {
 	engine profiles.Engine
 	count  int
 	size   unit.Bytes
+	time   time.Duration // of one measurement
 }
 
 func (c nixlCase) flags() string {
@@ -45,7 +46,7 @@ func (b *testbed) byPython(c nixlCase, candidate *result.Candidate) (rate unit.R
 	hosts := unit.PerRole[*testlab.Host]{Prefill: b.Prefill, Decode: b.Decode}
 	end := func(role unit.Role) *exec.Cmd {
 		cmd := (*hosts.Of(role)).Command(ctx, os.Getenv("KVTUNE_NIXL_PYTHON"), projectRoot+"/testdata/native/nixlref.py",
-			string(role), socket, string(c.engine), "cuda", string(params), "0.5", fmt.Sprintf("%dx%d", c.count, int64(c.size)))
+			string(role), socket, string(c.engine), "cuda", string(params), fmt.Sprint(c.time.Seconds()), fmt.Sprintf("%dx%d", c.count, int64(c.size)))
 		cmd.Env = append(b.ucx.StandInCUDA(), "UCX_TLS=tcp,cuda_copy", "UCX_MEM_MMAP_HOOK_MODE=none", "OPENBLAS_NUM_THREADS=1")
 		for name, value := range candidate.Env.Of(role) {
 			cmd.Env = append(cmd.Env, name+"="+value)
@@ -75,7 +76,8 @@ func BenchmarkNIXL(b *testing.B) {
 			r := bed.run(exitDone, "tune"+c.flags())
 			b.ReportMetric(time.Since(start).Seconds(), "tune-s")
 			advised := cmp.Or(r.Candidate(result.Recommended), r.Candidate(result.Pick))
-			bench := fmt.Sprintf("bench --rounds 1 --num-threads %d --split-batch-size %d%s", advised.Threads.NumThreads, advised.Threads.SplitBatchSize, c.flags())
+			bench := fmt.Sprintf("bench --rounds 1 --duration %s --num-threads %d --split-batch-size %d%s",
+				c.time, advised.Threads.NumThreads, advised.Threads.SplitBatchSize, c.flags())
 			for name, value := range advised.Env.Decode {
 				bench += " --env " + name + "=" + value
 			}
@@ -101,9 +103,9 @@ func BenchmarkNIXL(b *testing.B) {
 		})
 	}
 	for _, engine := range []profiles.Engine{profiles.VLLM, profiles.SGLang} {
-		run("open", testlab.Open, nixlCase{engine, 2048, 32 * unit.KiB})
-		run("open", testlab.Open, nixlCase{engine, 36, 2 * unit.MiB})
-		run("flowcap", func(tb testing.TB) testlab.Pair { return testlab.FlowCap(tb, 0.5) }, nixlCase{engine, 56, 512 * unit.KiB})
+		run("open", testlab.Open, nixlCase{engine, 2048, 32 * unit.KiB, time.Second / 2})
+		run("open", testlab.Open, nixlCase{engine, 36, 2 * unit.MiB, time.Second / 2})
+		run("flowcap", func(tb testing.TB) testlab.Pair { return testlab.FlowCap(tb, 0.5) }, nixlCase{engine, 56, 512 * unit.KiB, 2 * time.Second})
 	}
 }
 

@@ -45,6 +45,7 @@ type Comparison struct {
 	Verdict Verdict
 	center  float64 // the Hodges-Lehmann estimate of the log ratio
 	stdErr  float64
+	likely  bool // see Likely
 }
 
 // Ratio is the estimate. Above 1, the first entrant is the better.
@@ -60,12 +61,12 @@ func (c Comparison) Open() bool { return c.Verdict == Undecided && c.center >= n
 
 // Likely reports whether there is a gain, or one that is probably notable though not yet beyond chance.
 func (c Comparison) Likely() bool {
-	return c.Verdict == Gain || (c.Rounds >= fewestRounds-1 && c.likelyAbove(notable))
+	return c.Verdict == Gain || (c.Verdict == Undecided && c.likely)
 }
 
 // looksUseful is a low bar, for what deserves more rounds.
 func (c Comparison) looksUseful() bool {
-	return (c.center >= worthwhile && c.likelyAbove(0)) || (c.center >= 2*notable && c.Rounds > 1)
+	return (c.center >= worthwhile && c.likelyAbove(0)) || c.center >= 2*notable
 }
 
 // likelyAbove reports whether the log ratio is probably above a bar.
@@ -105,6 +106,7 @@ func compareRatios(ratios []float64, noise float64) Comparison {
 		}
 		c.stdErr = max(own, pooled)
 	}
+	c.likely = c.Rounds >= fewestRounds-1 && c.likelyAbove(notable)
 	size := math.Abs(c.center)
 	low, high := c.Interval()
 	enough := size >= worthwhile && (c.Rounds >= fewestRounds || size >= beyondDisturbance)

@@ -204,7 +204,7 @@ func (s *search) idle(pick Recipe, final bool) []Knob {
 		e, c := s.effects[k.Name], s.compare(pick, pick.Without(k.Slot))
 		// Where the samples end before the proof, a large and likely gain is not thrown away. It is reported as unsettled.
 		// A knob of the start has other evidence behind it, and needs less.
-		stays := e.Verdict == Gain || c.Likely() || (slices.Contains(s.Start, k) && c.Open() && c.likelyAbove(0))
+		stays := e.Likely() || c.Likely() || (slices.Contains(s.Start, k) && c.Open() && c.likelyAbove(0))
 		return refuted(k) || (!stays && (final || c.Rounds >= mostRounds))
 	})
 	if len(idle) > 0 || (len(doubtful) > 0 && !final) {

@@ -15,11 +15,11 @@ const (
 )
 
 // heat races each knob on top of best, and gives best with those that look useful. It aims to end by until,
-// and takes until latest for the fewest rounds.
-func (s *search) heat(best Recipe, knobs []Knob, until, latest time.Time) (Recipe, error) {
+// and takes until latest for the fewest rounds. The first fewest knobs are tried if there is time for even one round.
+func (s *search) heat(best Recipe, knobs []Knob, fewest int, until, latest time.Time) (Recipe, error) {
 	knobs = filter(knobs, func(k Knob) bool { return best.With(k).Name() != best.Name() })
 	trials := int(latest.Sub(s.Now()) / max(1, s.trialTime(nil)))
-	knobs = knobs[:max(0, min(len(knobs), trials/fewestHeatRounds-1))]
+	knobs = knobs[:min(len(knobs), max(trials/fewestHeatRounds-1, min(fewest, trials-1), 0))]
 	open := knobs
 	for round := 1; round <= mostHeatRounds && len(open) > 0; round++ {
 		field := s.heatField(best, open)

@@ -104,9 +104,16 @@ func (s *search) explore() (best Recipe, err error) {
 	best, start := s.Start, s.Now()
 	for i, heat := range s.Heats {
 		reserved := min(confirmingTrials*s.trialTime(nil), time.Duration(mostForConfirming*float64(s.Deadline.Sub(start))))
+		fewest := 0
+		if i == 0 {
+			// However slow trials are, the likeliest two knobs get their rounds if the rivals can still run once.
+			const firstTrials = 3*fewestHeatRounds + 1
+			fewest = 2
+			reserved = min(reserved, max(s.Deadline.Sub(start)-firstTrials*s.trialTime(nil), time.Duration(len(s.Rivals)+2)*s.trialTime(nil)))
+		}
 		latest := s.Deadline.Add(-reserved)
 		until := s.Now().Add(latest.Sub(s.Now()) / time.Duration(len(s.Heats)-i))
-		if best, err = s.heat(best, heat, until, latest); err != nil {
+		if best, err = s.heat(best, heat, fewest, until, latest); err != nil {
 			return nil, err
 		}
 	}

@@ -79,12 +79,13 @@ func TestARunThatCannotDecideSaysSoAndKeepsWhatIsSafe(t *testing.T) {
 }
 
 func TestSlowTrialsKeepTheDeadlineAndTryTheFirstKnobs(t *testing.T) {
-	for _, trial := range []time.Duration{time.Second, 2 * time.Second, 3 * time.Second} {
+	for _, trial := range []time.Duration{time.Second, 2 * time.Second, 3500 * time.Millisecond} {
 		w := world{noise: 0.05, trial: trial, rate: func(r Recipe) float64 { return times(3, has(r, threads(0))) }}
 		for seed := range uint64(50) {
 			o, took := w.search(t, seed)
 			assert.LessOrEqual(t, took, simulatedBudget)
 			assert.Contains(t, o.Effects, threads(0).Name)
+			assert.Contains(t, o.Effects, threads(8).Name)
 			assert.True(t, has(o.Pick, threads(0)) || slices.Contains(o.Unsettled, threads(0).Name), "%s with trials of %s", o.Pick.Name(), trial)
 		}
 	}

@@ -64,7 +64,8 @@ func (s *scheduler) compare(a, b Recipe) Comparison {
 	}
 	rates := len(s.entrant(a).samples[0].Rates)
 	for i := 0; rates > 1 && i < rates; i++ {
-		if s.compareOn(Metric{OneRate, i}, a, b).Verdict == Gain {
+		one := s.compareOn(Metric{OneRate, i}, a, b)
+		if c.likely = c.likely || one.likely; one.Verdict == Gain {
 			c.Verdict = Gain
 		}
 	}

@@ -40,7 +40,7 @@ func newRig(client *agent.Client, job Job) (*rig, error) {
 	r := &rig{
 		Job: job, client: client, devices: client.Devices(), slowest: slowestUnprobed,
 		choice: choice{untried: trial.Questions(job.Transport, job.Memory == CUDA)},
-		pace:   pace{rates: map[paceKey][]unit.Rate{}, latest: map[paceKey]unit.Rate{}},
+		pace:   pace{best: map[paceKey]unit.Rate{}, latest: map[paceKey]unit.Rate{}},
 	}
 	return r, r.chooseTransport()
 }
@@ -99,15 +99,24 @@ func (r *rig) refusal(s settings) error {
 	return cmp.Or(request.Validate(unit.Prefill, limits.Prefill), request.Validate(unit.Decode, limits.Decode))
 }
 
-// learnPace runs a short trial that is not reported, if NIXL's slices cannot be sized without one.
+// brief runs a trial that is not reported, with short slices. It shows that data moves, and about how fast.
+func (r *rig) brief(s settings) error {
+	const briefRate unit.Rate = 1
+	short := *r
+	short.leadIn, short.pace.guess = leadIn{}, min(r.pace.guess, briefRate)
+	if r.pace.guess == 0 {
+		short.stepTime, short.pace.guess = min(r.stepTime, shortestNIXLStep), slowestUnprobed
+	}
+	_, err := short.run(s) // the two rigs share the rates that it records
+	return err
+}
+
+// learnPace runs a brief trial if NIXL's slices cannot be sized without one.
 func (r *rig) learnPace(s settings) error {
 	if r.transport != trial.NIXL || r.pace.expected(s, 0) > 0 {
 		return nil
 	}
-	short := *r
-	short.stepTime, short.leadIn, short.pace.guess = min(r.stepTime, shortestNIXLStep), leadIn{}, slowestUnprobed
-	_, err := short.run(s) // the two rigs share what it records
-	return err
+	return r.brief(s)
 }
 
 // trial runs one trial. After a *trial.Failure the run can go on.
@@ -139,13 +148,15 @@ func (r *rig) run(s settings) (sample, error) {
 	return readings, nil
 }
 
-// first is the run's first trial, and gives its time. Under Auto, a library that starts and cannot move data gives way to the next.
+// first is the run's first trial, and gives about how long later ones will take.
+// Under Auto, a library that starts and cannot move data gives way to the next.
 func (r *rig) first(s settings) (time.Duration, error) {
 	for {
-		_, err := r.trial(s)
+		start := time.Now()
+		err := r.brief(s)
 		failure, failed := errors.AsType[*trial.Failure](err)
 		if !failed || r.Transport != trial.Auto || r.transport == trial.Builtin {
-			return r.longest, explainFailure(err)
+			return time.Since(start) + time.Duration(r.shapes())*r.stepTime, explainFailure(err)
 		}
 		r.passOver(fmt.Sprintf("on %s: %s", failure.Role, failure.Reason))
 		r.Failed = append(slices.Clip(r.Failed), r.transport)

@@ -94,9 +94,9 @@ const (
 )
 
 // stepWithin favours many short trials, since rates differ more between processes than within one.
-// A long path needs many round trips to show its rate, but the budget must still hold a dozen trials.
+// A long path needs many round trips to show its rate, but the budget must still hold some twenty trials.
 func (r *rig) stepWithin(budget, rtt time.Duration) time.Duration {
-	const stepsInBudget, fewestSteps, roundTrips = 450, 90, 20
+	const stepsInBudget, fewestSteps, roundTrips = 450, 150, 20
 	shortest := 40 * time.Millisecond
 	if r.transport == trial.NIXL {
 		shortest = shortestNIXLStep
