@@ -20,23 +20,44 @@ func (s *search) confirm(pick Recipe) (Recipe, error) {
 			pick = next
 			continue
 		}
-		field, until := s.nextRound(pick), s.Deadline
-		if len(sharedRounds(s.shown(pick))) == 0 && len(field) == 0 {
-			field, until = s.shown(pick), time.Time{}
-		}
-		if len(field) > 0 {
-			s.Progress("confirming " + cmp.Or(pick.Name(), "the defaults"))
-			if err := s.round(field, until); err != nil {
-				return nil, err
+		field := s.nextRound(pick)
+		if len(field) == 0 && len(sharedRounds(s.field(s.Rivals...))) > 0 {
+			if next, revised := s.revise(pick, true); revised {
+				pick = next
+				continue
 			}
-			continue
 		}
-		next, revised := s.revise(pick, true)
-		if !revised {
+		if len(field) == 0 && s.hasMet(pick) {
 			return pick, nil
 		}
-		pick = next
+		s.Progress("confirming " + cmp.Or(pick.Name(), "the defaults"))
+		var err error
+		if len(field) > 0 {
+			err = s.round(field, s.Deadline)
+		} else {
+			err = s.meet(pick)
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
+}
+
+// hasMet reports whether a recipe has run in one round with all the rivals.
+func (s *search) hasMet(r Recipe) bool { return len(sharedRounds(s.shown(r))) > 0 || len(s.shown(r)) == 0 }
+
+// meet gives the pick a round with the rivals. Where a whole one would end late, the pick joins their last.
+func (s *search) meet(pick Recipe) error {
+	shown, met := s.shown(pick), sharedRounds(s.field(s.Rivals...))
+	if len(met) == 0 || s.fits(shown, s.Deadline) {
+		return s.round(shown, time.Time{})
+	}
+	last := slices.Max(met)
+	absent := filter(shown, func(e *Entrant) bool { return !slices.Contains(e.rounds, last) })
+	if slices.ContainsFunc(absent, func(e *Entrant) bool { return len(e.rounds) > 0 && slices.Max(e.rounds) > last }) {
+		return s.round(shown, time.Time{})
+	}
+	return s.runIn(last, absent, time.Time{})
 }
 
 // shown is the entrants whose figures are reported side by side.
@@ -104,9 +125,12 @@ func (s *search) nextRound(pick Recipe) []*Entrant {
 	}
 	// Dropping a knob at the end can leave a recipe that has yet to meet the rivals.
 	until, unproven := s.Deadline, filter(pick, func(k Knob) bool { return !s.proven[k.Name] })
-	hasMet := func(r Recipe) bool { return len(sharedRounds(s.shown(r))) > 0 }
-	if hasMet(pick) && (len(unproven) > 1 || (len(unproven) == 1 && !hasMet(pick.Without(unproven[0].Slot)))) {
-		until = until.Add(-time.Duration(len(shown)) * s.trialTime(nil))
+	if len(unproven) > 1 || (len(unproven) == 1 && !s.hasMet(pick.Without(unproven[0].Slot))) {
+		trials := len(shown)
+		if !s.hasMet(pick) {
+			trials = 1 // it will join the round that comes now
+		}
+		until = until.Add(-time.Duration(trials) * s.trialTime(nil))
 	}
 	// What is only wanted must leave time for the rounds that are needed.
 	all, least := s.field(slices.Concat([]Recipe{pick}, needed, wanted)...), s.field(append(needed, pick)...)

@@ -247,3 +247,20 @@ func TestAKnobThatHarmsOnlyWithoutTheOptionalOneIsBlamed(t *testing.T) {
 	}
 	assert.GreaterOrEqual(t, w.share(t, 100, func(o *Outcome) bool { return !has(o.Pick, mutex) && kibOf(o.Pick) >= 256 }), 0.97)
 }
+
+// Knobs that are dropped as time runs out leave a pick that has yet to meet the rivals.
+func TestALateChangeOfThePickKeepsTheDeadline(t *testing.T) {
+	for trial := time.Second; trial <= 4*time.Second; trial += 250 * time.Millisecond {
+		w := world{
+			noise: 0.15, trial: trial, rate: func(r Recipe) float64 { return cpuBound(r) * times(1.4, has(r, iov)) },
+			change: func(c *Course) { c.Heats[0] = []Knob{iov, threads(8), threads(0)} },
+		}
+		latest := time.Duration(0)
+		for seed := range uint64(100) {
+			o, took := w.search(t, seed)
+			assert.NotEmpty(t, o.Reported(o.Entrant(o.Pick)))
+			latest = max(latest, took)
+		}
+		assert.LessOrEqual(t, latest, simulatedBudget, "with trials of %s", trial)
+	}
+}

@@ -107,6 +107,11 @@ func (s *scheduler) fits(field []*Entrant, until time.Time) bool {
 // Should trials take much longer than they did, it ends early at the time until, unless that is zero.
 func (s *scheduler) round(field []*Entrant, until time.Time) error {
 	s.rounds++
+	return s.runIn(s.rounds, field, until)
+}
+
+// runIn is round under a given number, which must be above all that its field has run in.
+func (s *scheduler) runIn(round int, field []*Entrant, until time.Time) error {
 	clear(s.noise)
 	for _, i := range s.Random.Perm(len(field)) {
 		e, start := field[i], s.Now()
@@ -121,7 +126,7 @@ func (s *scheduler) round(field []*Entrant, until time.Time) error {
 			return err
 		}
 		took := s.Now().Sub(start)
-		e.samples, e.rounds = append(e.samples, sample), append(e.rounds, s.rounds)
+		e.samples, e.rounds = append(e.samples, sample), append(e.rounds, round)
 		e.took, s.took = append(e.took, took), append(s.took, took)
 	}
 	return nil
