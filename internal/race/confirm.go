@@ -44,7 +44,9 @@ func (s *search) confirm(pick Recipe) (Recipe, error) {
 }
 
 // hasMet reports whether a recipe has run in one round with all the rivals.
-func (s *search) hasMet(r Recipe) bool { return len(sharedRounds(s.shown(r))) > 0 || len(s.shown(r)) == 0 }
+func (s *search) hasMet(r Recipe) bool {
+	return len(sharedRounds(s.shown(r))) > 0 || len(s.shown(r)) == 0
+}
 
 // meet gives the pick a round with the rivals. Where a whole one would end late, the pick joins their last.
 func (s *search) meet(pick Recipe) error {

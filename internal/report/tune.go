@@ -71,6 +71,11 @@ func (p *Printer) replay(r *result.Result) {
 	} else if prefill != "" {
 		p.wrap(plain, "  both ends  ", prefill)
 	}
+	for role, end := range []result.End{setup.Prefill, setup.Decode} {
+		for _, gap := range end.Unconfined {
+			p.wrap(yellow, "  exposed    ", fmt.Sprintf("on %s, %s", unit.Roles()[role], gap))
+		}
+	}
 	if setup.Fallback != "" {
 		p.wrap(yellow, "  fallback   ", setup.Fallback)
 	}

@@ -95,6 +95,8 @@ type End struct {
 	Untested bool       `json:"ucx_untested,omitempty"` // newer than any version that kvtune was tested with
 	GPU      string     `json:"gpu,omitempty"`
 	Held     ucxenv.Set `json:"held_env,omitempty"` // set for the trials only, and no part of the advice
+	// Unconfined is what this host could not keep from its trials, and why.
+	Unconfined []string `json:"unconfined,omitempty"`
 }
 
 // A Reason explains emitted variables.

@@ -3,12 +3,13 @@ package trial
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"runtime"
-	"strconv"
 	"syscall"
 
+	"github.com/kvtune/kvtune/internal/confine"
 	"github.com/kvtune/kvtune/internal/dataport"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/wire"
@@ -19,7 +20,8 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-const childArgument = "__trial"
+// A child is started with the first, or with the second and its libraries, and then becomes the first.
+const childArgument, confineArgument = "__trial", "__confine"
 
 // A task is all that a child knows. It holds the run's credential, and nothing of the token.
 type task struct {
@@ -32,6 +34,8 @@ type task struct {
 	Network     dataport.Network `json:"network"`
 	Plan        *transport.Plan  `json:"plan,omitempty"` // nil to only see whether a worker starts
 	ListOptions bool             `json:"list_options,omitempty"`
+	// Libraries, if there are any, are the only files that it may open besides the system's.
+	Libraries []string `json:"-"`
 }
 
 // A note passes between a child and its parent, and between the two parents: Data is relayed
@@ -46,6 +50,8 @@ type outcome struct {
 	Info         ucx.Info                `json:"info,omitzero"`
 	NIXL         string                  `json:"nixl,omitempty"` // the library that was loaded
 	Options      []string                `json:"options,omitempty"`
+	Libraries    []string                `json:"libraries,omitempty"` // all that a task without a plan loaded
+	Gaps         []confine.Gap           `json:"gaps,omitempty"`
 	Failure      string                  `json:"failure,omitempty"`
 	Crashed      bool                    `json:"crashed,omitempty"`
 	Stopped      bool                    `json:"stopped,omitempty"` // because the other end failed
@@ -53,6 +59,10 @@ type outcome struct {
 
 // RunIfChild does a child's task and exits, if this process was started as one. Call it first in main.
 func RunIfChild() {
+	if len(os.Args) > 2 && os.Args[1] == confineArgument {
+		fmt.Fprintln(os.Stderr, "fatal error:", confine.ExecWithoutUserFiles(os.Args[2:], os.Args[0], childArgument))
+		os.Exit(1)
+	}
 	if len(os.Args) != 2 || os.Args[1] != childArgument {
 		return
 	}
@@ -100,35 +110,28 @@ func (t task) run(ctx context.Context, peer wire.Channel) (o outcome, err error)
 		return o, err
 	}
 	// The libraries are loaded and the GPU is open, and no port is yet.
-	giveUpRoot()
+	if t.Transport != Builtin {
+		if peer, o.Gaps, err = t.admitPeer(ctx, peer); err != nil {
+			return o, err
+		}
+	}
+	o.Gaps = append(o.Gaps, confine.DropRights()...)
 	defer skipTimeWait()
 	if t.Plan == nil {
 		_, err = backend.Serve(ctx, transport.Layout{Pairs: 1, Workers: 1, Ranks: 1})
+		o.Libraries = confine.Libraries()
 		return o, err
 	}
 	o.Measurements, err = transport.Replay(ctx, peer, backend, t.Role, *t.Plan)
 	return o, err
 }
 
-// giveUpRoot is best effort: a container may lack the right to change user, or have no other.
-func giveUpRoot() {
-	const nobody = 65534
-	if os.Geteuid() == 0 {
-		_ = syscall.Setgroups(nil)
-		_ = syscall.Setgid(nobody)
-		_ = syscall.Setuid(nobody)
-	}
-}
-
 // skipTimeWait makes every socket close with a reset. UCX cannot bind a port that is in TIME_WAIT,
 // so a minute of trials would otherwise use up a narrow port range.
 func skipTimeWait() {
-	entries, _ := os.ReadDir("/dev/fd")
-	for _, entry := range entries {
-		if fd, err := strconv.Atoi(entry.Name()); err == nil {
-			_ = syscall.SetsockoptLinger(fd, syscall.SOL_SOCKET, syscall.SO_LINGER, &syscall.Linger{Onoff: 1})
-		}
-	}
+	confine.EachFile(func(file int) {
+		_ = syscall.SetsockoptLinger(file, syscall.SOL_SOCKET, syscall.SO_LINGER, &syscall.Linger{Onoff: 1})
+	})
 }
 
 // relayed is the channel to the other child, through both parents.

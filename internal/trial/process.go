@@ -19,7 +19,6 @@ import (
 
 	"github.com/kvtune/kvtune/internal/wire"
 	"github.com/kvtune/kvtune/transport/nixl"
-	"github.com/kvtune/kvtune/ucxenv"
 )
 
 // A process is a running child, and the channel to it.
@@ -49,7 +48,7 @@ func inherited(t task) []string {
 }
 
 // start runs this program again as a child, and gives it its task. The child exits once its channel closes.
-func start(ctx context.Context, env ucxenv.Set, t task) (*process, error) {
+func start(ctx context.Context, t task) (*process, error) {
 	cmd := &exec.Cmd{
 		Path: selfPath(), Args: []string{"kvtune", childArgument}, Env: inherited(t),
 		Dir: "/", // UCX reads a ucx.conf in the working directory
@@ -57,8 +56,11 @@ func start(ctx context.Context, env ucxenv.Set, t task) (*process, error) {
 		SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
 		WaitDelay:   time.Second,
 	}
-	for _, name := range env.Names() {
-		cmd.Env = append(cmd.Env, name+"="+env[name])
+	if len(t.Libraries) > 0 {
+		cmd.Args = append([]string{"kvtune", confineArgument}, t.Libraries...)
+	}
+	for _, name := range t.Env.Names() {
+		cmd.Env = append(cmd.Env, name+"="+t.Env[name])
 	}
 	fromChild, toParent, err := os.Pipe()
 	if err != nil {

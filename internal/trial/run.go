@@ -110,10 +110,13 @@ func (e End) launch(ctx context.Context, r Request) (*process, outcome) {
 		}
 	}
 	var child *process
+	t := e.task(r.Transport, r.GPU)
 	if err == nil {
-		t := e.task(r.Transport, r.GPU)
-		t.Env, t.Network, t.Plan = env, e.Network, &r.Plan
-		child, err = start(ctx, env, t)
+		t.Libraries, err = librariesOf(ctx, t)
+	}
+	if err == nil {
+		t.Env, t.Plan = env, &r.Plan
+		child, err = start(ctx, t)
 	}
 	if err != nil {
 		return nil, outcome{Failure: err.Error()}
@@ -122,7 +125,10 @@ func (e End) launch(ctx context.Context, r Request) (*process, outcome) {
 }
 
 func (e End) task(transport Transport, gpu bool) task {
-	t := task{Transport: transport, Library: e.UCX, GPU: gpu, GPUIndex: e.GPUIndex, Role: e.Role}
+	t := task{
+		Transport: transport, Library: e.UCX, GPU: gpu, GPUIndex: e.GPUIndex, Role: e.Role,
+		Network: e.Network, Env: Held(gpu, e.Device, e.Network.Ports),
+	}
 	if transport == NIXL {
 		t.Library = e.NIXL
 	}

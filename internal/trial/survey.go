@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kvtune/kvtune/internal/confine"
 	"github.com/kvtune/kvtune/transport/ucx"
-	"github.com/kvtune/kvtune/ucxenv"
 )
 
 // surveyDeadline allows for a CUDA driver that has to wake a GPU.
@@ -16,9 +16,10 @@ const surveyDeadline = 30 * time.Second
 // A Survey is how a host fares with NIXL or UCX.
 type Survey struct {
 	ucx.Info
-	NIXL     string `json:"nixl,omitempty"`     // the library, if that is what was tried
-	Unusable string `json:"unusable,omitempty"` // why the transport does not work
-	NoGPU    string `json:"no_gpu,omitempty"`   // why it does not work with GPU memory, if that was asked for
+	NIXL     string        `json:"nixl,omitempty"`     // the library, if that is what was tried
+	Unusable string        `json:"unusable,omitempty"` // why the transport does not work
+	NoGPU    string        `json:"no_gpu,omitempty"`   // why it does not work with GPU memory, if that was asked for
+	Gaps     []confine.Gap `json:"gaps,omitempty"`     // in the confinement of its trials
 }
 
 // A Question asks a host whether a transport works.
@@ -47,10 +48,10 @@ func (e End) Survey(ctx context.Context, q Question) Survey {
 	case q.Transport == NIXL && q.Auto && e.PreferUCX:
 		return Survey{Unusable: "a UCX library was named, and no NIXL"}
 	}
-	o, err := ask(ctx, Held(q.GPU, e.Device, e.Network.Ports), e.task(q.Transport, q.GPU))
+	o, err := rehearse(ctx, e.task(q.Transport, q.GPU))
 	switch {
 	case err == nil:
-		return Survey{Info: o.Info, NIXL: o.NIXL}
+		return Survey{Info: o.Info, NIXL: o.NIXL, Gaps: o.Gaps}
 	case !q.GPU:
 		return Survey{Unusable: err.Error()}
 	}
@@ -62,15 +63,15 @@ func (e End) Survey(ctx context.Context, q Question) Survey {
 
 // OptionNames asks a libucp which variables it reads. It runs the library's code as this user, in a child.
 func OptionNames(ctx context.Context, library string) ([]string, ucx.Info, error) {
-	o, err := ask(ctx, nil, task{Library: library, ListOptions: true})
+	o, err := ask(ctx, task{Library: library, ListOptions: true})
 	return o.Options, o.Info, err
 }
 
 // ask runs a task that needs no peer.
-func ask(ctx context.Context, env ucxenv.Set, t task) (outcome, error) {
+func ask(ctx context.Context, t task) (outcome, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, surveyDeadline, hung(surveyDeadline))
 	defer cancel()
-	child, err := start(ctx, env, t)
+	child, err := start(ctx, t)
 	if err != nil {
 		return outcome{}, err
 	}

@@ -124,6 +124,9 @@ func (r *rig) setup() result.Setup {
 			NIXL: survey.NIXL, Library: survey.Library, Version: survey.Version, Untested: survey.Untested(),
 			Held: trial.Held(r.gpu, *r.devices.Of(role), r.client.Ports()).With(r.forced()),
 		}
+		for _, gap := range survey.Gaps {
+			e.Unconfined = append(e.Unconfined, string(gap))
+		}
 		if r.gpu {
 			e.GPU = survey.GPU
 		}
