@@ -28,7 +28,7 @@ func (e Engine) Setting(threads Threads) Setting {
 	if e == SGLang {
 		name = "SGLang"
 		s = Setting{
-			Variable: "SGLANG_DISAGGREGATION_NIXL_BACKEND_PARAMS", Value: fmt.Sprintf(`"num_threads":"%d"`, threads.NumThreads),
+			Variable: SGLangBackendParams, Value: fmt.Sprintf(`"num_threads":"%d"`, threads.NumThreads),
 			from: sglangParamsFrom,
 		}
 	}
@@ -56,3 +56,6 @@ func (e Engine) BlockSizeFlag() string {
 	}
 	return "--block-size"
 }
+
+// SGLangBackendParams is the variable in which SGLang takes NIXL's backend parameters, as JSON.
+const SGLangBackendParams = "SGLANG_DISAGGREGATION_NIXL_BACKEND_PARAMS"

@@ -66,10 +66,11 @@ func (f *diagnoseFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	case host == "" && !f.evidence.given() && f.linkRate == 0 && f.flowRate == 0:
 		return usagef("nothing to diagnose: give an env, a log, metrics, a deployment file, a --pid or a HOST")
-	case f.evidence.reads(f.save):
-		return usagef("--save would overwrite %s, which is evidence", f.save)
 	case f.linkRate > 0 && f.flowRate > f.linkRate:
 		return usagef("--flow-gbps is one flow's rate, and cannot be above --link-gbps")
+	}
+	if err := checkOutput(cmd, "save", f.save, f.evidence.files()...); err != nil {
+		return err
 	}
 	workload, err := f.describedWorkload()
 	if err != nil {

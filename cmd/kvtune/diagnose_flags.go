@@ -67,15 +67,12 @@ func (f *evidenceFlags) register(flags *pflag.FlagSet) {
 
 func (f *evidenceFlags) given() bool { return len(f.named)+len(f.pids) > 0 }
 
-// reads reports whether path is one of the files that the resolved flags name.
-func (f *evidenceFlags) reads(path string) bool {
-	target, err := os.Stat(path)
-	return err == nil && target.Mode().IsRegular() && slices.ContainsFunc(f.named, func(file namedFile) bool {
-		return slices.ContainsFunc(*file.list, func(source string) bool {
-			info, err := os.Stat(source)
-			return err == nil && os.SameFile(info, target)
-		})
-	})
+// files are those that the resolved flags name.
+func (f *evidenceFlags) files() (paths []string) {
+	for _, file := range f.named {
+		paths = append(paths, *file.list...)
+	}
+	return paths
 }
 
 // The limits of --interval.

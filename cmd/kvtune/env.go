@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kvtune/kvtune/internal/deploy"
-	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -23,17 +22,22 @@ type envDocument struct {
 	Text     string        `json:"text"`
 	Files    []string      `json:"files,omitempty"` // the Kustomize patches that were written
 	Warnings []string      `json:"warnings"`
+	Pending  string        `json:"pending,omitempty"` // what is left for --stage tx
 }
 
 func newEnvCommand() *cobra.Command {
 	block := deploy.Block{Format: deploy.Shell}
-	var from, folder string
+	var (
+		from, folder string
+		update       rolloutFlags
+	)
 	cmd := &cobra.Command{
 		Use:   "env --from FILE",
 		Short: "Print the env of a saved result, for a shell or a deployment file",
 		Long: `Print the env of a saved result, quoted for the reader that --format names.
 
 --format kustomize also writes kvtune-prefill.yaml and kvtune-decode.yaml, patches for llm-d's Deployments.
+For dstack, k8s, kustomize and compose, the TX segment grows only as far as is safe beside running workers.
 To edit your own files, and to have the new values checked against those in them, use kvtune inject.`,
 		Example: `  eval "$(kvtune env --from kv.json --role decode)"
   kvtune env --from kv.json --format dstack-prompt
@@ -44,6 +48,7 @@ To edit your own files, and to have the new values checked against those in them
 			if err := checkEnvFlags(cmd, block); err != nil {
 				return err
 			}
+			block.Rollout = update.rollout()
 			return runEnv(cmd, from, folder, block)
 		},
 	}
@@ -55,6 +60,7 @@ To edit your own files, and to have the new values checked against those in them
 	flags.StringVar(&block.Names.Decode, "decode", "decode", "the `name` of the decode Compose service or Deployment")
 	flags.StringVar(&block.Container, "container", "modelserver", "kustomize: the `name` of the server's container")
 	flags.StringVar(&folder, "dir", ".", "kustomize: the `folder` for the patches")
+	update.register(cmd)
 	cobra.CheckErr(cmd.MarkFlagRequired("from"))
 	return cmd
 }
@@ -80,26 +86,41 @@ func runEnv(cmd *cobra.Command, from, folder string, block deploy.Block) error {
 	if err != nil {
 		return err
 	}
-	block.Tuning = deploy.Tuning{Env: tuned.Env, Evidence: report.TuningEvidence(tuned)}
-	document := envDocument{
-		Header: result.HeaderOf("env"), Format: block.Format, Role: block.Role, Env: tuned.Env.With(ucxenv.Pair{}),
-		Warnings: append(report.TuningCaveats(tuned), blockCaveats(block)...),
+	document := envDocument{Header: result.HeaderOf("env"), Format: block.Format, Role: block.Role}
+	block.Tuning, document.Warnings = tuningOf(tuned)
+	document.Warnings = append(document.Warnings, blockCaveats(block)...)
+	step, pending, err := block.Step()
+	if err == nil {
+		document.Text, err = step.Text()
 	}
-	if document.Text, err = block.Text(); err != nil {
+	if err != nil {
 		return fmt.Errorf("%s: %w", from, err)
 	}
-	if block.Format == deploy.Kustomize {
-		patches, err := block.WritePatches(folder)
-		if err != nil {
+	if document.Env, document.Pending = step.Env, pending; block.Format == deploy.Kustomize {
+		if err := writePatches(block, folder, &document); err != nil {
 			return err
 		}
-		document.Files, document.Warnings = patches.Paths, append(document.Warnings, patches.Warnings...)
 	}
 	warnAll(document.Warnings)
 	for _, path := range document.Files {
 		logrus.Infof("wrote %s", path)
 	}
+	logPending(document.Pending)
 	return emitText(cmd, document, document.Text)
+}
+
+func writePatches(block deploy.Block, folder string, document *envDocument) error {
+	plan, err := block.Patches(folder)
+	if err != nil {
+		return err
+	}
+	env := unit.PerRole[ucxenv.Set](document.Env)
+	for _, change := range plan.Changes {
+		patch := change.Workers[0]
+		document.Files, *env.Of(patch.Role) = append(document.Files, change.Path), patch.Env
+	}
+	document.Env, document.Pending, document.Warnings = ucxenv.Pair(env), plan.Pending, append(document.Warnings, plan.Warnings...)
+	return plan.Write()
 }
 
 func blockCaveats(block deploy.Block) []string {

@@ -33,7 +33,25 @@ func (s envSource) load() (deploy.Tuning, []string, error) {
 		return deploy.Tuning{}, nil, err
 	}
 	decode, err := loadWantedEnv(s.envFiles.Decode)
-	return deploy.Tuning{Env: ucxenv.Pair{Prefill: prefill, Decode: decode}}, []string{}, err
+	env, caveats := withoutSecrets(ucxenv.Pair{Prefill: prefill, Decode: decode})
+	return deploy.Tuning{Env: env}, caveats, err
+}
+
+func (s envSource) files() []string { return []string{s.result, s.envFiles.Prefill, s.envFiles.Decode} }
+
+// withoutSecrets also gives a warning, if it leaves something out. The list is never nil.
+func withoutSecrets(env ucxenv.Pair) (ucxenv.Pair, []string) {
+	env, leftOut := deploy.Settings(env)
+	if leftOut == "" {
+		return env, []string{}
+	}
+	return env, []string{"left out " + leftOut + ": only settings of UCX, NIXL and the engines are copied, and none that may hold a secret"}
+}
+
+// tuningOf also gives what the user should know before deploying the result's env.
+func tuningOf(tuned *result.Result) (deploy.Tuning, []string) {
+	env, caveats := withoutSecrets(tuned.Env)
+	return deploy.Tuning{Env: env, Evidence: report.TuningEvidence(tuned), Doubt: tuned.Doubt()}, append(caveats, report.TuningCaveats(tuned)...)
 }
 
 func (s envSource) loadResult() (deploy.Tuning, []string, error) {
@@ -41,17 +59,17 @@ func (s envSource) loadResult() (deploy.Tuning, []string, error) {
 	if err != nil {
 		return deploy.Tuning{}, nil, err
 	}
-	env, caveats := tuned.Env, report.TuningCaveats(tuned)
-	if !s.withDevices && namesDevices(env) {
+	tuning, caveats := tuningOf(tuned)
+	if env := tuning.Env; !s.withDevices && namesDevices(env) {
 		caveats = append(caveats, fmt.Sprintf("left out %s (prefill %q, decode %q), since a deployed worker may see other interfaces; "+
 			"the tuned rate was measured with it, and --with-devices writes it",
 			ucxenv.NetDevices, env.Prefill[ucxenv.NetDevices], env.Decode[ucxenv.NetDevices]))
 		if env.Prefill.IsOn(ucxenv.BridgeEnable) || env.Decode.IsOn(ucxenv.BridgeEnable) {
 			caveats = append(caveats, "left out "+ucxenv.BridgeEnable+" too, which without that list would let UCX pick any bridge")
 		}
-		env = env.Without(ucxenv.NetDevices, ucxenv.BridgeEnable)
+		tuning.Env = env.Without(ucxenv.NetDevices, ucxenv.BridgeEnable)
 	}
-	return deploy.Tuning{Env: env, Evidence: report.TuningEvidence(tuned)}, caveats, nil
+	return tuning, caveats, nil
 }
 
 func namesDevices(env ucxenv.Pair) bool {
@@ -61,7 +79,9 @@ func namesDevices(env ucxenv.Pair) bool {
 // loadTuned reads a result that holds an env to deploy.
 func loadTuned(path string) (*result.Result, error) {
 	r, err := result.Load(path)
-	if err == nil && !r.Tuned() {
+	if err == nil && !r.Tuned() && r.Verdict != "" && r.Command != "bench" {
+		return nil, fmt.Errorf("%s holds no tuned env: %s", path, r.Verdict)
+	} else if err == nil && !r.Tuned() {
 		return nil, finding.WithHint(fmt.Errorf("%s holds no tuned env; it is the output of kvtune %s", path, r.Command),
 			"save one with: kvtune tune HOST --out FILE")
 	}
@@ -75,7 +95,7 @@ func loadWantedEnv(path string) (ucxenv.Set, error) {
 	}
 	env := envfile.Set(entries)
 	if env["PATH"] != "" && env["HOME"]+env["PWD"]+env["HOSTNAME"] != "" {
-		return nil, finding.WithHint(fmt.Errorf("%s is a whole environment, and inject would write all of it, secrets included", path),
+		return nil, finding.WithHint(fmt.Errorf("%s is a whole environment, and not the variables to deploy", path),
 			"keep only the variables to deploy, for instance with grep ^UCX_")
 	}
 	return env, err

@@ -117,7 +117,7 @@ func (c *fleetCommand) run(cmd *cobra.Command, _ []string) error {
 		return usageError{err}
 	}
 	if config.Roster.Rank == 0 {
-		if err := c.outcome.check(); err != nil {
+		if err := c.outcome.check(cmd); err != nil {
 			return err
 		}
 	}

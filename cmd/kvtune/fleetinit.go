@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -66,7 +68,7 @@ the workers it copies their image, resources, fleet and number. The workload and
 	flags.StringSliceVar(&c.spec.Fleets, "fleet", nil, "the dstack `fleet` to run on (default the workers')")
 	flags.Var(countFlag(&c.spec.Nodes.Prefill, 1), "prefill-nodes", "how many prefill nodes to take (default the workers' fewest replicas)")
 	flags.Var(countFlag(&c.spec.Nodes.Decode, 1), "decode-nodes", "how many decode nodes to take (default the workers' fewest replicas)")
-	flags.StringVar(&c.spec.Secret, "token-secret", "", "take the token from the dstack secret of this `name`, or from the key token of that Kubernetes Secret")
+	flags.StringVar(&c.spec.Secret, "token-secret", "", "take the token from the dstack secret of this `name`, or from the key token of that Kubernetes Secret (default a new token)")
 	flags.StringVar(&c.binary, "binary", "", "ship this Linux build of kvtune, not the running `file`")
 	flags.StringVar(&c.spec.Binary.URL, "binary-url", "", "ship nothing, and have the nodes download kvtune, or a .tar.gz of it, from this `URL`")
 	flags.StringVar(&c.spec.Binary.SHA256, "binary-sha256", "", "the `checksum` of what --binary-url gives")
@@ -122,7 +124,7 @@ func (c *fleetInitCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	paths, err := c.save(job.Files)
+	paths, err := c.save(cmd, job.Files, args[1:])
 	if err != nil {
 		return err
 	}
@@ -229,7 +231,7 @@ func (c *fleetInitCommand) readBinary() (err error) {
 }
 
 // save writes the first file last, so that a job that exists is whole.
-func (c *fleetInitCommand) save(files []jobfile.File) ([]string, error) {
+func (c *fleetInitCommand) save(cmd *cobra.Command, files []jobfile.File, inputs []string) ([]string, error) {
 	paths := make([]string, len(files))
 	for i, file := range files {
 		paths[i] = filepath.Join(c.dir, file.Name)
@@ -237,11 +239,21 @@ func (c *fleetInitCommand) save(files []jobfile.File) ([]string, error) {
 			return nil, finding.WithHint(fmt.Errorf("%s: %w", paths[i], fs.ErrExist), "--force replaces it, and --out names another folder")
 		}
 	}
-	for i, file := range slices.Backward(files) {
-		if err := os.MkdirAll(filepath.Dir(paths[i]), 0o777); err != nil {
+	for _, path := range paths {
+		if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o777), checkOutput(cmd, "out", path, inputs...)); err != nil {
 			return nil, err
 		}
-		if err := textfile.Write(paths[i], file.Data); err != nil {
+	}
+	for i, file := range slices.Backward(files) {
+		mode := textfile.Public
+		if file.Secret {
+			mode = textfile.Private
+			// A file that is replaced would keep its mode.
+			if err := os.Chmod(paths[i], mode); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return nil, err
+			}
+		}
+		if err := textfile.Write(paths[i], file.Data, mode); err != nil {
 			return nil, err
 		}
 	}
@@ -267,6 +279,6 @@ func (c *fleetInitCommand) nextSteps(target string, paths []string) []string {
 		kubectl + " create" + create,
 		fmt.Sprintf("%s logs -f --tail=-1 %s,batch.kubernetes.io/job-completion-index=0 > fleet.log  # once the pods run", kubectl, ours),
 		read,
-		kubectl + " delete job,service,configmap " + ours,
+		kubectl + " delete secret,job,service,configmap " + ours,
 	}
 }

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"runtime/debug"
 	"strings"
 
 	"github.com/sirupsen/logrus"
@@ -8,6 +10,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
 )
 
 // An injectDocument is the output of inject.
@@ -17,6 +20,7 @@ type injectDocument struct {
 	Written  bool           `json:"written"`
 	Files    []injectedFile `json:"files"`
 	Warnings []string       `json:"warnings"`
+	Pending  string         `json:"pending,omitempty"` // what is left for --stage tx
 }
 
 type injectedFile struct {
@@ -27,10 +31,10 @@ type injectedFile struct {
 }
 
 type injectOptions struct {
-	source                 envSource
-	names                  deploy.Names
-	stage                  string
-	write, check, together bool
+	source envSource
+	names  deploy.Names
+	rolloutFlags
+	write, check bool
 }
 
 func newInjectCommand() *cobra.Command {
@@ -42,10 +46,13 @@ func newInjectCommand() *cobra.Command {
 
 It prints a diff, and writes only with --write. A folder means the deployment files in it. Every file is
 checked before any is written, and only the lines that set these variables change. A comment records
-what kvtune wrote, so that a later run replaces that and leaves your own variables.`,
+what kvtune wrote and what it replaced, so that a later run can take it back.
+
+The edit is safe in a rolling update: the TX segment grows only as far as the old workers' RX segment.
+--stage tx writes the rest once that step is live, and --restart-together writes all at once.`,
 		Example: `  kvtune inject service.dstack.yml --from kv.json           # show the diff
   kvtune inject service.dstack.yml --from kv.json --write
-  kvtune inject modelserver/ --from kv.json --stage rx --write  # the safe first step for running workers
+  kvtune inject modelserver/ --from kv.json --stage tx --write  # once the first step is live
   kvtune inject compose.yaml --prefill-env p.env --decode-env d.env --prefill gpu0 --decode gpu1 --check`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -64,36 +71,27 @@ what kvtune wrote, so that a later run replaces that and leaves your own variabl
 	flags.StringArrayVar(&o.names.Decode, "decode", nil, "the `name` of a decode group, object, service or env file (repeatable)")
 	flags.BoolVar(&o.write, "write", false, "apply the diff")
 	flags.BoolVar(&o.check, "check", false, "exit with 3 if a file is out of date")
-	flags.Var(choiceFlag(&o.stage, "rx"), "stage", "only raise the RX segment, so that TX can grow in a later rolling update")
-	flags.BoolVar(&o.together, "restart-together", false, "no old worker will meet a new one, so an RX segment may be lowered")
+	o.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("write", "check")
-	cmd.MarkFlagsMutuallyExclusive("stage", "restart-together")
 	return cmd
 }
 
-func (o injectOptions) rollout() deploy.Rollout {
-	switch {
-	case o.stage != "":
-		return deploy.StageRX
-	case o.together:
-		return deploy.Together
-	}
-	return deploy.Rolling
-}
-
 func runInject(cmd *cobra.Command, paths []string, o injectOptions) error {
+	// Most of what a large file takes is garbage from its parses, so collect late but within a bound.
+	debug.SetGCPercent(400)
+	debug.SetMemoryLimit(int64(240 * unit.MiB))
 	tuning, caveats, err := o.source.load()
 	if err != nil {
 		return err
 	}
-	plan, err := deploy.Inject(paths, deploy.Request{Tuning: tuning, Names: o.names, Rollout: o.rollout()})
-	if err == nil && o.write {
+	plan, err := deploy.Inject(paths, deploy.Request{Tuning: tuning, Names: o.names, Rollout: o.rollout(), Sources: o.source.files()})
+	if err = cmp.Or(cmd.Context().Err(), err); err == nil && o.write {
 		err = plan.Write()
 	}
 	if err != nil {
 		return err
 	}
-	document := injectDocument{Header: result.HeaderOf("inject"), Warnings: append(caveats, plan.Warnings...)}
+	document := injectDocument{Header: result.HeaderOf("inject"), Warnings: append(caveats, plan.Warnings...), Pending: plan.Pending}
 	var diff strings.Builder
 	for _, change := range plan.Changes {
 		file := injectedFile{Path: change.Path, Changed: change.Changed(), Workers: change.Workers, Diff: change.Diff()}
@@ -106,6 +104,7 @@ func runInject(cmd *cobra.Command, paths []string, o injectOptions) error {
 	}
 	warnAll(document.Warnings)
 	o.logFiles(document.Files)
+	logPending(document.Pending)
 	if o.check && document.Changed {
 		return errVerdict
 	}

@@ -31,34 +31,43 @@ func (f *outcomeFlags) register(flags *pflag.FlagSet) {
 }
 
 // check finds a wrong path before a minute of measuring, not after.
-func (f *outcomeFlags) check() error {
-	if f.out != "" && filepath.Clean(f.out) == filepath.Clean(f.html) {
+func (f *outcomeFlags) check(cmd *cobra.Command) error {
+	if f.out != "" && (filepath.Clean(f.out) == filepath.Clean(f.html) || textfile.IsAmong(f.out, []string{f.html})) {
 		return usagef("--out and --html name the same file")
 	}
-	return cmp.Or(checkOutputPath(f.out), checkOutputPath(f.html))
+	return cmp.Or(checkOutput(cmd, "out", f.out), checkOutput(cmd, "html", f.html))
 }
 
-func checkOutputPath(path string) error {
+// checkOutput refuses a path that cannot be written, or that the command also reads: through any other flag, or among inputs.
+func checkOutput(cmd *cobra.Command, name, path string, inputs ...string) error {
 	if path == "" {
 		return nil
 	}
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		return fmt.Errorf("cannot write %s: it is a folder", path)
+	inputs = append(inputs, os.Getenv(nixlVariable), os.Getenv(ucxVariable))
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if flag.Name != name && flag.Value.Type() == "string" {
+			inputs = append(inputs, flag.Value.String(), filepath.Join(flag.Value.String(), "config.json")) // --model takes a folder
+		}
+	})
+	if textfile.IsAmong(path, inputs) {
+		return usagef("--%s would overwrite %s, which is an input of this command", name, path)
 	}
-	if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
-		return fmt.Errorf("cannot write %s: there is no folder %s", path, filepath.Dir(path))
-	}
-	return nil
+	return textfile.CheckWritable(path)
 }
 
 // deliver prints and saves a result, each even if the other fails, and holds rate against the gate.
 func (f *outcomeFlags) deliver(cmd *cobra.Command, r *result.Result, rate unit.Rate, asText func(*report.Printer, *result.Result)) error {
 	stamp(cmd, r)
-	var saveErr error
-	if f.out != "" {
-		saveErr = result.Save(f.out, r)
+	out, html := f.out, f.html
+	if !r.Measured() {
+		out = unlessKept(out, func() bool { old, err := result.Load(f.out); return err == nil && old.Measured() })
+		html = unlessKept(html, func() bool { return true })
 	}
-	if err := errors.Join(saveErr, f.savePage(r, asText), emit(cmd, r, asText)); err != nil {
+	var saveErr error
+	if out != "" {
+		saveErr = result.Save(out, r)
+	}
+	if err := errors.Join(saveErr, savePage(html, r, asText), emit(cmd, r, asText)); err != nil {
 		return err
 	}
 	if rate == 0 && f.minRate > 0 {
@@ -72,13 +81,22 @@ func (f *outcomeFlags) deliver(cmd *cobra.Command, r *result.Result, rate unit.R
 	return verdictOf(r.Findings)
 }
 
-func (f *outcomeFlags) savePage(r *result.Result, asText func(*report.Printer, *result.Result)) error {
-	if f.html == "" {
+// unlessKept is path, or "" if a file is there that a run which measured nothing should not replace.
+func unlessKept(path string, isWorthKeeping func() bool) string {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() == 0 || !isWorthKeeping() {
+		return path
+	}
+	logrus.Warnf("%s is left as it was, since this run measured no rate", path)
+	return ""
+}
+
+func savePage(path string, r *result.Result, asText func(*report.Printer, *result.Result)) error {
+	if path == "" {
 		return nil
 	}
 	page, err := report.HTML(r, asText)
 	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", f.html, err)
+		return fmt.Errorf("cannot write %s: %w", path, err)
 	}
-	return textfile.Write(f.html, page)
+	return textfile.Write(path, page, textfile.Public)
 }

@@ -26,7 +26,7 @@ func newProbeCommand() *cobra.Command {
 			if optionalHost(args) == "" && !cmd.Flags().Changed("ssh") {
 				return usagef("probe needs a HOST that runs kvtune serve, or --ssh HOST")
 			}
-			if err := outcome.check(); err != nil {
+			if err := outcome.check(cmd); err != nil {
 				return err
 			}
 			link, err := peer.probeLink(cmd, optionalHost(args))

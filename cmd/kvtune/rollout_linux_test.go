@@ -54,8 +54,10 @@ func TestOldAndNewWorkersExchangeKVThroughARollingUpdate(t *testing.T) {
 	}
 
 	var defaults ucxenv.Pair
-	staged := b.injected(defaults, unit.MiB, "--stage", "rx")
-	grown := b.injected(staged, unit.MiB)
+	staged := b.injected(defaults, unit.MiB)
+	grown := b.injected(staged, unit.MiB, "--stage", "tx")
+	assert.Equal(t, [2]string{"64k", "1m"}, [2]string{staged.Prefill[ucxenv.TXSegSize], grown.Prefill[ucxenv.TXSegSize]})
+	meet(defaults, b.injected(defaults, unit.MiB, "--stage", "rx"))
 	meet(defaults, staged)
 	meet(staged, grown)
 	assert.Error(t, sends(grown, defaults), "growing needs its first stage")

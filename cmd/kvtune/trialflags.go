@@ -59,7 +59,7 @@ func (f *trialFlags) register(flags *pflag.FlagSet) {
 func (f *trialFlags) run(cmd *cobra.Command, args []string, job tune.Job,
 	measure func(*agent.Client, tune.Job) (*result.Result, error), asText func(*report.Printer, *result.Result),
 ) error {
-	if err := f.outcome.check(); err != nil {
+	if err := f.outcome.check(cmd); err != nil {
 		return err
 	}
 	local, err := f.job.local.resolve(cmd.Context())

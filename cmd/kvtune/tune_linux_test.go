@@ -18,6 +18,7 @@ import (
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/testenv"
 	"github.com/kvtune/kvtune/internal/testlab"
+	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/tune"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
@@ -255,4 +256,19 @@ func TestAutoFallsBackAndSaysWhy(t *testing.T) {
 
 	output, _ := b.client("bench --transport ucx").CombinedOutput()
 	assert.Contains(t, string(output), "error: real UCX does not work on prefill")
+}
+
+func TestABlockedTuneLeavesAGoodResult(t *testing.T) {
+	b, dir := newTestbed(t, testlab.Firewall(t, "7611")).serve(), t.TempDir()
+	good, err := os.ReadFile(projectRoot + "/testdata/schema1/tune.json")
+	require.NoError(t, err)
+	for _, name := range []string{"kv.json", "kv.html"} {
+		require.NoError(t, os.WriteFile(dir+"/"+name, good, 0o644))
+	}
+	b.run(exitVerdict, "tune --out "+dir+"/kv.json --html "+dir+"/kv.html")
+	for _, name := range []string{"kv.json", "kv.html"} {
+		assert.NoError(t, textfile.CheckUnchanged(dir+"/"+name, good), name)
+	}
+	b.run(exitVerdict, "tune --out "+dir+"/new.json")
+	assert.FileExists(t, dir+"/new.json")
 }

@@ -42,6 +42,37 @@ type Block struct {
 	// Names are the Compose services or the Deployments. Each defaults to its role.
 	Names     unit.PerRole[string]
 	Container string // for Kustomize
+	Rollout   Rollout
+}
+
+// Step is the part of b that is safe to paste beside running workers, and a line on what that leaves, or "".
+// A block sees no file, so it takes the workers to have UCX's default RX segment.
+func (b Block) Step() (step Block, pending string, err error) {
+	if err := checkPair(b.Env); err != nil {
+		return b, "", err
+	}
+	rolls := b.Format == Dstack || b.Format == Kubernetes || b.Format == Compose
+	if b.Rollout != StageRX && (b.Rollout != Rolling || !rolls) {
+		return b, "", nil
+	}
+	b.Env = b.Env.With(ucxenv.Pair{})
+	for _, role := range unit.Roles() {
+		env := b.Env.Of(role)
+		if segments, _ := env.Segments(); b.Rollout == StageRX { // checkPair has read them
+			maps.DeleteFunc(env, func(name, _ string) bool { return name != ucxenv.RXSegSize })
+		} else if segments.TX > ucxenv.DefaultRXSegment {
+			env[ucxenv.TXSegSize], pending = ucxenv.FormatSize(ucxenv.DefaultRXSegment), pendingTX(ucxenv.DefaultRXSegment, segments.TX)
+		}
+	}
+	return b, pending, nil
+}
+
+// nothing is the comment that stands for an empty env.
+func (b Block) nothing() string {
+	if b.Doubt != "" || b.Rollout == StageRX {
+		return "nothing to add; keep what is set"
+	}
+	return "nothing to set, as nothing beat UCX's defaults"
 }
 
 func (b Block) roles() []unit.Role {
@@ -107,7 +138,7 @@ func (b Block) Text() (string, error) {
 func (b Block) sections(separator string, write func(ucxenv.Set) string) string {
 	section := func(title string, env ucxenv.Set) string {
 		if len(env) == 0 {
-			title += ": nothing to set, as nothing beat UCX's defaults"
+			title += ": " + b.nothing()
 		}
 		return "# " + title + "\n" + write(env)
 	}
@@ -138,7 +169,7 @@ func (b Block) dstack() string {
 			documents = append(documents, fmt.Sprintf("# In the %s group, just before the command that starts the server\n", role)+export(own).Document())
 		}
 	}
-	return cmp.Or(strings.Join(documents, "---\n"), "# nothing to set, as nothing beat UCX's defaults\n")
+	return cmp.Or(strings.Join(documents, "---\n"), "# "+b.nothing()+"\n")
 }
 
 // compose is an override file, which Compose merges with the user's by name.

@@ -96,13 +96,51 @@ func built(t *testing.T, folder string) ucxenv.Pair {
 	return envOf(t, save(t, t.TempDir(), "built.yaml", string(output))).Without("OWN", "ZONE")
 }
 
+func writePatches(t *testing.T, block Block, folder string) {
+	plan, err := block.Patches(folder)
+	require.NoError(t, err)
+	require.NoError(t, plan.Write())
+}
+
+func TestPatchesTakeTheStepsOfARollingUpdate(t *testing.T) {
+	folder := t.TempDir()
+	own := "image: example/llm\nenv: [{name: " + tx + ", value: 512k}, {name: " + rx + ", value: 1m}]"
+	save(t, folder, "base.yaml", deployment("prefill", own)+"---\n"+deployment("decode", own))
+	save(t, folder, "kustomization.yaml", "resources: [base.yaml]\n"+Block{}.patchList())
+	for _, step := range []struct {
+		size    unit.Bytes
+		doubt   string
+		rollout Rollout
+		tx, rx  string
+	}{
+		{256 * unit.KiB, "modelled", Rolling, "512k", "1m"},
+		{256 * unit.KiB, "", Rolling, "256k", "1m"},
+		{2 * unit.MiB, "", Rolling, "1m", "2m"},
+		{2 * unit.MiB, "", Rolling, "1m", "2m"},
+		{2 * unit.MiB, "", StageTX, "2m", "2m"},
+		{unit.MiB, "inconclusive", Together, "2m", "2m"},
+	} {
+		writePatches(t, Block{Tuning: Tuning{Env: ucxenv.Both(ucxenv.SegmentsOf(step.size)), Doubt: step.doubt}, Rollout: step.rollout}, folder)
+		assert.Equal(t, ucxenv.Both(ucxenv.Set{tx: step.tx, rx: step.rx}), built(t, folder), "%+v", step)
+	}
+}
+
+func TestABlockForARollingTargetIsSafeBesideTheDefaults(t *testing.T) {
+	for format, want := range map[Format]string{Dstack: "64k", Kubernetes: "64k", Compose: "64k", Shell: "256k", DstackPrompt: "256k"} {
+		for rollout, want := range map[Rollout]string{Rolling: want, StageTX: "256k", Together: "256k", StageRX: ""} {
+			step, pending, err := Block{Tuning: Tuning{Env: tuned}, Format: format, Rollout: rollout}.Step()
+			require.NoError(t, err)
+			assert.Equal(t, [2]string{want, "256k"}, [2]string{step.Env.Decode[tx], step.Env.Decode[rx]}, format)
+			assert.Equal(t, want == "64k", pending != "")
+		}
+	}
+}
+
 func TestKustomizeBuildsThePatches(t *testing.T) {
 	folder := overlay(t)
 	for _, env := range []ucxenv.Pair{tuned, ucxenv.Both(nil)} {
-		block := Block{Tuning: Tuning{Env: env}, Format: Kustomize}
-		patches, err := block.WritePatches(folder)
-		require.NoError(t, err)
-		assert.Equal(t, len(env.Decode) == 0, len(patches.Warnings) > 0, "a warning that RX falls")
+		block := Block{Tuning: Tuning{Env: env}, Format: Kustomize, Rollout: Together}
+		writePatches(t, block, folder)
 		list, err := block.Text()
 		require.NoError(t, err)
 		save(t, folder, "kustomization.yaml", "resources: [../base]\n"+list)
@@ -117,7 +155,7 @@ func TestKustomizeBuildsWhatInjectEdited(t *testing.T) {
 	save(t, files, "p.yaml", deployment("prefill", "args: [--kv-role=kv_producer]"))
 	save(t, files, "d.yaml", deployment("decode", "args: [--kv-role=kv_consumer]"))
 	for _, folder := range []string{inline, files} {
-		inject(t, request(tuned, Rolling), folder)
+		inject(t, request(tuned, Together), folder)
 		assert.Equal(t, tuned, built(t, folder))
 	}
 }
@@ -130,7 +168,7 @@ func TestPatchesThatWouldDoHarmAreNotWritten(t *testing.T) {
 	} {
 		folder := t.TempDir()
 		save(t, folder, file[0], file[1])
-		_, err := Block{Tuning: Tuning{Env: tuned}, Format: Kustomize}.WritePatches(folder)
+		_, err := Block{Tuning: Tuning{Env: tuned}, Format: Kustomize}.Patches(folder)
 		assert.Contains(t, finding.Hint(err), hint)
 		assert.NoFileExists(t, filepath.Join(folder, "kvtune-prefill.yaml"))
 	}

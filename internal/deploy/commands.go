@@ -215,6 +215,30 @@ func (w shellWord) set(e *editor, value string) error {
 	return w.commands.dialect.check(w.Name, value)
 }
 
+// written is the whole word but for the name, since quotes can be around that too.
+func (w shellWord) written() string {
+	p := w.commands.pieceAt(w.Start)
+	return unlessBare(strings.Replace(p.node.Text()[p.local(w.Start):p.local(w.End)], w.Name+"=", "=", 1), w.Value)
+}
+
+func unlessBare(written, value string) string {
+	if written == "="+value {
+		return ""
+	}
+	return written
+}
+
+// assignment is the former value's NAME=value, as it was written.
+func (was former) assignment(name string) string {
+	return strings.Replace(cmp.Or(was.written, "="+was.value), "=", name+"=", 1)
+}
+
+func (w shellWord) restore(e *editor, was former) error {
+	p := w.commands.pieceAt(w.Start)
+	e.yaml.Rewrite(p.node, textfile.Splice{Start: p.local(w.Start), End: p.local(w.End), Text: was.assignment(w.Name)})
+	return nil
+}
+
 var (
 	blanksAfter    = regexp.MustCompile(`^(?:[ \t]|\\\n)*`)
 	separatorAfter = regexp.MustCompile(`^[ \t]*(?:; *|&&\s*)`)
@@ -277,7 +301,7 @@ func (l launch) add(e *editor, env ucxenv.Set) error {
 		p := c.pieceAt(offset)
 		e.yaml.Rewrite(p.node, textfile.Splice{Start: p.local(offset), End: p.local(offset), Text: text})
 	}
-	switch earlier := l.earlierExport(e.owned); {
+	switch earlier := l.earlierExport(e.marks); {
 	case l.accompanied:
 		insert(l.call.Start, assignments(env)+" ")
 	case earlier != nil:
@@ -297,9 +321,9 @@ func (l launch) add(e *editor, env ucxenv.Set) error {
 }
 
 // earlierExport is an export statement from an earlier run, which can take more words.
-func (l launch) earlierExport(owned ledger) *script.Clause {
+func (l launch) earlierExport(marks ledger) *script.Clause {
 	for _, a := range l.commands.Assignments {
-		if a.Clause != nil && a.Clause.Exports && owned.hasForSomeRole(a.Name) && a.Reaches(script.Call{Span: l.call}) == script.Always {
+		if a.Clause != nil && a.Clause.Exports && marks.hasForSomeRole(a.Name) && a.Reaches(script.Call{Span: l.call}) == script.Always {
 			return a.Clause
 		}
 	}

@@ -24,7 +24,7 @@ func (f *File) readEnvFile() error {
 	end := envFileEnd{exported: len(found) > 0}
 	base := Worker{Name: name, Line: 1, aliases: []string{f.Path}}
 	for _, a := range found {
-		base.settings = append(base.settings, &setting{Variable: variableOf(f.Path, a.Entry), place: envLine(a), keyLine: a.Line})
+		base.settings = append(base.settings, &setting{Variable: variableOf(f.Path, a.Entry), place: envLine{a, f.text[a.ValueStart:a.End]}, keyLine: a.Line})
 		end.exported = end.exported && a.Exported
 	}
 	base.home = end
@@ -39,7 +39,7 @@ func (f *File) readEnvFile() error {
 	if len(given) < 2 && base.Role != "" {
 		f.keep(&base)
 	} else if len(given) == 2 || slices.ContainsFunc(found, func(a envfile.Assignment) bool { return transferVariable.MatchString(a.Name) }) ||
-		len(readLedger(f.text)) > 0 {
+		len(marksIn(f.text)) > 0 {
 		f.roleless = len(given) == 0
 		for _, role := range unit.Roles() {
 			w := base
@@ -66,10 +66,20 @@ func onlyAssignments(text string, found []envfile.Assignment) int {
 }
 
 // An envLine is one assignment in an env file.
-type envLine envfile.Assignment
+type envLine struct {
+	envfile.Assignment
+	source string // the value as it is written
+}
+
+func (l envLine) written() string { return unlessBare("="+l.source, l.Value) }
+
+func (l envLine) restore(e *editor, was former) error {
+	e.splices = append(e.splices, textfile.Splice{Start: l.ValueStart, End: l.End, Text: strings.TrimPrefix(was.assignment(""), "=")})
+	return nil
+}
 
 func (l envLine) set(e *editor, value string) error {
-	e.splices = append(e.splices, textfile.Splice{Start: l.ValueStart, End: l.End, Text: requoted(e.text[l.ValueStart:l.End], value)})
+	e.splices = append(e.splices, textfile.Splice{Start: l.ValueStart, End: l.End, Text: requoted(l.source, value)})
 	return dotenvDialect.check(l.Name, value)
 }
 

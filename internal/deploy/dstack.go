@@ -40,6 +40,7 @@ func (f *File) readDstack(root *yamldoc.Node) error {
 func (f *File) readGroup(root, group *yamldoc.Node, index string, common *commonEnv) error {
 	base := Worker{
 		Name: cmp.Or(group.Get("name").Text(), index), Line: group.Line(), aliases: []string{index}, common: common,
+		runsOnce:  root.Get("type").Text() == "task",
 		Image:     cmp.Or(group.Get("image").Text(), root.Get("image").Text()),
 		Resources: group.Get("resources").Flow(),
 	}

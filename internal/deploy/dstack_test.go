@@ -1,6 +1,8 @@
 package deploy
 
 import (
+	"cmp"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -49,9 +51,10 @@ func TestARealShellSeesTheValues(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := save(t, t.TempDir(), "s.dstack.yml", service(commands))
+			own := runAsDstack(t, service(commands))
 			for _, env := range []ucxenv.Pair{hostile, tuned, hostile, ucxenv.Both(nil)} {
 				inject(t, request(env, Together), path)
-				require.Equal(t, env, runAsDstack(t, load(t, path)), load(t, path))
+				require.Equal(t, own.With(env), runAsDstack(t, load(t, path)), load(t, path))
 			}
 			assert.NotContains(t, load(t, path), "kvtune")
 		})
@@ -90,7 +93,16 @@ func TestTheUsersBackendParametersSurvive(t *testing.T) {
 	path := save(t, t.TempDir(), "s.yml", service("- export "+params+`='{"mine":"1","num_threads":"8"}'`+"\n- SERVE"))
 	for _, env := range []ucxenv.Pair{tuned, {}} {
 		inject(t, request(env, Together), path)
-		assert.JSONEq(t, `{"mine":"1","num_threads":"4"}`, envOf(t, path).Prefill[params])
+		assert.JSONEq(t, cmp.Or(strings.Replace(env.Prefill[params], "{", `{"mine":"1",`, 1), `{"mine":"1","num_threads":"8"}`), envOf(t, path).Prefill[params])
+	}
+
+	// A key that is added to kvtune's value later is the user's too.
+	path = save(t, t.TempDir(), "s.yml", service("- SERVE"))
+	inject(t, request(tuned, Together), path)
+	save(t, filepath.Dir(path), "s.yml", strings.Replace(load(t, path), `\"4\"`, `\"4\", \"mine\": 1`, 1))
+	for _, env := range []ucxenv.Pair{tuned, {}} {
+		inject(t, request(env, Together), path)
+		assert.JSONEq(t, `{"mine":1,"num_threads":"4"}`, envOf(t, path).Prefill[params])
 	}
 }
 
@@ -122,6 +134,14 @@ func TestPresetPrompts(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, strings.TrimSpace(own+"\n\n"+part), strings.TrimSpace(preset.Prompt))
 			assert.Equal(t, []string{"HF_TOKEN"}, preset.Env)
+
+			inject(t, request(ucxenv.Pair{}, Rolling), path)
+			preset.Prompt = ""
+			require.NoError(t, yaml.Unmarshal([]byte(load(t, path)), &preset))
+			assert.Equal(t, own, strings.TrimSpace(preset.Prompt))
+			if prompt == "" || strings.HasPrefix(prompt, "prompt: |\n") {
+				assert.Equal(t, "type: preset\nenv: [HF_TOKEN]\n"+prompt, load(t, path))
+			}
 		})
 	}
 }

@@ -68,13 +68,21 @@ func isEnvFile(path, text string) bool {
 }
 
 func parse(path, text string, given Names) (*File, error) {
-	f := &File{Path: path, text: text, given: given}
 	if isEnvFile(path, text) {
-		return f, f.readEnvFile()
+		return read(path, revision{text: text}, given)
 	}
-	var err error
-	if f.yaml, err = yamldoc.Parse(path, text); err != nil {
+	document, err := yamldoc.Parse(path, text)
+	if err != nil {
 		return nil, err
+	}
+	return read(path, revision{text, document}, given)
+}
+
+func read(path string, r revision, given Names) (*File, error) {
+	f := &File{Path: path, text: r.text, yaml: r.yaml, given: given}
+	defer f.label()
+	if f.yaml == nil {
+		return f, f.readEnvFile()
 	}
 	for _, root := range f.yaml.Documents {
 		if err := f.readDocument(root); err != nil {

@@ -2,15 +2,11 @@ package deploy
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
-
-	"github.com/aymanbagabas/go-udiff"
-	"golang.org/x/sys/unix"
 
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/textfile"
@@ -25,6 +21,7 @@ type source struct {
 	data     []byte
 	content  string // data as UTF-8, without a byte order mark
 	form     textfile.Form
+	absent   bool // the file is yet to be made
 }
 
 func readSource(path string) (source, error) {
@@ -46,8 +43,8 @@ func readSource(path string) (source, error) {
 }
 
 // load reads the files that hold a worker or a preset.
-func (p *Plan) load(paths []string, given Names) ([]*input, error) {
-	l := loader{plan: p, given: given, seen: map[string]bool{}}
+func (p *Plan) load(paths []string, request Request) ([]*input, error) {
+	l := loader{plan: p, given: request.Names, sources: request.Sources, seen: map[string]bool{}}
 	for _, path := range paths {
 		read := l.readFile
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
@@ -61,11 +58,12 @@ func (p *Plan) load(paths []string, given Names) ([]*input, error) {
 }
 
 type loader struct {
-	plan   *Plan
-	given  Names
-	inputs []*input
-	seen   map[string]bool
-	names  []string
+	plan    *Plan
+	given   Names
+	sources []string
+	inputs  []*input
+	seen    map[string]bool
+	names   []string
 }
 
 func (l *loader) open(path string) (*input, error) {
@@ -78,7 +76,8 @@ func (l *loader) open(path string) (*input, error) {
 		return &input{source: s}, err
 	}
 	l.names = append(l.names, f.names...)
-	return &input{source: s, File: f, owned: readLedger(f.text)}, nil
+	marks, err := readLedger(path, f.text)
+	return &input{source: s, File: f, marks: marks}, err
 }
 
 func (f *File) hasTarget() bool {
@@ -92,6 +91,9 @@ func (l *loader) keep(in *input) {
 }
 
 func (l *loader) readFile(path string) error {
+	if textfile.IsAmong(path, l.sources) {
+		return fmt.Errorf("%s is where the env comes from, so it cannot be edited too", path)
+	}
 	in, err := l.open(path)
 	if err != nil {
 		return err
@@ -115,7 +117,7 @@ func (l *loader) readFolder(folder string) error {
 	advice := "name the files, or the folder that holds them; subfolders are not searched"
 	for _, entry := range entries {
 		path := filepath.Join(folder, entry.Name())
-		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || !isDeploymentName(entry.Name()) {
+		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || !isDeploymentName(entry.Name()) || textfile.IsAmong(path, l.sources) {
 			continue
 		}
 		switch in, err := l.open(path); {
@@ -123,7 +125,7 @@ func (l *loader) readFolder(folder string) error {
 			return err // it may hold a worker, and editing only the others could break the pair
 		case err != nil:
 			l.plan.warnf("%v; it names no role, and is passed over", err)
-		case in.roleless && len(in.owned) == 0: // most likely Compose's own .env
+		case in.roleless && len(in.marks.owned) == 0: // most likely Compose's own .env
 		case in.hasTarget():
 			l.keep(in)
 			found = true
@@ -155,50 +157,6 @@ func (l *loader) checkNames() error {
 					"the names are: %s", someOf(l.names))
 			}
 		}
-	}
-	return nil
-}
-
-// Changed reports whether the file is out of date.
-func (c *Change) Changed() bool { return c.after != c.source.content }
-
-// Diff is the change in unified form, or "".
-func (c *Change) Diff() string {
-	mark := ""
-	if bytes.HasPrefix(c.source.data, []byte("\ufeff")) {
-		mark = "\ufeff" // so that patch finds the first line
-	}
-	return udiff.Unified(c.Path, c.Path, mark+c.source.content, mark+c.after)
-}
-
-// Write replaces the files that changed. It first checks that all can be, and on a failure puts back those it wrote.
-func (p *Plan) Write() error {
-	changes := slices.DeleteFunc(slices.Clone(p.Changes), func(c *Change) bool { return !c.Changed() })
-	for _, c := range changes {
-		if err := c.source.checkReplaceable(); err != nil {
-			return finding.WithHint(err, "no file was changed")
-		}
-	}
-	for i, c := range changes {
-		if err := textfile.Write(c.Path, c.source.form.Bytes(c.after)); err != nil {
-			for _, written := range changes[:i] {
-				err = errors.Join(err, textfile.Write(written.Path, written.source.data))
-			}
-			return err
-		}
-	}
-	return nil
-}
-
-func (s source) checkReplaceable() error {
-	if info, err := os.Stat(s.path); err != nil || !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file, so it cannot be replaced", s.path)
-	}
-	if err := unix.Access(filepath.Dir(s.realPath), unix.W_OK); err != nil {
-		return fmt.Errorf("%s cannot be replaced, since its folder cannot be written: %w", s.path, err)
-	}
-	if now, err := textfile.ReadBytes(s.path, yamldoc.MaxSize); err != nil || !bytes.Equal(now, s.data) {
-		return fmt.Errorf("%s changed while kvtune was editing it", s.path)
 	}
 	return nil
 }

@@ -9,7 +9,9 @@ import (
 
 	"github.com/kvtune/kvtune/internal/envfile"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -18,15 +20,15 @@ type goal struct {
 	*Worker
 	leftAlone string
 	env       ucxenv.Set // to be in force afterwards
-	// kept is what stands once kvtune's earlier variables are taken back; env goes over it.
-	kept variables
-	// joint names the variables whose value is partly the user's, and so never kvtune's to take back.
-	joint    []string
-	additive bool // nothing is taken back
+	// theirs is what stands once all of kvtune's values are taken back. Unless the goal is additive, env goes over it.
+	theirs   variables
+	additive bool       // nothing is taken back
+	fixed    bool       // it is only read, as what a patch lies over
+	olderRX  unit.Bytes // for the ledger
 }
 
-func (p *Plan) newGoal(w *Worker, owned ledger, request Request) (*goal, error) {
-	g := &goal{Worker: w}
+func (p *Plan) newGoal(w *Worker, marks ledger, request Request) (*goal, error) {
+	g := &goal{Worker: w, olderRX: marks.olderRX}
 	switch {
 	case w.Backend.IgnoresUCX():
 		g.leftAlone = fmt.Sprintf("it moves KV with %s, which ignores UCX variables", w.Backend)
@@ -49,30 +51,73 @@ func (p *Plan) newGoal(w *Worker, owned ledger, request Request) (*goal, error) 
 	if w.unread != "" {
 		p.warnf("%s also takes env from %s, which was not read; segment sizes set there are not checked", w, w.unread)
 	}
-	g.kept = inForce(slices.DeleteFunc(slices.Clone(w.all()), func(s *setting) bool { return s.place != nil && owned[s.entry(w.Role)] }))
-	g.env = request.Env.Of(w.Role).With(nil)
-	for name, value := range g.env {
-		if merged, ok := mergeObjects(g.kept[name].Value, value); ok {
-			g.env[name], g.joint = merged, append(g.joint, name)
+	var theirs []*setting
+	for _, s := range w.all() {
+		if !marks.manages(w, s) {
+			theirs = append(theirs, s)
+		} else if was := marks.theirs(w, s); was != nil {
+			restored := *s
+			restored.Value, restored.Unknown = was.value, was.computed
+			theirs = append(theirs, &restored)
 		}
+	}
+	g.theirs, g.env = inForce(theirs), request.Env.Of(w.Role).With(nil)
+	for _, s := range theirs {
+		// The ledger, or a merged value, would hold a copy of it.
+		if _, wanted := g.env[s.Name]; (wanted || marks.manages(w, s)) && redact.HoldsSecret(s.Value) {
+			return nil, finding.WithHint(fmt.Errorf("%s:%d: the value of %s holds a secret, which kvtune does not copy", s.File, s.Line, s.Name),
+				"add what `kvtune env` prints to it by hand")
+		}
+	}
+	for name, value := range g.env {
+		g.env[name] = mergeObjects(g.theirs[name].Value, value)
 	}
 	return g, nil
 }
 
+func jsonObject(text string) (object map[string]json.RawMessage) {
+	if !strings.HasPrefix(strings.TrimSpace(text), "{") || json.Unmarshal([]byte(text), &object) != nil {
+		return nil
+	}
+	return object
+}
+
 // mergeObjects lays ours over the user's value, where both are JSON objects and theirs has other keys.
-func mergeObjects(theirs, ours string) (string, bool) {
-	var old, wanted map[string]json.RawMessage
-	if json.Unmarshal([]byte(theirs), &old) != nil || json.Unmarshal([]byte(ours), &wanted) != nil || old == nil || wanted == nil {
-		return "", false
+func mergeObjects(theirs, ours string) string {
+	old, wanted := jsonObject(theirs), jsonObject(ours)
+	if old == nil || wanted == nil {
+		return ours
 	}
 	maps.Copy(old, wanted)
-	merged, err := json.Marshal(old)
-	return string(merged), err == nil && len(old) > len(wanted)
+	if merged, err := json.Marshal(old); err == nil && len(old) > len(wanted) {
+		return string(merged)
+	}
+	return ours
 }
+
+// foreignKeys are the parts of SGLang's backend parameters that no tuning sets.
+func foreignKeys(name, value string) map[string]string {
+	if name != profiles.SGLangBackendParams {
+		return nil
+	}
+	keys := map[string]string{}
+	for key, raw := range jsonObject(value) {
+		if compact, err := json.Marshal(raw); err == nil && key != "num_threads" && key != "split_batch_size" {
+			keys[key] = string(compact)
+		}
+	}
+	return keys
+}
+
+// before is the worker's whole env as the file has it.
+func (g *goal) before() variables { return inForce(g.all()) }
 
 // after is the worker's whole env once the goal is met.
 func (g *goal) after() variables {
-	env := maps.Clone(g.kept)
+	env := maps.Clone(g.theirs)
+	if g.additive {
+		env = g.before()
+	}
 	for name, value := range g.env {
 		env[name] = Variable{Name: name, Value: value, File: g.File, Line: g.Line}
 	}

@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/kvtune/kvtune/internal/finding"
@@ -14,12 +15,15 @@ type Request struct {
 	Tuning
 	Names   Names
 	Rollout Rollout
+	// Sources are the files that the env was read from, which are never edited.
+	Sources []string
 }
 
 // A Plan is the outcome of a Request on some files. Nothing is written until Write.
 type Plan struct {
 	Changes  []*Change
 	Warnings []string
+	Pending  string // what a rolling update leaves for a second one, or ""
 }
 
 // A Change is one file before and after. The two may be the same.
@@ -28,6 +32,7 @@ type Change struct {
 	Workers []Outcome
 	source  source
 	after   string
+	anchors []anchor
 }
 
 // An Outcome is what became of one worker.
@@ -35,7 +40,7 @@ type Outcome struct {
 	Name string    `json:"name"`
 	Line int       `json:"line"` // before the edit
 	Role unit.Role `json:"role,omitempty"`
-	// Env is the requested variables as they stand after the edit. An RX segment may be above the request.
+	// Env is the requested variables as the edit sets them, without the user's own keys in a JSON value.
 	Env       ucxenv.Set `json:"env,omitempty"`
 	LeftAlone string     `json:"left_alone,omitempty"` // why
 }
@@ -50,33 +55,38 @@ func Inject(paths []string, request Request) (*Plan, error) {
 		return nil, err
 	}
 	plan := &Plan{}
-	inputs, err := plan.load(paths, request.Names)
+	inputs, err := plan.load(paths, request)
 	if err != nil {
 		return nil, err
 	}
-	if err := plan.aim(inputs, request); err != nil {
-		return nil, err
+	return plan, plan.edit(inputs, request)
+}
+
+func (p *Plan) edit(inputs []*input, request Request) error {
+	if err := p.aim(inputs, request); err != nil {
+		return err
 	}
 	for _, in := range inputs {
-		if !in.hasTarget() {
-			continue // a JSON patch, which was read only for what it sets
+		if in.fixed || !in.hasTarget() {
+			continue // it was read only for what it sets
 		}
-		change, err := plan.change(in, request)
+		change, err := p.change(in, request)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		if !slices.ContainsFunc(plan.Changes, func(c *Change) bool { return c.source.realPath == change.source.realPath }) {
-			plan.Changes = append(plan.Changes, change)
+		if !slices.ContainsFunc(p.Changes, func(c *Change) bool { return c.source.realPath == change.source.realPath }) {
+			p.Changes = append(p.Changes, change)
 		}
 	}
-	return plan, nil
+	return nil
 }
 
 // An input is a file that was read, and what is wanted of each of its workers.
 type input struct {
 	source
 	*File
-	owned ledger
+	marks ledger
+	fixed bool    // it is not to be edited
 	goals []*goal // one for each of File.Workers
 }
 
@@ -97,7 +107,11 @@ func (p *Plan) aim(inputs []*input, request Request) error {
 			if w.patch && w.Backend == "" {
 				w.Backend = backends[w.identity]
 			}
-			g, err := p.newGoal(w, in.owned, request)
+			if in.fixed {
+				in.goals = append(in.goals, &goal{Worker: w, theirs: inForce(w.all()), additive: true, fixed: true})
+				continue
+			}
+			g, err := p.newGoal(w, in.marks, request)
 			if err != nil {
 				return err
 			}
@@ -172,9 +186,13 @@ func (p *Plan) change(in *input, request Request) (*Change, error) {
 	}
 	change := &Change{Path: in.Path, source: in.source}
 	for _, g := range in.goals {
-		change.Workers = append(change.Workers, Outcome{Name: g.Name, Line: g.Line, Role: g.Role, Env: g.env, LeftAlone: g.leftAlone})
+		shown := maps.Clone(g.env)
+		for name, value := range shown {
+			if jsonObject(value) != nil {
+				shown[name] = request.Env.Of(g.Role)[name]
+			}
+		}
+		change.Workers = append(change.Workers, Outcome{Name: g.Name, Line: g.Line, Role: g.Role, Env: shown, LeftAlone: g.leftAlone})
 	}
-	var err error
-	change.after, err = p.rewrite(in, request.Env)
-	return change, err
+	return change, p.rewrite(in, request.Env, change)
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/textfile"
+	"github.com/kvtune/kvtune/internal/yamldoc"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -93,8 +94,10 @@ func TestValuesAreUpdatedWhereTheyStand(t *testing.T) {
 	} {
 		path := save(t, t.TempDir(), name, text)
 		inject(t, request(ucxenv.Both(ucxenv.Set{"UCX_A": "new"}), Rolling), path)
-		rest := slices.DeleteFunc(slices.Collect(strings.Lines(load(t, path))), ledgerLine.MatchString)
+		rest := slices.DeleteFunc(slices.Collect(strings.Lines(load(t, path))), markLine.MatchString)
 		assert.Equal(t, strings.ReplaceAll(text, "OLD", "new"), strings.Join(rest, ""), name)
+		inject(t, request(ucxenv.Pair{}, Rolling), path)
+		assert.Equal(t, text, load(t, path), name)
 	}
 }
 
@@ -117,7 +120,7 @@ func TestRefusalsNameTheLineAndAWayForward(t *testing.T) {
 	const patch = "kind: Kustomization\npatches:\n- patch: |\n    - {op: add, path: /x/env/-, value: {name: UCX_TCP_TX_SEG_SIZE, value: 1m}}\n- patch: |\n    "
 	for want, text := range map[string]string{
 		"f:1: this value under environment is shared":      "x: &x {environment: [A=1]}\nservices:\n  prefill: {<<: *x}\n",
-		"f:9: UCX_TCP_PUT_ENABLE comes from valueFrom":     deployment("decode", "env: [{name: UCX_TCP_PUT_ENABLE, valueFrom: {secretKeyRef: {}}}]"),
+		"f:9: UCX_TCP_PUT_ENABLE takes its value from":     deployment("decode", "env: [{name: UCX_TCP_PUT_ENABLE, valueFrom: {secretKeyRef: {}}}]"),
 		"f:9: this is a template":                          deployment("decode", "env: {{ .Values.env }}"),
 		"f:4: the command sets or unsets UCX_TCP_TX":       service("- unset UCX_TCP_TX_SEG_SIZE\n- SERVE"),
 		"f:4: the command sets or unsets UCX_TCP_RX":       service("- sh -c 'UCX_TCP_RX_SEG_SIZE=1m SERVE'"),
@@ -144,7 +147,7 @@ func TestWriteKeepsModeAndLink(t *testing.T) {
 	target, link := save(t, folder, "real.yml", service("- SERVE")), filepath.Join(folder, "link.yml")
 	require.NoError(t, os.Chmod(target, 0o640))
 	require.NoError(t, os.Symlink("real.yml", link))
-	inject(t, request(tuned, Rolling), link, target, folder)
+	inject(t, request(tuned, Together), link, target, folder)
 	assert.Equal(t, tuned, envOf(t, target))
 	info, err := os.Lstat(target)
 	require.NoError(t, err)
@@ -190,16 +193,9 @@ func FuzzInject(f *testing.F) {
 	})
 }
 
-func BenchmarkInject(b *testing.B) {
-	for _, objects := range []int{10, 1000, 10_000} {
-		b.Run(fmt.Sprint(objects), func(b *testing.B) {
-			pair := deployment("prefill", "image: x") + "---\n" + deployment("decode", "image: x") + "---\n"
-			path := save(b, b.TempDir(), "f.yaml", strings.Repeat(pair, objects/2))
-			for b.Loop() {
-				plan, err := Inject([]string{path}, request(tuned, Rolling))
-				require.NoError(b, err)
-				require.NotEmpty(b, plan.Changes[0].Diff())
-			}
-		})
-	}
+func TestAFileThatTheEditWouldTakePastTheLimitIsToldSo(t *testing.T) {
+	text := service("- SERVE")
+	path := save(t, t.TempDir(), "s.yml", text+"#"+strings.Repeat("x", int(yamldoc.MaxSize)-len(text)-10))
+	_, err := Inject([]string{path}, request(tuned, Rolling))
+	assert.ErrorIs(t, err, yamldoc.ErrTooLarge)
 }

@@ -183,7 +183,7 @@ func (f *File) containerWorkers(p pod, container *yamldoc.Node) []*Worker {
 	env, name := kubernetesEnv(container, "env"), container.Get("name").Text()
 	base := Worker{
 		Name: cmp.Or(p.name, name), Line: container.Line(), Image: container.Get("image").Text(),
-		settings: env.settings(f.Path), home: env, common: p.common,
+		settings: env.settings(f.Path), home: env, common: p.common, runsOnce: strings.HasPrefix(p.identity, "Job/"),
 	}
 	if name != "" {
 		base.aliases = []string{name}

@@ -11,10 +11,8 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
-	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/yamldoc"
-	"github.com/kvtune/kvtune/ucxenv"
 )
 
 // patchHeader starts each patch file, and shows a later run that the file is kvtune's to replace.
@@ -34,54 +32,63 @@ func (b Block) patchList() string {
 		"# erases the container, so use kvtune inject there.\n" + yamldoc.Map().With("patches", yamldoc.List(patches...)).Document()
 }
 
-func (b Block) patch(role unit.Role) string {
+// emptyPatch names a role's container, and sets nothing.
+func (b Block) emptyPatch(role unit.Role) string {
 	text, object := yamldoc.String, yamldoc.Map
-	env, owned := b.Env.Of(role), ledger{}
-	container := object().With("name", text(cmp.Or(b.Container, defaultContainer)))
-	header := patchHeader + "\n"
-	if len(env) > 0 {
-		for name := range env {
-			owned[entryOf(scope(role), name)] = true
-		}
-		container, header = container.With("env", objectList.write(env)), header+owned.comment(scope(role))+"\n"
-	}
-	return header + object().
+	container := object().With("name", text(b.container()))
+	return patchHeader + "\n" + object().
 		With("apiVersion", text("apps/v1")).
 		With("kind", text("Deployment")).
 		With("metadata", object().With("name", text(b.name(role)))).
 		With("spec", object().With("template", object().With("spec", object().With("containers", yamldoc.List(container))))).Document()
 }
 
-// Patches are Kustomize patch files that were written.
-type Patches struct{ Paths, Warnings []string }
+func (b Block) container() string { return cmp.Or(b.Container, defaultContainer) }
 
-// WritePatches saves a Kustomize patch for each role in folder. It writes none if one would replace someone else's
-// file, or would not fit the workers that the folder's other files show.
-func (b Block) WritePatches(folder string) (Patches, error) {
+// Patches plans a Kustomize patch for each role in folder. It is an injection into kvtune's own files, over the
+// workers that the folder's other files show. It fails if a patch would replace someone else's file, or not fit those workers.
+func (b Block) Patches(folder string) (*Plan, error) {
 	workers, err := workersIn(folder)
-	if err != nil {
-		return Patches{}, err
+	if err == nil {
+		err = cmp.Or(checkEnv(b.Env), b.checkOverlay(folder, workers))
 	}
-	warnings, err := b.checkOverlay(folder, workers)
 	if err != nil {
-		return Patches{}, err
+		return nil, err
 	}
-	var paths []string
+	var inputs []*input
 	for _, role := range b.roles() {
-		path := filepath.Join(folder, patchName(role))
-		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-			if text, err := textfile.Read(path, yamldoc.MaxSize); err != nil || !strings.HasPrefix(text, patchHeader) {
-				return Patches{}, finding.WithHint(fmt.Errorf("%s exists, and kvtune did not write it", path), "move it, or choose another folder with --dir")
-			}
+		patch, err := b.openPatch(filepath.Join(folder, patchName(role)), role)
+		if err != nil {
+			return nil, err
 		}
-		paths = append(paths, path)
+		under := slices.DeleteFunc(slices.Clone(workers), func(w *Worker) bool {
+			return w.File == patch.Path || w.identity != patch.Workers[0].identity
+		})
+		inputs = append(inputs, &input{File: &File{Workers: under}, fixed: true}, patch)
 	}
-	for i, role := range b.roles() {
-		if err := textfile.Write(paths[i], []byte(b.patch(role))); err != nil {
-			return Patches{}, err
+	plan := &Plan{}
+	return plan, plan.edit(inputs, Request{Tuning: b.Tuning, Rollout: b.Rollout})
+}
+
+// openPatch reads the patch of an earlier run. It starts anew if there is none for this Deployment and container.
+func (b Block) openPatch(path string, role unit.Role) (*input, error) {
+	var given Names
+	*given.Of(role) = []string{b.name(role), b.container()}
+	empty, err := parse(path, b.emptyPatch(role), given)
+	if err != nil || len(empty.Workers) != 1 {
+		return nil, cmp.Or(err, fmt.Errorf("%s is no name for a model server", Quote(b.name(role))))
+	}
+	in := &input{source: source{path: path, realPath: path, absent: true}, File: empty}
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		if in.source, err = readSource(path); err != nil || !strings.HasPrefix(in.content, patchHeader) {
+			return nil, finding.WithHint(fmt.Errorf("%s exists, and kvtune did not write it", path), "move it, or choose another folder with --dir")
+		}
+		if earlier, err := parse(path, in.content, given); err == nil && len(earlier.Workers) == 1 && earlier.Workers[0].identity == empty.Workers[0].identity {
+			in.File = earlier
 		}
 	}
-	return Patches{paths, warnings}, nil
+	in.marks, err = readLedger(path, in.text)
+	return in, err
 }
 
 // workersIn lists the Kubernetes workers in a folder's files. What cannot be read is left for kustomize to report.
@@ -99,28 +106,16 @@ func workersIn(folder string) ([]*Worker, error) {
 	return workers, err
 }
 
-func (b Block) checkOverlay(folder string, workers []*Worker) (warnings []string, err error) {
+func (b Block) checkOverlay(folder string, workers []*Worker) error {
 	for _, w := range workers {
-		kind, _, _ := strings.Cut(w.identity, "/")
-		ours := filepath.Base(w.File) == patchName(w.Role)
-		switch container := cmp.Or(b.Container, defaultContainer); {
+		switch kind, _, _ := strings.Cut(w.identity, "/"); {
 		case kind != "Deployment":
-			return nil, finding.WithHint(errorAt(w, "is a %s, and these patches fit only Deployments; a merge patch would erase its container", kind),
+			return finding.WithHint(errorAt(w, "is a %s, and these patches fit only Deployments; a merge patch would erase its container", kind),
 				"edit the files themselves: kvtune inject %s --from FILE --write", Quote(folder))
-		case !ours && w.Name == b.name(w.Role) && !slices.Contains(w.aliases, container):
-			return nil, finding.WithHint(errorAt(w, "has no container %s, so the patch would add one without an image", container),
+		case filepath.Base(w.File) != patchName(w.Role) && w.Name == b.name(w.Role) && !slices.Contains(w.aliases, b.container()):
+			return finding.WithHint(errorAt(w, "has no container %s, so the patch would add one without an image", b.container()),
 				"name the server's container with --container")
 		}
-		env, patch := inForce(w.all()), b.Env.Of(w.Role)
-		after := env.set().With(patch)
-		if ours {
-			after = patch
-		}
-		old, oldErr := env.set().Segments()
-		if now, err := after.Segments(); err == nil && oldErr == nil && now.RX < old.RX {
-			warnings = append(warnings, fmt.Sprintf("%s has an RX segment of %s, which the patch lowers; old workers can crash new ones in a "+
-				"rolling update, so restart all together, or use kvtune inject", w, ucxenv.FormatSize(old.RX)))
-		}
 	}
-	return warnings, nil
+	return nil
 }

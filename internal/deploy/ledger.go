@@ -1,19 +1,29 @@
 package deploy
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// A ledger is what kvtune wrote in a file, so that a later run can take back its own variables and no others.
-// It is kept as one comment line for each scope: a comment on each variable's line could not stand in a flow
+// A ledger is what kvtune did to a file, so that a later run can undo that and nothing else.
+// It is kept as a few comment lines for each scope: a comment on each variable's line could not stand in a flow
 // list, and in a dstack command it would hide all that is joined after it.
-type ledger map[entry]bool
+type ledger struct {
+	owned   map[entry]bool
+	formers map[slot]former
+	// olderRX is the RX segment that workers may still run with, until --stage tx says that none does. It is zero where no step waits.
+	olderRX unit.Bytes
+}
 
 // An entry's name is in lower case, so that a search for a variable finds only the lines that set it.
 type entry struct {
@@ -26,6 +36,19 @@ type scope string
 
 const bothRoles scope = "both roles"
 
+// A slot is one definition under an entry. Its name outlasts kvtune's edits, and the user's to other workers.
+type slot struct {
+	entry
+	where string
+}
+
+// A former is the user's own value, which stands again once kvtune's is taken back.
+type former struct {
+	value    string
+	written  string // with its quotes; "" where it had none
+	computed bool
+}
+
 func entryOf(s scope, name string) entry { return entry{s, strings.ToLower(name)} }
 
 func (s *setting) entry(role unit.Role) entry {
@@ -35,70 +58,205 @@ func (s *setting) entry(role unit.Role) entry {
 	return entryOf(scope(role), s.Name)
 }
 
-func (l ledger) hasForSomeRole(name string) bool {
-	return l[entryOf(scope(unit.Prefill), name)] || l[entryOf(scope(unit.Decode), name)]
-}
-
-var ledgerLine = regexp.MustCompile(`(?m)^[ \t]*(# kvtune manages for (prefill|decode|both roles):((?: +\w+)*))[ \t]*\r?$`)
-
-func readLedger(text string) ledger {
-	l := ledger{}
-	for _, match := range ledgerLine.FindAllStringSubmatch(text, -1) {
-		for name := range strings.FieldsSeq(match[3]) {
-			l[entryOf(scope(match[2]), name)] = true
+// slot counts conditional definitions apart, since kvtune adds a definition only where there is no other kind.
+func (w *Worker) slot(s *setting) slot {
+	where, settings := w.label, w.settings
+	if s.common {
+		where, settings = w.common.label, w.common.settings
+	}
+	if s.conditional {
+		where += " (conditional)"
+	}
+	earlier := 0
+	for _, other := range settings[:slices.Index(settings, s)] {
+		if other.Name == s.Name && other.conditional == s.conditional && other.place != nil {
+			earlier++
 		}
 	}
-	return l
+	return slot{s.entry(w.Role), numbered(where, ", definition", earlier)}
 }
 
-// comment is the line for one scope, or "" if it has no entry.
-func (l ledger) comment(s scope) string {
-	var names []string
-	for e := range l {
+func numbered(name, what string, earlier int) string {
+	if earlier == 0 {
+		return name
+	}
+	return fmt.Sprintf("%s%s %d", name, what, earlier+1)
+}
+
+// label gives each worker and each common env a name that no other in the file has.
+func (f *File) label() {
+	workers, commons := map[[2]string]int{}, 0
+	for _, w := range f.Workers {
+		name := w.Name
+		if f.yaml == nil {
+			name = "this file" // which may be renamed
+		}
+		key := [2]string{string(w.Role), name}
+		w.label = numbered(name, ", worker", workers[key])
+		workers[key]++
+		if w.common != nil && w.common.label == "" {
+			w.common.label = numbered("the shared env", "", commons)
+			commons++
+		}
+	}
+}
+
+// manages reports whether kvtune may change s back, or remove it. A pass-through is always the user's.
+func (l ledger) manages(w *Worker, s *setting) bool {
+	return s.place != nil && !s.passedThrough && l.owned[s.entry(w.Role)]
+}
+
+// theirs is the definition as the user had it. It is nil where kvtune added it.
+func (l ledger) theirs(w *Worker, s *setting) *former {
+	if s.place == nil {
+		return &former{value: s.Value, computed: s.Unknown}
+	}
+	var was *former
+	if l.manages(w, s) {
+		if recorded, replaced := l.formers[w.slot(s)]; replaced {
+			was = &recorded
+		}
+		// Keys that the user has put into a JSON value since then make all of it theirs.
+		if maps.Equal(foreignKeys(s.Name, s.Value), foreignKeys(s.Name, cmp.Or(was, &former{}).value)) {
+			return was
+		}
+	}
+	return &former{s.Value, s.place.written(), s.Unknown}
+}
+
+func (l ledger) hasForSomeRole(name string) bool {
+	return l.owned[entryOf(scope(unit.Prefill), name)] || l.owned[entryOf(scope(unit.Decode), name)]
+}
+
+const quotedText = `"(?:[^"\\\n]|\\.)*"`
+
+var (
+	markLine     = regexp.MustCompile(`(?m)^[ \t]*(# kvtune (manages|replaced|awaits --stage tx) for (prefill|decode|both roles):(.*?))[ \t]*\r?$`)
+	replacedMark = regexp.MustCompile(`^ (\w+) in (` + quotedText + `) was (` + quotedText + `)(?:, written (` + quotedText + `))?(, computed)?$`)
+)
+
+const awaitsMark = " older workers have an RX segment of "
+
+func readLedger(path, text string) (ledger, error) {
+	l := ledger{owned: map[entry]bool{}, formers: map[slot]former{}}
+	for _, match := range marksIn(text) {
+		kind, s, rest := text[match[4]:match[5]], scope(text[match[6]:match[7]]), text[match[8]:match[9]]
+		if !l.read(kind, s, rest) {
+			return l, fmt.Errorf("%s:%d: this comment of kvtune's is damaged; restore it, or delete the line", path, 1+strings.Count(text[:match[0]], "\n"))
+		}
+	}
+	return l, nil
+}
+
+// marksIn gives the indexes of markLine's groups. It looks only at the lines that can match, since a file can be large.
+func marksIn(text string) (matches [][]int) {
+	at := 0
+	for line := range strings.Lines(text) {
+		if strings.Contains(line, "# kvtune ") {
+			if match := markLine.FindStringSubmatchIndex(line); match != nil {
+				for i := range match {
+					match[i] += at
+				}
+				matches = append(matches, match)
+			}
+		}
+		at += len(line)
+	}
+	return matches
+}
+
+func (l *ledger) read(kind string, s scope, rest string) bool {
+	switch kind {
+	case "manages":
+		for name := range strings.FieldsSeq(rest) {
+			if !redact.IsSecretName(name) { // a secret that is listed may be all that is left of it
+				l.owned[entryOf(s, name)] = true
+			}
+		}
+		return true
+	case "replaced":
+		parts := replacedMark.FindStringSubmatch(rest)
+		if parts == nil {
+			return false
+		}
+		where, whereErr := strconv.Unquote(parts[2])
+		value, valueErr := strconv.Unquote(parts[3])
+		written, writtenErr := strconv.Unquote(cmp.Or(parts[4], `""`))
+		l.formers[slot{entryOf(s, parts[1]), where}] = former{value, written, parts[5] != ""}
+		return cmp.Or(whereErr, valueErr, writtenErr) == nil
+	}
+	size, err := ucxenv.ParseSize(strings.TrimPrefix(rest, awaitsMark))
+	l.olderRX = min(cmp.Or(l.olderRX, size), size)
+	return err == nil
+}
+
+// comments are the lines for one scope. It has none without an entry.
+func (l ledger) comments(s scope) []string {
+	var names, replaced []string
+	for e := range l.owned {
 		if e.scope == s {
 			names = append(names, e.name)
 		}
 	}
 	if len(names) == 0 {
-		return ""
+		return nil
+	}
+	for at, was := range l.formers {
+		if at.scope != s || !l.owned[at.entry] {
+			continue
+		}
+		line := fmt.Sprintf("# kvtune replaced for %s: %s in %q was %q", s, at.name, at.where, was.value)
+		if was.written != "" {
+			line += fmt.Sprintf(", written %q", was.written)
+		}
+		if was.computed {
+			line += ", computed"
+		}
+		replaced = append(replaced, line)
 	}
 	slices.Sort(names)
-	return "# kvtune manages for " + string(s) + ": " + strings.Join(names, " ")
+	slices.Sort(replaced)
+	lines := append([]string{fmt.Sprintf("# kvtune manages for %s: %s", s, strings.Join(names, " "))}, replaced...)
+	if l.olderRX > 0 && (l.owned[entryOf(s, ucxenv.RXSegSize)] || l.owned[entryOf(s, ucxenv.TXSegSize)]) {
+		lines = append(lines, fmt.Sprintf("# kvtune awaits --stage tx for %s:%s%s", s, awaitsMark, ucxenv.FormatSize(l.olderRX)))
+	}
+	return lines
 }
 
-// record makes the comments of f say l. A scope's first comment goes above the first of its variables.
-func (l ledger) record(f *File) (string, error) {
+// record makes the comments of f say l. A scope's first comments go above the first of its variables.
+func (l ledger) record(f *File) []textfile.Splice {
 	text := f.text
-	lines := map[scope]int{}
+	commentsAt := func(s scope, start int) (lines, indent, lineBreak string) {
+		_, lineBreak = textfile.LineEnd(text, start)
+		indent = text[start : len(text)-len(strings.TrimLeft(text[start:], " \t"))]
+		return strings.Join(l.comments(s), lineBreak+indent), indent, lineBreak
+	}
+	var splices []textfile.Splice
+	placed, goneStart, goneEnd := map[scope]bool{}, 0, 0
+	for _, match := range marksIn(text) {
+		s, lines := scope(text[match[6]:match[7]]), ""
+		if !placed[s] {
+			lines, _, _ = commentsAt(s, match[0])
+		}
+		if placed[s] = true; lines != "" {
+			splices = append(splices, textfile.Splice{Start: match[2], End: match[3], Text: lines})
+		} else {
+			if match[0] != goneEnd+len("\n") || len(splices) == 0 || splices[len(splices)-1].Text != "" {
+				goneStart, splices = match[0], append(splices, textfile.Splice{})
+			}
+			// Neighbours go as one, or the first and last lines of a file would leave a line break.
+			goneEnd, splices[len(splices)-1] = match[1], textfile.DeleteLines(text, goneStart, match[3])
+		}
+	}
+	starts := lineStarts(text)
 	for _, w := range f.Workers {
-		for _, s := range w.all() {
-			if e := s.entry(w.Role); l[e] && s.place != nil && lines[e.scope] == 0 {
-				lines[e.scope] = s.keyLine
+		for _, setting := range w.all() {
+			if s := setting.entry(w.Role).scope; !placed[s] && l.manages(w, setting) {
+				start := starts[min(setting.keyLine, len(starts))-1]
+				lines, indent, lineBreak := commentsAt(s, start)
+				splices, placed[s] = append(splices, textfile.Splice{Start: start, End: start, Text: indent + lines + lineBreak}), true
 			}
 		}
 	}
-	var splices []textfile.Splice
-	for _, match := range ledgerLine.FindAllStringSubmatchIndex(text, -1) {
-		s := scope(text[match[4]:match[5]])
-		delete(lines, s)
-		if comment := l.comment(s); comment != "" {
-			splices = append(splices, textfile.Splice{Start: match[2], End: match[3], Text: comment})
-		} else {
-			splices = append(splices, textfile.DeleteLines(text, match[2], match[3]))
-		}
-	}
-	for _, s := range slices.Sorted(maps.Keys(lines)) {
-		start := 0
-		for range lines[s] - 1 {
-			start += strings.IndexByte(text[start:], '\n') + 1
-		}
-		_, lineBreak := textfile.LineEnd(text, start)
-		indent := text[start : len(text)-len(strings.TrimLeft(text[start:], " "))]
-		splices = append(splices, textfile.Splice{Start: start, End: start, Text: indent + l.comment(s) + lineBreak})
-	}
-	text, err := textfile.Apply(text, splices)
-	if err == nil && f.yaml != nil && len(splices) > 0 {
-		err = f.yaml.SameAs(text)
-	}
-	return text, err
+	return splices
 }

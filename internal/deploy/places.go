@@ -16,6 +16,9 @@ import (
 type place interface {
 	set(e *editor, value string) error
 	remove(e *editor)
+	// written is what restore needs besides the value to give back the same bytes. It is "" for a value without quotes.
+	written() string
+	restore(e *editor, was former) error
 }
 
 // A home takes new variables. Homes are comparable too.
@@ -30,30 +33,39 @@ type editor struct {
 	splices []textfile.Splice // to an env file
 	// leaving is every place that this round removes, so that the last word of a statement can take the statement along.
 	leaving map[place]bool
-	owned   ledger
+	marks   ledger
 }
 
-func (f *File) edit(owned ledger) *editor {
-	e := &editor{text: f.text, leaving: map[place]bool{}, owned: owned}
+func (f *File) edit(marks ledger) *editor {
+	e := &editor{text: f.text, leaving: map[place]bool{}, marks: marks}
 	if f.yaml != nil {
 		e.yaml = f.yaml.Edit()
 	}
 	return e
 }
 
-func (e *editor) apply() (string, error) {
+// A revision is a file's text after a round. A YAML file comes parsed.
+type revision struct {
+	text string
+	yaml *yamldoc.File
+}
+
+func (e *editor) apply() (revision, error) {
 	if e.yaml == nil {
-		return textfile.Apply(e.text, e.splices)
+		text, err := textfile.Apply(e.text, e.splices)
+		return revision{text: text}, err
 	}
-	text, err := e.yaml.Apply()
+	edited, err := e.yaml.Apply()
 	switch {
+	case errors.Is(err, yamldoc.ErrTooLarge):
+		return revision{}, err
 	case errors.Is(err, yamldoc.ErrShared):
-		return "", finding.WithHint(err, "give each worker its own copy in place of the alias, or paste the block "+
+		return revision{}, finding.WithHint(err, "give each worker its own copy in place of the alias, or paste the block "+
 			"that `kvtune env` prints at the anchor; for Compose, --format compose prints an override file")
 	case err != nil:
-		return "", finding.WithHint(err, "write that part in plain block style, or paste the block that `kvtune env` prints")
+		return revision{}, finding.WithHint(err, "write that part in plain block style, or paste the block that `kvtune env` prints")
 	}
-	return text, nil
+	return revision{edited.Text(), edited}, nil
 }
 
 func errorAt(w *Worker, format string, args ...any) error {
@@ -154,7 +166,7 @@ func (k envKey) settings(path string) []*setting {
 		settings = append(settings, &setting{
 			Variable: Variable{Name: name, Value: value, File: path, Line: line, Unknown: !given || k.dialect.active.MatchString(value)},
 			place:    envEntry{node, name, form, k.dialect},
-			keyLine:  env.KeyLine(),
+			keyLine:  env.KeyLine(), passedThrough: !given,
 		})
 	}
 	for _, entry := range env.Entries() {
@@ -184,14 +196,9 @@ func (p envEntry) set(e *editor, value string) error {
 	switch {
 	case p.form == assignmentList:
 		e.yaml.Set(p.node, p.name+"="+value)
-	case p.form == valueMap && p.node.IsScalar():
-		e.yaml.Set(p.node, value)
-	case !p.node.Get("valueFrom").IsNull():
-		return finding.WithHint(p.node.Errorf("%s comes from valueFrom, whose source is not in this file", p.name),
-			"set it to %s at its source, or delete this entry and run again", Quote(value))
-	case p.form == objectList && p.node.Get("value").IsScalar():
-		e.yaml.Set(p.node.Get("value"), value)
-	case p.form == objectList && p.node.Get("value") == nil:
+	case p.scalar().IsScalar():
+		e.yaml.Set(p.scalar(), value)
+	case p.scalar() == nil:
 		e.yaml.Extend(p.node, "value", yamldoc.Quoted(value))
 	default:
 		return p.node.Errorf("the value of %s is a list or a map, and should be text", p.name)
@@ -200,6 +207,44 @@ func (p envEntry) set(e *editor, value string) error {
 }
 
 func (p envEntry) remove(e *editor) { e.yaml.Remove(p.node) }
+
+func (p envEntry) scalar() *yamldoc.Node {
+	if p.form == objectList {
+		return p.node.Get("value")
+	}
+	return p.node
+}
+
+// written says only that there are quotes, since set keeps those.
+func (p envEntry) written() string {
+	switch {
+	case p.scalar() == nil:
+		return withoutValue
+	case p.scalar().IsPlain():
+		return ""
+	}
+	return "in quotes"
+}
+
+const withoutValue = "without a value"
+
+func (p envEntry) restore(e *editor, was former) error {
+	text := was.value
+	if p.form == assignmentList {
+		text = p.name + "=" + text
+	}
+	switch {
+	case !p.scalar().IsScalar():
+		return p.node.Errorf("the value of %s is no longer text", p.name)
+	case was.written == withoutValue:
+		e.yaml.Remove(p.scalar())
+	case was.written == "" && text != "":
+		e.yaml.SetPlain(p.scalar(), text)
+	default:
+		e.yaml.Set(p.scalar(), text)
+	}
+	return nil
+}
 
 // A noHome refuses new variables.
 type noHome struct {

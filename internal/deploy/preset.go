@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/kvtune/kvtune/internal/envfile"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/unit"
@@ -20,6 +21,8 @@ type Tuning struct {
 	Env ucxenv.Pair
 	// Evidence is sentences on what was measured, for the agent of a dstack preset.
 	Evidence []string
+	// Doubt, such as "inconclusive", is why the env is no ground to lower or remove a setting. It is "" for a firm one.
+	Doubt string
 }
 
 // maxPrompt is dstack's limit on a preset's prompt, in characters.
@@ -33,7 +36,11 @@ func (t Tuning) prompt(roles []unit.Role) (string, error) {
 	lines := []string{"In every PD trial that uses NIXL over TCP, run the line for each worker's role before its server starts, " +
 		"and keep the lines in the final service."}
 	if len(t.Env.Prefill)+len(t.Env.Decode) == 0 {
-		lines, roles = []string{"For PD trials that use NIXL over TCP, UCX's defaults are best on this link. Set no UCX tuning variables."}, nil
+		lines, roles = []string{"For PD trials that use NIXL over TCP, no UCX setting beat the defaults on this link, so none is needed."}, nil
+		if t.Doubt != "" {
+			return promptOpen + "\nFor PD trials that use NIXL over TCP, the result of tuning was " + t.Doubt +
+				", and does not show which UCX settings pay. Keep any that you were given.\n" + promptClose, nil
+		}
 	}
 	for _, role := range roles {
 		env, label := t.Env.Of(role), strings.ToUpper(string(role[:1]))+string(role[1:])
@@ -57,7 +64,33 @@ func (t Tuning) prompt(roles []unit.Role) (string, error) {
 
 var promptPart = regexp.MustCompile(`(?s)` + regexp.QuoteMeta(promptOpen) + `.*?` + regexp.QuoteMeta(promptClose))
 
-// intoPrompt replaces kvtune's part of a prompt, or adds it after the user's text.
+var promptExport = regexp.MustCompile(`(Prefill|Decode) workers:\s+(export [^\r\n]*)`)
+
+// promptEnv is what kvtune's part of a prompt sets.
+func promptEnv(prompt string) ucxenv.Pair {
+	env := ucxenv.Both(nil)
+	for _, match := range promptExport.FindAllStringSubmatch(promptPart.FindString(prompt), -1) {
+		found, _ := envfile.Scan("", match[2]) // a line that is broken sets nothing
+		for _, a := range found {
+			env.Of(roleNamed(match[1]))[a.Name] = a.Value
+		}
+	}
+	return env
+}
+
+// covers reports whether env has every setting of old, and none lower.
+func covers(env, old ucxenv.Pair) bool {
+	for _, role := range unit.Roles() {
+		for name, value := range old.Of(role) {
+			if now, set := env.Of(role)[name]; !set || !mayReplace(value, now) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// intoPrompt replaces kvtune's part of a prompt, or adds it after the user's text. An empty part removes it.
 func intoPrompt(prompt, part, lineBreak string) (textfile.Splice, error) {
 	end := len(strings.TrimRight(prompt, " \t\r\n"))
 	splice := textfile.Splice{Start: end, End: end, Text: part}
@@ -65,9 +98,11 @@ func intoPrompt(prompt, part, lineBreak string) (textfile.Splice, error) {
 	case strings.Count(prompt, promptOpen) > 1 || (earlier == nil && strings.Contains(prompt, promptOpen)):
 		return splice, finding.WithHint(fmt.Errorf("the prompt does not hold one %s and then one %s", promptOpen, promptClose),
 			"delete kvtune's text from the prompt, and run again")
+	case earlier != nil && part == "":
+		return textfile.Splice{Start: len(strings.TrimRight(prompt[:earlier[0]], " \t\r\n")), End: earlier[1]}, nil
 	case earlier != nil:
 		splice.Start, splice.End = earlier[0], earlier[1]
-	case end > 0:
+	case end > 0 && part != "":
 		splice.Text = "\n\n" + part
 	}
 	splice.Text = strings.ReplaceAll(splice.Text, "\n", lineBreak)
@@ -81,10 +116,6 @@ func intoPrompt(prompt, part, lineBreak string) (textfile.Splice, error) {
 
 func (p *Plan) changePreset(in *input, request Request) (*Change, error) {
 	change := &Change{Path: in.Path, source: in.source, after: in.content}
-	if request.Rollout == StageRX {
-		p.warnf("%s is left alone: a preset's trials start anew, so there is nothing to stage", in.Path)
-		return change, nil
-	}
 	if err := checkPair(request.Env); err != nil {
 		return nil, err
 	}
@@ -92,6 +123,9 @@ func (p *Plan) changePreset(in *input, request Request) (*Change, error) {
 	part, err := request.prompt(roles[:])
 	if err != nil {
 		return nil, err
+	}
+	if len(request.Env.Prefill)+len(request.Env.Decode)+len(request.Evidence) == 0 {
+		part = "" // nothing is asked for and nothing was measured, so this takes kvtune's text back
 	}
 	for _, role := range roles {
 		change.Workers = append(change.Workers, Outcome{Name: "prompt", Line: in.preset.Line(), Role: role, Env: request.Env.Of(role)})
@@ -101,13 +135,28 @@ func (p *Plan) changePreset(in *input, request Request) (*Change, error) {
 			p.warnf("%s:%d: %s has no effect there, since a preset's env never reaches its trials", s.File, s.Line, s.Name)
 		}
 	}
-	e, prompt := in.edit(nil), in.preset.Get("prompt")
+	e, prompt := in.edit(ledger{}), in.preset.Get("prompt")
+	text := prompt.Text()
 	if prompt.Get("path").Text() != "" {
-		return change, change.redirectToPromptFile(prompt.Get("path"), part)
+		if err := change.redirectToPromptFile(prompt.Get("path")); err != nil {
+			return nil, err
+		}
+		text = change.after
+	}
+	if request.Doubt != "" && !covers(request.Env, promptEnv(text)) {
+		p.warnf("%s keeps the settings in its prompt, since the result is %s, and so lowers and removes nothing", change.Path, request.Doubt)
+		change.Workers = nil
+		return change, nil
+	}
+	if change.Path != in.Path {
+		return change, change.editPromptFile(part)
 	}
 	switch splice, err := intoPrompt(prompt.Text(), part, "\n"); {
 	case err != nil:
 		return nil, cmp.Or(prompt, in.preset).Errorf("%w", err)
+	case splice.Start == splice.End && part == "":
+	case splice.End-splice.Start == len(strings.TrimSpace(prompt.Text())) && part == "":
+		e.yaml.Remove(prompt)
 	case prompt == nil:
 		e.yaml.Extend(in.preset, "prompt", yamldoc.String(part))
 	case !prompt.IsScalar():
@@ -117,12 +166,13 @@ func (p *Plan) changePreset(in *input, request Request) (*Change, error) {
 	case prompt.Text()[splice.Start:splice.End] != part:
 		e.yaml.Rewrite(prompt, splice)
 	}
-	change.after, err = e.apply()
+	edited, err := e.apply()
+	change.after = edited.text
 	return change, err
 }
 
 // redirectToPromptFile makes c a change to the file that a preset's prompt names.
-func (c *Change) redirectToPromptFile(name *yamldoc.Node, part string) error {
+func (c *Change) redirectToPromptFile(name *yamldoc.Node) error {
 	if !filepath.IsLocal(name.Text()) {
 		return finding.WithHint(name.Errorf("the prompt file %s is outside the preset's folder, where kvtune does not write", name.Text()),
 			"paste the text that `kvtune env --format dstack-prompt` prints into it")
@@ -132,6 +182,11 @@ func (c *Change) redirectToPromptFile(name *yamldoc.Node, part string) error {
 	if c.source, err = readSource(c.Path); err != nil {
 		return name.Errorf("%w", err)
 	}
+	c.after = c.source.content
+	return nil
+}
+
+func (c *Change) editPromptFile(part string) error {
 	_, lineBreak := textfile.LineEnd(c.source.content, 0)
 	splice, err := intoPrompt(c.source.content, part, lineBreak)
 	if err != nil {

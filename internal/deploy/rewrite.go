@@ -6,54 +6,78 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
 // A rewrite takes one file to its goals in rounds: write, take back, record. Each round starts from a new parse.
 type rewrite struct {
-	file   *File
-	goals  []*goal
-	before ledger
-	owned  ledger
+	file          *File
+	goals         []*goal
+	before, after ledger
 	// shared is, for each worker, the variables that belong in its common env.
 	shared []ucxenv.Set
 }
 
-func (p *Plan) rewrite(in *input, requested ucxenv.Pair) (string, error) {
-	r := rewrite{file: in.File, goals: in.goals, before: in.owned, owned: maps.Clone(in.owned)}
+// rewrite fills in the change's text.
+func (p *Plan) rewrite(in *input, requested ucxenv.Pair, change *Change) error {
+	r := rewrite{file: in.File, goals: in.goals, before: in.marks}
+	r.after = ledger{owned: maps.Clone(in.marks.owned), formers: maps.Clone(in.marks.formers)}
 	r.share(requested)
-	for _, round := range []func() (string, error){r.write, r.takeBack, func() (string, error) { return r.owned.record(r.file) }} {
-		text, err := round()
-		if err == nil && text != r.file.text {
-			r.file, err = parse(in.Path, text, in.given)
+	common, commonBefore := in.Workers[0].common, ucxenv.Set(nil)
+	if common != nil {
+		commonBefore = inForce(common.settings).set()
+	}
+	for _, round := range []func() (revision, error){r.write, r.takeBack} {
+		edited, err := round()
+		if err == nil && edited.text != r.file.text {
+			r.file.release()
+			r.file, err = read(in.Path, edited, in.given)
 		}
 		if err != nil {
-			return "", err
+			return err
 		}
 		if len(r.file.Workers) != len(r.goals) {
-			return "", fmt.Errorf("%s: %w", in.Path, yamldoc.ErrUnproven)
+			return fmt.Errorf("%s: %w", in.Path, yamldoc.ErrUnproven)
 		}
-	}
-	if r.file.text != in.text && json.Valid([]byte(in.text)) {
-		return "", finding.WithHint(fmt.Errorf("%s:1: the file is JSON, which cannot hold the comment that records kvtune's variables", in.Path),
-			"convert it to YAML, or paste what `kvtune env --format json` prints")
-	}
-	if r.file.text != in.text && filepath.Base(in.Path) == ".env" {
-		p.warnf("%s reaches a Compose container only if the service lists it under env_file", in.Path)
 	}
 	for i, g := range r.goals {
 		if err := g.checkMet(r.file.Workers[i]); err != nil {
-			return "", err
+			return err
 		}
 	}
-	if common := in.Workers[0].common; common != nil && common.caveat != "" &&
-		!maps.Equal(inForce(common.settings).set(), inForce(r.file.Workers[0].common.settings).set()) {
+	if err := r.record(in, change); err != nil || change.after == in.text {
+		return err
+	}
+	switch {
+	case json.Valid([]byte(in.text)):
+		return finding.WithHint(fmt.Errorf("%s:1: the file is JSON, which cannot hold the comment that records kvtune's variables", in.Path),
+			"convert it to YAML, or paste what `kvtune env --format json` prints")
+	case unit.Bytes(len(in.form.Bytes(change.after))) > yamldoc.MaxSize:
+		return yamldoc.TooLarge(in.Path)
+	case filepath.Base(in.Path) == ".env":
+		p.warnf("%s reaches a Compose container only if the service lists it under env_file", in.Path)
+	case common != nil && common.caveat != "" && !maps.Equal(commonBefore, inForce(r.file.Workers[0].common.settings).set()):
 		p.warnf("%s: %s", in.Path, common.caveat)
 	}
-	return r.file.text, nil
+	return nil
+}
+
+// release lets go of a parse that a round has outdated. The workers keep their values.
+func (f *File) release() {
+	f.yaml = nil
+	for _, w := range f.Workers {
+		if w.home = nil; w.common != nil {
+			w.common.home = nil
+		}
+		for _, s := range w.all() {
+			s.place = nil
+		}
+	}
 }
 
 // share finds the values on which all the workers of a common env agree.
@@ -81,7 +105,7 @@ func (r *rewrite) share(requested ucxenv.Pair) {
 // stale reports whether worker i's setting is one that kvtune wrote and no longer wants.
 func (r *rewrite) stale(i int, s *setting) bool {
 	g := r.goals[i]
-	if g.leftAlone != "" || g.additive || s.place == nil || !r.before[s.entry(g.Role)] {
+	if g.leftAlone != "" || g.additive || !r.before.manages(g.Worker, s) {
 		return false
 	}
 	wanted := g.env
@@ -100,40 +124,51 @@ type round struct {
 	homes  []home
 }
 
-func (r *rewrite) write() (string, error) {
+func (r *rewrite) write() (revision, error) {
 	todo := round{values: map[place]string{}, adds: map[home]ucxenv.Set{}}
 	for i, g := range r.goals {
 		for _, name := range g.env.Names() {
-			if !r.planVariable(&todo, i, name) {
-				return "", g.sharedByRoles(name)
+			if err := r.planVariable(&todo, i, name); err != nil {
+				return revision{}, err
 			}
 		}
 	}
+	r.keepFormers()
 	e := r.file.edit(r.before)
 	for _, place := range todo.places {
 		if err := place.set(e, todo.values[place]); err != nil {
-			return "", err
+			return revision{}, err
 		}
 	}
 	for _, home := range todo.homes {
 		if err := home.add(e, todo.adds[home]); err != nil {
-			return "", err
+			return revision{}, err
 		}
 	}
 	return e.apply()
 }
 
+// keepFormers records the user's value of every definition that kvtune now manages, changed or not.
+func (r *rewrite) keepFormers() {
+	for _, g := range r.goals {
+		r.after.olderRX = max(r.after.olderRX, g.olderRX)
+		for _, s := range g.all() {
+			if !r.after.manages(g.Worker, s) {
+				continue
+			}
+			if was := r.before.theirs(g.Worker, s); was != nil {
+				r.after.formers[g.slot(s)] = *was
+			}
+		}
+	}
+}
+
 // planVariable updates each definition that could beat the wanted value, and adds one unless some definition
-// is sure to hold. It reports false where another worker wants another value in the same text.
-func (r *rewrite) planVariable(todo *round, i int, name string) bool {
+// is sure to hold. It fails where another worker wants another value in the same text.
+func (r *rewrite) planVariable(todo *round, i int, name string) error {
 	g := r.goals[i]
 	value := g.env[name]
 	_, isShared := r.shared[i][name]
-	claim := func(e entry) {
-		if !slices.Contains(g.joint, name) {
-			r.owned[e] = true
-		}
-	}
 	holds := false
 	for _, s := range g.all() {
 		right := s.Value == value && !s.Unknown
@@ -141,20 +176,23 @@ func (r *rewrite) planVariable(todo *round, i int, name string) bool {
 		case s.Name != name || r.stale(i, s):
 		case right:
 			holds = holds || !s.conditional
-		case s.place == nil || (s.common && !isShared):
-			holds = false // it stays, and one of the worker's own must beat it
+		case s.place == nil || (s.common && (!isShared || s.passedThrough)):
+			holds, isShared = false, isShared && !s.passedThrough // it stays, and one of the worker's own must beat it
+		case s.passedThrough:
+			return finding.WithHint(fmt.Errorf("%s:%d: %s takes its value from outside this file, and kvtune leaves such an entry alone", s.File, s.Line, name),
+				"set it to %s at its source, or delete this entry and run again", Quote(value))
 		default:
 			if other, planned := todo.values[s.place]; planned && other != value {
-				return false
+				return g.sharedByRoles(name)
 			} else if !planned {
 				todo.values[s.place], todo.places = value, append(todo.places, s.place)
 			}
 			holds = holds || !s.conditional
-			claim(s.entry(g.Role))
+			r.after.owned[s.entry(g.Role)] = true
 		}
 	}
 	if holds {
-		return true
+		return nil
 	}
 	home, owner := g.home, scope(g.Role)
 	if isShared && g.common.home != nil {
@@ -163,34 +201,89 @@ func (r *rewrite) planVariable(todo *round, i int, name string) bool {
 	if todo.adds[home] == nil {
 		todo.adds[home], todo.homes = ucxenv.Set{}, append(todo.homes, home)
 	}
-	other, planned := todo.adds[home][name]
-	todo.adds[home][name] = value
-	claim(entryOf(owner, name))
-	return !planned || other == value
+	if other, planned := todo.adds[home][name]; planned && other != value {
+		return g.sharedByRoles(name)
+	}
+	todo.adds[home][name], r.after.owned[entryOf(owner, name)] = value, true
+	return nil
 }
 
-func (r *rewrite) takeBack() (string, error) {
+// takeBack restores the user's value of each stale definition, and removes those that kvtune added.
+func (r *rewrite) takeBack() (revision, error) {
 	e := r.file.edit(r.before)
-	var places []place
-	inUse, settled := ledger{}, map[scope]bool{}
+	var leaving []place
+	inUse, settled, found, restored := map[entry]bool{}, map[scope]bool{}, map[slot]bool{}, map[place]bool{}
 	for i, w := range r.file.Workers {
-		if g := r.goals[i]; g.leftAlone != "" || g.additive {
-			continue
+		g := r.goals[i]
+		if g.leftAlone == "" && !g.additive {
+			settled[scope(w.Role)], settled[bothRoles] = true, true
 		}
-		settled[scope(w.Role)], settled[bothRoles] = true, true
 		for _, s := range w.all() {
-			if !r.stale(i, s) {
-				inUse[s.entry(w.Role)] = true
-			} else if !e.leaving[s.place] {
-				e.leaving[s.place], places = true, append(places, s.place)
+			if !r.after.manages(w, s) {
+				continue
+			}
+			at := w.slot(s)
+			was, replaced := r.after.formers[at]
+			switch found[at] = true; {
+			case !r.stale(i, s):
+				inUse[at.entry] = inUse[at.entry] || g.leftAlone == ""
+			case replaced && !restored[s.place]:
+				restored[s.place] = true
+				if err := s.place.restore(e, was); err != nil {
+					return revision{}, err
+				}
+			case !replaced && !e.leaving[s.place]:
+				e.leaving[s.place], leaving = true, append(leaving, s.place)
 			}
 		}
 	}
-	maps.DeleteFunc(r.owned, func(e entry, _ bool) bool { return settled[e.scope] && !inUse[e] })
-	for _, place := range places {
+	maps.DeleteFunc(r.after.owned, func(e entry, _ bool) bool { return settled[e.scope] && !inUse[e] })
+	if err := r.checkFormersFound(found); err != nil {
+		return revision{}, err
+	}
+	for _, place := range leaving {
 		place.remove(e)
 	}
 	return e.apply()
+}
+
+// checkFormersFound refuses to forget a value of the user's while its entry still has definitions: its worker may only have a new name.
+func (r *rewrite) checkFormersFound(found map[slot]bool) error {
+	unexplained := map[entry]bool{}
+	for at := range found {
+		if _, replaced := r.after.formers[at]; !replaced {
+			unexplained[at.entry] = true
+		}
+	}
+	for at := range r.after.formers {
+		if !found[at] && unexplained[at.entry] && !r.after.owned[at.entry] {
+			return finding.WithHint(fmt.Errorf("%s: a comment of kvtune's holds your earlier %s for %q, and the file has no such definition now",
+				r.file.Path, strings.ToUpper(at.name), at.where), "put the worker's new name in that comment, or delete the line")
+		}
+	}
+	return nil
+}
+
+// record writes the ledger, and so gives the change its text.
+func (r *rewrite) record(in *input, change *Change) error {
+	e := r.file.edit(r.before)
+	if e.splices = r.after.record(r.file); e.yaml != nil {
+		e.yaml.Comment(e.splices)
+	}
+	before, after := lineStarts(in.text), lineStarts(r.file.text)
+	for i, w := range r.file.Workers {
+		start := after[min(w.Line, len(after))-1]
+		at := anchor{before[min(r.goals[i].Line, len(before))-1], start}
+		for _, s := range e.splices {
+			if s.End <= start {
+				at.after += len(s.Text) - (s.End - s.Start)
+			}
+		}
+		change.anchors = append(change.anchors, at)
+	}
+	recorded, err := e.apply()
+	change.after = recorded.text
+	return err
 }
 
 func (g *goal) sharedByRoles(name string) error {

@@ -3,7 +3,6 @@ package deploy
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/kvtune/kvtune/internal/finding"
@@ -16,204 +15,209 @@ type Rollout int
 
 // The rollouts.
 const (
-	// Rolling lets old and new workers meet, so it never lowers an RX segment.
+	// Rolling lets old and new workers meet. It lowers no RX segment, and raises TX only as far as the old workers' RX.
 	Rolling Rollout = iota
 	// Together stops every old worker before a new one starts.
 	Together
-	// StageRX raises the RX segments and changes nothing else, so that TX can grow in a second rolling update.
+	// StageRX raises the RX segments and nothing else, so that TX can grow in a second rolling update.
 	StageRX
+	// StageTX is Rolling, once every worker runs with the RX segment that the files have.
+	StageTX
 )
 
-func isSegment(name string) bool { return name == ucxenv.TXSegSize || name == ucxenv.RXSegSize }
-
-func setsSegment(env ucxenv.Set) bool { return slices.ContainsFunc(env.Names(), isSegment) }
-
-// A segment is one size that is in force.
-type segment struct {
-	size   unit.Bytes
-	source Variable // zero for UCX's default
-	doubt  string   // why size is only the default, standing in
+// pendingTX is the one line that says what a step leaves for later.
+func pendingTX(held, wanted unit.Bytes) string {
+	return fmt.Sprintf("the TX segment stays at %s, since more would crash older workers; --stage tx raises it to %s once this step is live "+
+		"on every worker, and --restart-together does so now, for a new deployment", ucxenv.FormatSize(held), ucxenv.FormatSize(wanted))
 }
 
-func (env variables) segment(name string, fallback unit.Bytes) segment {
-	s := segment{size: fallback, source: env[name]}
-	switch size, err := ucxenv.ParseSize(s.source.Value); {
-	case s.source.Unknown:
-		s.doubt = "is settled only at run time"
-	case err == nil:
-		s.size = size
-	case s.source.Name != "":
-		s.doubt = fmt.Sprintf("is %q, which UCX does not read as a size", s.source.Value)
+// A workerSet is the workers of one deployment, which can meet each other.
+type workerSet struct {
+	ends []*end
+	// Where only one role is in the files, the other is taken to get what was asked for it.
+	oneRole            bool
+	absentTX, absentRX unit.Bytes
+	olderRX            unit.Bytes // the least that the files' ledgers have
+}
+
+// extent is the largest TX and the smallest RX segment of the ends.
+func (d workerSet) extent(of func(*end) (tx, rx segment)) (largestTX, smallestRX unit.Bytes) {
+	for _, e := range d.ends {
+		tx, rx := of(e)
+		largestTX, smallestRX = max(largestTX, tx.size), min(cmp.Or(smallestRX, rx.size), rx.size)
 	}
-	return s
+	return largestTX, smallestRX
 }
 
-func (s segment) where() string {
-	return fmt.Sprintf("%s:%d: %s", s.source.File, s.source.Line, s.source.Name)
+func (e *end) oldSegments() (tx, rx segment) { return e.oldTX, e.oldRX }
+
+func (e *end) usersSegments() (tx, rx segment) {
+	return e.segments(func(g *goal) variables { return g.theirs })
 }
-
-// An end is one running worker: a container together with its patches.
-type end struct {
-	goals        []*goal // the weakest first
-	oldTX, oldRX segment
-}
-
-func endsOf(goals []*goal) []*end {
-	var ends []*end
-	patched := map[string]*end{}
-	for _, g := range goals {
-		if g.patch {
-			patched[g.identity] = nil
-		}
-	}
-	for _, g := range goals {
-		e, isPatched := patched[g.identity]
-		if e == nil {
-			e = &end{}
-			ends = append(ends, e)
-		}
-		if isPatched {
-			patched[g.identity] = e
-		}
-		if g.patch {
-			e.goals = append(e.goals, g)
-		} else {
-			e.goals = slices.Insert(e.goals, 0, g)
-		}
-	}
-	for _, e := range ends {
-		e.oldTX, e.oldRX = e.segments(func(g *goal) variables { return inForce(g.all()) })
-		// Patches apply in an order that is not known here, so the largest counts.
-		for _, g := range e.goals {
-			if rx := inForce(g.all()).segment(ucxenv.RXSegSize, 0); rx.size > e.oldRX.size {
-				e.oldRX = rx
-			}
-		}
-	}
-	return ends
-}
-
-func (e *end) worker() *Worker { return e.goals[0].Worker }
-
-func (e *end) segments(envOf func(*goal) variables) (tx, rx segment) {
-	env := variables{}
-	for _, g := range e.goals {
-		maps.Copy(env, envOf(g))
-	}
-	return env.segment(ucxenv.TXSegSize, ucxenv.DefaultTXSegment), env.segment(ucxenv.RXSegSize, ucxenv.DefaultRXSegment)
-}
-
-func (e *end) newSegments() (tx, rx segment) { return e.segments((*goal).after) }
 
 // keepPairRules adjusts the goals of one deployment to its rollout, and checks the segments that result.
 func (p *Plan) keepPairRules(goals []*goal, request Request) error {
-	ends := endsOf(goals)
-	// Where only one role is here, the other is taken to get what was asked for it.
-	var absentTX, absentRX unit.Bytes
+	d, rollout := workerSet{ends: endsOf(goals)}, request.Rollout
+	for _, g := range goals {
+		if g.olderRX > 0 {
+			d.olderRX = min(cmp.Or(d.olderRX, g.olderRX), g.olderRX)
+		}
+	}
+	if !slices.ContainsFunc(goals, func(g *goal) bool { return !g.runsOnce }) {
+		rollout = Together
+	}
 	if roles := rolesOf(goals); len(roles) == 1 {
 		other := roles[0].Other()
 		p.warnf("%s has no %s worker beside it in these files; give that role its env in the same update, or name its file too, "+
 			"so that the pair can be checked", goals[0].Worker, other)
-		absentTX, _ = ucxenv.ParseSize(request.Env.Of(other)[ucxenv.TXSegSize]) // 0 where it is not set
-		absentRX, _ = ucxenv.ParseSize(request.Env.Of(other)[ucxenv.RXSegSize])
+		d.oneRole = true
+		d.absentTX, _ = ucxenv.ParseSize(request.Env.Of(other)[ucxenv.TXSegSize]) // 0 where it is not set
+		d.absentRX, _ = ucxenv.ParseSize(request.Env.Of(other)[ucxenv.RXSegSize])
 		if request.Env.Of(roles[0])[ucxenv.TXSegSize] != "" {
-			absentRX = cmp.Or(absentRX, ucxenv.DefaultRXSegment)
+			d.absentRX = cmp.Or(d.absentRX, ucxenv.DefaultRXSegment)
 		}
 	}
-	if request.Rollout != Together {
-		if err := p.holdRX(ends, request.Rollout, absentTX); err != nil {
+	if rollout == StageRX {
+		return d.stageRX()
+	}
+	if request.Doubt != "" {
+		p.onlyAdd(&d, request.Doubt)
+	}
+	if rollout != Together {
+		if err := p.holdRX(d); err != nil {
 			return err
 		}
 	}
-	if request.Rollout == StageRX {
-		return nil
+	err := p.checkSegments(d, rollout)
+	olderRX := unit.Bytes(0)
+	if err == nil && rollout != Together {
+		olderRX, err = p.holdTX(d, rollout)
 	}
-	return p.checkSegments(ends, request.Rollout, absentTX, absentRX)
+	for _, g := range goals {
+		g.olderRX = olderRX
+	}
+	return err
 }
 
-// holdRX keeps each RX segment from falling, and under StageRX makes it the only change.
-func (p *Plan) holdRX(ends []*end, rollout Rollout, largestTX unit.Bytes) error {
-	for _, e := range ends {
-		tx, _ := e.newSegments()
-		if rollout == StageRX && e.oldTX.source.Unknown {
+func (e *end) checkOldRX() error {
+	if !e.largestRX.source.Unknown {
+		return nil
+	}
+	return finding.WithHint(fmt.Errorf("%s %s, so the edit might lower it while old workers still send", e.largestRX.where(), e.largestRX.doubt),
+		"write its present value there, or give --restart-together if all workers stop before the new ones start")
+}
+
+// holdRX keeps each RX segment from falling, unless that only takes back a step whose TX never came.
+func (p *Plan) holdRX(d workerSet) error {
+	oldTX, _ := d.extent((*end).oldSegments)
+	for _, e := range d.ends {
+		_, rx := e.newSegments()
+		if rx.doubt != "" {
+			continue
+		}
+		if err := e.checkOldRX(); err != nil {
+			return err
+		}
+		undone := d.olderRX > 0 && !e.asksFor(ucxenv.RXSegSize) && rx.size >= max(d.olderRX, oldTX)
+		if rx.size < e.largestRX.size && !undone {
+			e.set(ucxenv.RXSegSize, e.largestRX.size)
+			p.warnf("%s keeps its RX segment of %s, above the %s asked for, so that old workers cannot crash it during a rolling "+
+				"update; --restart-together lowers it", e.worker(), ucxenv.FormatSize(e.largestRX.size), ucxenv.FormatSize(rx.size))
+		}
+	}
+	return nil
+}
+
+// holdTX keeps each TX segment within what every running worker takes. It gives that size if a later run needs to know it.
+func (p *Plan) holdTX(d workerSet, rollout Rollout) (olderRX unit.Bytes, err error) {
+	oldTX, oldRX := d.extent((*end).oldSegments)
+	newTX, newRX := d.extent((*end).newSegments)
+	if rollout == StageTX {
+		if newRX > oldRX {
+			return 0, finding.WithHint(fmt.Errorf("%s or its peer has an RX segment of only %s, so the step that --stage tx follows is not written yet",
+				d.ends[0].worker(), ucxenv.FormatSize(oldRX)), "run this without --stage, and roll that out first")
+		}
+		return 0, nil
+	}
+	running := min(cmp.Or(d.olderRX, oldRX), oldRX)
+	if d.oneRole {
+		running = min(running, max(oldTX, ucxenv.DefaultRXSegment)) // the other role is known to take only what it is sent today
+	}
+	held := false
+	for _, e := range d.ends {
+		if tx, _ := e.newSegments(); tx.size > running && (e.asksFor(ucxenv.TXSegSize) || tx.size != e.oldTX.size) {
+			e.set(ucxenv.TXSegSize, running)
+			held, p.Pending = true, pendingTX(running, newTX)
+		}
+	}
+	if held || newRX > min(cmp.Or(d.olderRX, oldRX), oldRX) {
+		return running, nil
+	}
+	return 0, nil
+}
+
+// stageRX raises the RX segments to every TX, old and new. A TX that kvtune has written ahead of this step goes back
+// to what the workers took before kvtune's values.
+func (d workerSet) stageRX() error {
+	oldTX, _ := d.extent((*end).oldSegments)
+	newTX, _ := d.extent((*end).newSegments)
+	_, usersRX := d.extent((*end).usersSegments)
+	largestTX, safeTX := max(oldTX, newTX, d.absentTX), cmp.Or(d.olderRX, usersRX)
+	for _, e := range d.ends {
+		if e.oldTX.source.Unknown {
 			return finding.WithHint(fmt.Errorf("%s %s, so the RX segment that it needs is not known", e.oldTX.where(), e.oldTX.doubt),
 				"write its present value there, and run again")
 		}
-		largestTX = max(largestTX, e.oldTX.size, tx.size)
-	}
-	for _, e := range ends {
-		_, rx := e.newSegments()
-		if e.oldRX.source.Unknown && (rx.doubt == "" || rollout == StageRX) {
-			return finding.WithHint(fmt.Errorf("%s %s, so the edit might lower it while old workers still send", e.oldRX.where(), e.oldRX.doubt),
-				"write its present value there, or give --restart-together if all workers stop before the new ones start")
+		if err := e.checkOldRX(); err != nil {
+			return err
 		}
-		oldRX := cmp.Or(e.oldRX.source.Value, ucxenv.FormatSize(e.oldRX.size))
-		if e.oldRX.doubt != "" {
-			oldRX = ucxenv.FormatSize(e.oldRX.size)
-		}
+		wanted, _ := e.newSegments()
+		users, _ := e.usersSegments()
+		ahead := e.asksFor(ucxenv.TXSegSize) && e.oldTX.size >= wanted.size && e.oldTX.size != users.size && e.oldTX.size > safeTX
 		for _, g := range e.goals {
-			switch {
-			case rollout == StageRX:
-				g.kept, g.env, g.additive = inForce(g.all()), ucxenv.Set{}, true
-				if largestTX > e.oldRX.size {
-					g.env[ucxenv.RXSegSize] = ucxenv.FormatSize(largestTX)
+			g.env, g.additive = ucxenv.Set{}, true
+		}
+		if largestTX > e.largestRX.size {
+			e.set(ucxenv.RXSegSize, largestTX)
+		}
+		if ahead {
+			e.set(ucxenv.TXSegSize, safeTX)
+		}
+	}
+	return nil
+}
+
+// onlyAdd keeps every value that the workers have, unless the request has a larger size for it.
+func (p *Plan) onlyAdd(d *workerSet, doubt string) {
+	var kept []string
+	for _, e := range d.ends {
+		present := e.env((*goal).before)
+		for _, g := range e.goals {
+			g.additive = true
+			for name, value := range g.env {
+				if old, set := present[name]; set && (old.Unknown || !mayReplace(old.Value, value)) {
+					delete(g.env, name)
+					kept = append(kept, name)
 				}
-			case rx.doubt == "" && rx.size < e.oldRX.size:
-				g.env[ucxenv.RXSegSize] = oldRX
 			}
 		}
-		if rollout == Rolling && rx.doubt == "" && rx.size < e.oldRX.size {
-			p.warnf("%s keeps its RX segment of %s, above the %s asked for, so that old workers cannot crash it during a rolling "+
-				"update; --restart-together lowers it", e.worker(), oldRX, ucxenv.FormatSize(rx.size))
+	}
+	// A TX segment that stays must still fit.
+	largestTX, _ := d.extent((*end).newSegments)
+	for _, e := range d.ends {
+		if _, rx := e.newSegments(); len(kept) > 0 && rx.doubt == "" && rx.size < largestTX {
+			e.set(ucxenv.RXSegSize, largestTX)
 		}
 	}
-	return nil
+	if len(kept) > 0 {
+		d.absentTX, d.absentRX = 0, 0 // the other role keeps its values too, and they are not known
+		p.warnf("the workers keep their %s, since the result is %s, and so lowers and removes nothing", someOf(kept), doubt)
+	}
 }
 
-// An extreme is the largest or the smallest segment of a deployment.
-type extreme struct {
-	size  unit.Bytes
-	owner string
-}
-
-func (p *Plan) checkSegments(ends []*end, rollout Rollout, absentTX, absentRX unit.Bytes) error {
-	absent := string(ends[0].worker().Role.Other()) + " (not in these files)"
-	newTX, newRX, oldRX := extreme{absentTX, absent}, extreme{absentRX, absent}, extreme{}
-	var doubtful *segment
-	changed := false
-	for _, e := range ends {
-		tx, rx := e.newSegments()
-		owner := fmt.Sprintf("%s (%s:%d)", e.worker().Role, e.worker().File, e.worker().Line)
-		for _, s := range []segment{tx, rx} {
-			if s.doubt != "" {
-				doubtful = &s
-			}
-		}
-		changed = changed || tx.size != e.oldTX.size || rx.size != e.oldRX.size
-		if tx.size >= newTX.size {
-			newTX = extreme{tx.size, owner}
-		}
-		if newRX.size == 0 || rx.size <= newRX.size {
-			newRX = extreme{rx.size, owner}
-		}
-		if oldRX.size == 0 || e.oldRX.size < oldRX.size {
-			oldRX = extreme{e.oldRX.size, owner}
-		}
-	}
-	switch {
-	case doubtful != nil && changed:
-		return finding.WithHint(fmt.Errorf("%s %s, so the new segment sizes cannot be checked against it", doubtful.where(), doubtful.doubt),
-			"write a size there, or delete the variable, and run again")
-	case doubtful != nil:
-		p.warnf("%s %s, so the segment sizes were not checked", doubtful.where(), doubtful.doubt)
-	case newTX.size > newRX.size:
-		return finding.WithHint(fmt.Errorf("after the edit the TX segment of %s would be %s and the RX segment of %s only %s, which crashes the receiver",
-			newTX.owner, ucxenv.FormatSize(newTX.size), newRX.owner, ucxenv.FormatSize(newRX.size)),
-			"set %s to at least %s for both roles, or lower that TX segment", ucxenv.RXSegSize, ucxenv.FormatSize(newTX.size))
-	case rollout == Rolling && changed && newTX.size > oldRX.size:
-		p.warnf("the TX segment grows to %s, past the old RX segment of %s at %s: in a rolling update a new worker can crash an old one. "+
-			"If these workers are running, first roll out the edit that --stage rx makes, or stop them all before starting the new ones",
-			ucxenv.FormatSize(newTX.size), ucxenv.FormatSize(oldRX.size), oldRX.owner)
-	}
-	return nil
+// mayReplace reports whether a value in doubt can take the place of an old one: it is the same, or a larger size or count.
+func mayReplace(old, value string) bool {
+	oldSize, oldErr := ucxenv.ParseSize(old)
+	size, err := ucxenv.ParseSize(value)
+	return old == value || (oldErr == nil && err == nil && size >= oldSize)
 }

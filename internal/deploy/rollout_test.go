@@ -42,31 +42,84 @@ func TestOldAndNewWorkersCanMeet(t *testing.T) {
 		path := save(t, folder, name, texts[name])
 		inject(t, request(soundPair(t), Together), path)
 		if rapid.Bool().Draw(t, "the old values are the user's") {
-			save(t, folder, name, ledgerLine.ReplaceAllString(load(t, path), ""))
+			save(t, folder, name, markLine.ReplaceAllString(load(t, path), ""))
 		}
-		old, wanted := envOf(t, path), soundPair(t)
-		plan, err := Inject([]string{path}, request(wanted, Rolling))
-		if err != nil {
-			require.ErrorContains(t, err, "crashes the receiver")
-			require.Error(t, old.With(wanted).Check(), "refused, though the user's values allow it")
-			return
-		}
-		if strings.Contains(strings.Join(plan.Warnings, " "), "--stage rx") {
-			inject(t, request(wanted, StageRX), path)
-			staged := envOf(t, path)
-			require.NoError(t, mixed(old, staged))
-			require.Equal(t, old.Without(rx), staged.Without(rx))
-			require.NotEqual(t, old, staged, "the warning was needless")
-			old = staged
-		}
-		require.NotContains(t, inject(t, request(wanted, Rolling), path), "--stage rx")
-		now := envOf(t, path)
-		require.NoError(t, now.Check())
-		require.NoError(t, mixed(old, now))
-		for _, role := range unit.Roles() {
-			require.GreaterOrEqual(t, segmentsOf(t, now, role).RX, segmentsOf(t, old, role).RX)
+		// Each edit is made some times over, with any env, before it is rolled out.
+		for range 3 {
+			running := envOf(t, path)
+			for range rapid.IntRange(1, 2).Draw(t, "edits") {
+				old, wanted := envOf(t, path), soundPair(t)
+				r := request(wanted, Rolling)
+				r.Doubt = rapid.SampledFrom([]string{"", "modelled"}).Draw(t, "doubt")
+				if _, err := Inject([]string{path}, r); err != nil {
+					require.ErrorContains(t, err, "crashes the receiver")
+					continue
+				}
+				inject(t, r, path)
+				now := envOf(t, path)
+				require.NoError(t, now.Check())
+				require.NoError(t, mixed(running, now), load(t, path))
+				for _, role := range unit.Roles() {
+					if was, is := segmentsOf(t, old, role), segmentsOf(t, now, role); r.Doubt != "" {
+						require.True(t, is.TX >= was.TX && is.RX >= was.RX, "a result in doubt lowered a size")
+					}
+				}
+				if rapid.Bool().Draw(t, "rolled out, and then the second step") {
+					r.Rollout = StageTX
+					inject(t, r, path)
+					running = envOf(t, path)
+					require.NoError(t, mixed(now, running))
+					for _, role := range unit.Roles() {
+						if size := wanted.Of(role)[tx]; size != "" && r.Doubt == "" {
+							require.Equal(t, segmentsOf(t, wanted, role).TX, segmentsOf(t, running, role).TX)
+						}
+					}
+				}
+			}
 		}
 	})
+}
+
+func TestTheFirstStepAndItsRest(t *testing.T) {
+	twoMegabytes := ucxenv.Both(ucxenv.SegmentsOf(2 * unit.MiB))
+	path := save(t, t.TempDir(), "s.yml", service("- SERVE"))
+	_, err := Inject([]string{path}, request(twoMegabytes, StageTX))
+	assert.ErrorContains(t, err, "is not written yet")
+	for _, step := range []struct {
+		rollout Rollout
+		tx      string
+	}{{Rolling, "64k"}, {StageRX, "64k"}, {Rolling, "64k"}, {StageTX, "2m"}, {Rolling, "2m"}, {StageRX, "64k"}, {Together, "2m"}} {
+		inject(t, request(twoMegabytes, step.rollout), path)
+		assert.Equal(t, ucxenv.Both(ucxenv.Set{tx: step.tx, rx: "2m"}), runAsDstack(t, load(t, path)), "%+v", step)
+	}
+}
+
+func TestWhatRunsOnceGetsEverything(t *testing.T) {
+	job := strings.ReplaceAll(deployment("prefill", "image: x")+"---\n"+deployment("decode", "image: x"), "Deployment", "Job")
+	for _, text := range []string{job, strings.Replace(service("- SERVE"), "service", "task", 1)} {
+		path := save(t, t.TempDir(), "f.yml", text)
+		inject(t, request(tuned, Rolling), path)
+		assert.Equal(t, tuned, envOf(t, path))
+	}
+}
+
+func TestAResultInDoubtOnlyAdds(t *testing.T) {
+	folder := t.TempDir()
+	path, preset := save(t, folder, "s.yml", service("- SERVE")), save(t, folder, "p.yml", "type: preset\n")
+	inject(t, request(tuned, Together), path, preset)
+	before := [2]string{load(t, path), load(t, preset)}
+	lower := ucxenv.Both(ucxenv.SegmentsOf(64 * unit.KiB)).With(ucxenv.Pair{Decode: ucxenv.Set{ucxenv.PutEnable: "y"}})
+	for _, env := range []ucxenv.Pair{{}, lower} {
+		inject(t, Request{Tuning: Tuning{Env: env, Doubt: "modelled", Evidence: []string{"A rate."}}, Rollout: Together}, path, preset)
+		assert.Equal(t, before, [2]string{load(t, path), load(t, preset)})
+	}
+	more := ucxenv.Both(ucxenv.SegmentsOf(unit.MiB).With(ucxenv.Set{ucxenv.UseMutex: "y"}))
+	inject(t, Request{Tuning: Tuning{Env: more, Doubt: "modelled"}, Rollout: Together}, path)
+	assert.Equal(t, tuned.With(more), envOf(t, path))
+
+	text, err := Block{Tuning: Tuning{Doubt: "inconclusive"}, Format: DstackPrompt}.Text()
+	require.NoError(t, err)
+	assert.NotContains(t, text, "defaults")
 }
 
 func TestShrinkingFromThePastedMegabyte(t *testing.T) {

@@ -34,6 +34,8 @@ type Worker struct {
 	unread   string     // a source of env that the file only refers to
 	identity string     // the same for a Kubernetes container and for the patches to it
 	patch    bool
+	runsOnce bool   // a task or a Job, which never meets an older version of itself
+	label    string // its name in the ledger
 }
 
 // A Backend is what moves KV, in lower case: NIXL, "mooncake", "nixl/libfabric" and so on.
@@ -59,10 +61,11 @@ type Variable struct {
 // A setting is one definition of a variable.
 type setting struct {
 	Variable
-	place       place // nil where it is in another file
-	conditional bool  // it may not take effect
-	common      bool  // it belongs to a commonEnv
-	keyLine     int   // the line above which a comment about it can stand
+	place         place // nil where it is in another file
+	conditional   bool  // it may not take effect
+	common        bool  // it belongs to a commonEnv
+	passedThrough bool  // it has no value here, and takes that of whoever deploys the file
+	keyLine       int   // the line above which a comment about it can stand
 }
 
 // A commonEnv reaches all the workers of a dstack run or a Dynamo graph, and its router too.
@@ -70,6 +73,7 @@ type commonEnv struct {
 	settings []*setting
 	home     home   // nil where new variables go to each worker instead
 	sole     bool   // one script gets it, so it is that script's own
+	label    string // its name in the ledger
 	caveat   string // what to say if it changes
 }
 

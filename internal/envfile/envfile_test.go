@@ -74,7 +74,7 @@ func TestOtherFilesAreNamed(t *testing.T) {
 		"type: service\nenv:\n  - UCX_TLS=a":  "f looks like YAML",
 		"# HELP x\nvllm:x_total{a=\"b\"} 1.0": "f looks like Prometheus metrics",
 		"INFO 01-02 10:11:12 started":         "f looks like a log",
-		"A=1\nUCX_TLS: tcp":                   `f:2: "UCX_TLS: tcp" is not a NAME=value line`,
+		"A=1\nUCX_TLS: tcp":                   `f:2: this is not a NAME=value line`,
 		"A=1\n-e UCX_TLS=tcp":                 "f:2:",
 		"A=1\nUCX_TLS=\"tcp\nB=2":             "f:2: the value of UCX_TLS opens a quote",
 		"hello\n":                             "no NAME=value line",

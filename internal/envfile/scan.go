@@ -263,7 +263,8 @@ func (s *scanner) judgeStrays(name string) error {
 	}
 	for _, stray := range s.strays {
 		if len(s.found) == 0 || lostSetting.MatchString(stray.Text) {
-			return finding.WithHint(fmt.Errorf("%s:%d: %.60q is not a NAME=value line", name, stray.Line, stray.Text), howToCapture)
+			// The line is not quoted, since it may hold a secret.
+			return finding.WithHint(fmt.Errorf("%s:%d: this is not a NAME=value line", name, stray.Line), howToCapture)
 		}
 	}
 	return nil

@@ -26,8 +26,8 @@ const (
 	dstackRank      = "DSTACK_NODE_RANK"
 	dstackRunID     = "DSTACK_RUN_ID"
 	kubernetesIndex = "JOB_COMPLETION_INDEX"
-	// RunIDVariable names a run where dstack does not.
-	RunIDVariable = "KVTUNE_RUN_ID"
+	// runIDVariable names a run where dstack does not.
+	runIDVariable = "KVTUNE_RUN_ID"
 )
 
 // Getenv reads a variable, as os.Getenv does.
@@ -35,7 +35,7 @@ type Getenv func(name string) string
 
 // RunID is what all nodes of this run, and those of no other, have in common. It is "" if there is no such thing.
 func RunID(getenv Getenv) string {
-	return strings.TrimSpace(cmp.Or(getenv(dstackRunID), getenv(RunIDVariable)))
+	return strings.TrimSpace(cmp.Or(getenv(dstackRunID), getenv(runIDVariable)))
 }
 
 // A Roster is the nodes of a job, and which of them this is.

@@ -27,13 +27,13 @@ func Encode[Document any](document Document) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// Save writes a document to a file atomically.
+// Save writes a document to a file.
 func Save[Document any](path string, document Document) error {
 	data, err := Encode(document)
 	if err != nil {
 		return err
 	}
-	return textfile.Write(path, data)
+	return textfile.Write(path, data, textfile.Public)
 }
 
 var errCutShort = finding.WithHint(errors.New("the file is cut short"), "copy it again, or save it anew")
@@ -99,5 +99,7 @@ func Load(path string) (*Result, error) {
 	if r.NIXL != nil && r.Setup.Transport != "nixl" {
 		r.NIXL.UpperBound = true // not every file says so
 	}
+	// Schema 1 began by saying this only in the verdict.
+	r.Inconclusive = r.Inconclusive || strings.Contains(r.Verdict, "too few or too noisy")
 	return r, nil
 }

@@ -64,7 +64,25 @@ type Result struct {
 	Unchecked []finding.Unchecked `json:"unchecked,omitempty"`
 }
 
-// Tuned reports whether the result holds an env to deploy. An empty one means that UCX's defaults are best.
+// Measured reports whether the run got the rate that it was for. One on a blocked link has only findings.
+func (r *Result) Measured() bool {
+	return r.Rate > 0 || r.Tuned() || (r.Command == "probe" && r.Link != nil && r.Link.MultiFlow > 0)
+}
+
+// Doubt says why the result is no ground to lower or remove a setting, or is "".
+func (r *Result) Doubt() string {
+	switch {
+	case r.Inconclusive:
+		return "inconclusive"
+	case r.Loopback:
+		return "from loopback"
+	case r.Basis == unit.Modelled:
+		return "modelled"
+	}
+	return ""
+}
+
+// Tuned reports whether the result holds an env to deploy. It is empty where nothing was shown to beat UCX's defaults.
 func (r *Result) Tuned() bool { return r.Candidate(Pick) != nil }
 
 // Candidate finds the candidate that has the given mark, or nil.

@@ -1,16 +1,12 @@
-// Package textfile reads small text files as people really save them, and replaces files atomically.
+// Package textfile reads small text files as people really save them, and replaces files with all that belongs to them.
 package textfile
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
-	"syscall"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -52,61 +48,4 @@ var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 func Clean(data []byte) string {
 	decoded, _ := io.ReadAll(Decoding(bytes.NewReader(data))) // the decoders replace bad bytes, and never fail
 	return lineEnds.Replace(string(decoded))
-}
-
-// Write replaces a file in one step, so that a failure leaves the old content. It keeps the file's mode and
-// owner, and writes through a symbolic link. What is no regular file, such as /dev/stdout, is written in place.
-func Write(path string, data []byte) error {
-	old, err := os.Stat(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return create(path, data)
-	case err != nil:
-		return err
-	case !old.Mode().IsRegular():
-		return os.WriteFile(path, data, 0)
-	}
-	target, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return err
-	}
-	draft, err := os.CreateTemp(filepath.Dir(target), ".kvtune-*")
-	if err != nil {
-		return fmt.Errorf("writing %s: %w", path, err)
-	}
-	keepOwner(draft, old)
-	err = errors.Join(draft.Chmod(old.Mode()), finish(draft, data))
-	if err == nil {
-		err = os.Rename(draft.Name(), target)
-	}
-	if err != nil {
-		_ = os.Remove(draft.Name())
-		return fmt.Errorf("writing %s: %w", path, err)
-	}
-	return nil
-}
-
-// create has no old content to protect, and lets the umask choose the mode.
-func create(path string, data []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)
-	if err != nil {
-		return err
-	}
-	if err := finish(file, data); err != nil {
-		_ = os.Remove(path)
-		return err
-	}
-	return nil
-}
-
-func finish(file *os.File, data []byte) error {
-	_, err := file.Write(data)
-	return errors.Join(err, file.Sync(), file.Close())
-}
-
-// keepOwner is best effort: only root may give a file away.
-func keepOwner(file *os.File, old fs.FileInfo) {
-	if stat, ok := old.Sys().(*syscall.Stat_t); ok {
-		_ = file.Chown(int(stat.Uid), int(stat.Gid))
-	}
 }

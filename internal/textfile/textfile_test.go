@@ -25,7 +25,7 @@ func TestWriteKeepsTheModeAndTheLink(t *testing.T) {
 	file, link := filepath.Join(dir, "file"), filepath.Join(dir, "link")
 	require.NoError(t, os.WriteFile(file, []byte("old"), 0o640))
 	require.NoError(t, os.Symlink("file", link))
-	require.NoError(t, Write(link, []byte("new")))
+	require.NoError(t, Write(link, []byte("new"), 0o666))
 
 	content, err := os.ReadFile(file)
 	require.NoError(t, err)

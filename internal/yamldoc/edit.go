@@ -85,6 +85,21 @@ func (e *Editor) Set(scalar *Node, text string) {
 	e.Rewrite(scalar, textfile.Splice{End: len(scalar.text), Text: text})
 }
 
+// SetPlain writes a scalar without quotes, so that its text has whatever type YAML gives it.
+func (e *Editor) SetPlain(scalar *Node, text string) {
+	plain := String(text)
+	if alone, err := Parse("", "k: "+text); err == nil && alone.Documents[0].Get("k") != nil {
+		plain.tag = alone.Documents[0].Get("k").tag // other text fails the proof
+	}
+	plain.anchor = scalar.anchor
+	in := e.editorOf(scalar)
+	in.change(scalar).replacement = &plain
+	in.splice(scalar.contentStart(), scalar.end(), text)
+}
+
+// Comment makes splices to the file's own text, which may change comments and white space only.
+func (e *Editor) Comment(splices []textfile.Splice) { e.splices = append(e.splices, splices...) }
+
 // Replace writes a map's value anew.
 func (e *Editor) Replace(value *Node, content Value) { e.editorOf(value).fill(value, content) }
 
@@ -228,7 +243,7 @@ func (e *Editor) removeEmptied(collection *Node) {
 		return
 	}
 	e.change(collection).removed = true
-	e.spliceRemoval(siblings, collection.index/2, collection.index/2 < len(siblings)-1)
+	e.spliceRemoval(siblings, int(collection.index/2), int(collection.index/2) < len(siblings)-1)
 }
 
 func (e *Editor) spliceRemoval(members []*Node, i int, followed bool) {

@@ -40,7 +40,10 @@ func edited(text string, edit editing) (string, error) {
 	}
 	e := file.Edit()
 	edit(e, file.Documents[0])
-	return e.Apply()
+	if file, err = e.Apply(); err != nil {
+		return "", err
+	}
+	return file.Text(), nil
 }
 
 func TestEdits(t *testing.T) {
@@ -132,9 +135,9 @@ func FuzzEdit(f *testing.F) {
 			return
 		}
 		if after, err := e.Apply(); err == nil {
-			parsed, err := Parse("f", after)
+			parsed, err := Parse("f", after.Text())
 			require.NoError(t, err)
-			require.True(t, holdsText(parsed.Documents[0], value), after)
+			require.True(t, holdsText(parsed.Documents[0], value), after.Text())
 		}
 	})
 }

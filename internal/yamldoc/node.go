@@ -11,20 +11,26 @@ import (
 type Node struct {
 	file         *File
 	parent       *Node
-	index        int // among the parent's children
-	line, column int
+	index        int32 // among the parent's children
+	line, column int32
+	uses         int32 // the places that show this node once aliases are expanded
 	kind         yaml.Kind
 	style        yaml.Style
 	tag, text    string
-	anchor       string
-	alias        *Node
-	children     []*Node // as written; in a map, keys and values in turn
-	entries      []Entry
-	merged       []*Node
-	embedded     *File
-	extent       extent
-	uses         int // the places that show this node once aliases are expanded
+	*structure
 }
+
+// A structure is what most nodes lack. Those share noStructure, which halves the memory of a large file.
+type structure struct {
+	anchor   string
+	alias    *Node
+	children []*Node // as written; in a map, keys and values in turn
+	entries  []Entry
+	merged   []*Node
+	embedded *File
+}
+
+var noStructure = &structure{}
 
 // An Entry is one key of a map.
 type Entry struct{ Key, Value *Node }
@@ -66,7 +72,7 @@ func (n *Node) Line() int {
 	if n == nil {
 		return 0
 	}
-	return n.file.outerLine(n.line)
+	return n.file.outerLine(int(n.line))
 }
 
 // Errorf is an error that starts with the file and line of n, which must not be nil.

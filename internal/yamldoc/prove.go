@@ -7,21 +7,31 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/textfile"
+	"github.com/kvtune/kvtune/internal/unit"
 )
 
 // ErrUnproven is wrapped by the error for an edit whose result does not parse to the intended values.
 var ErrUnproven = errors.New("this cannot be edited without changing something else")
 
-// Apply gives the edited text, once a second parse has shown that it holds the intended changes and no other.
-func (e *Editor) Apply() (string, error) {
-	if e.err != nil || len(e.touched) == 0 {
-		return e.file.text, e.err
+// ErrTooLarge is wrapped by the error for an edit after which the file could not be read again.
+var ErrTooLarge = fmt.Errorf("the edit would take the file past the limit of %s", MaxSize)
+
+// TooLarge is that error for a file.
+func TooLarge(name string) error {
+	return finding.WithHint(fmt.Errorf("%s: %w", name, ErrTooLarge), "move its workers to a file of their own")
+}
+
+// Apply gives the edited file, once a second parse has shown that it holds the intended changes and no other.
+func (e *Editor) Apply() (*File, error) {
+	if e.err != nil || len(e.touched)+len(e.splices) == 0 {
+		return e.file, e.err
 	}
 	for _, host := range e.touched {
 		if inner := e.embedded[host.embedded]; inner != nil {
 			if _, err := inner.Apply(); err != nil {
-				return "", err
+				return nil, err
 			}
 			e.changes[host].rewrites = inner.splices
 		}
@@ -34,64 +44,66 @@ func (e *Editor) Apply() (string, error) {
 			e.spliceRemovals(n.parent)
 		case len(c.rewrites) > 0:
 			if err := e.spliceRewrites(n, c); err != nil {
-				return "", err
+				return nil, err
 			}
 		}
 	}
 	text, err := textfile.Apply(e.file.text, e.splices)
-	if err != nil || !e.holds(text) {
-		return "", e.touched[0].Errorf("%w", ErrUnproven)
+	switch {
+	case err == nil && text == e.file.text && len(e.touched) == 0:
+		return e.file, nil
+	case unit.Bytes(len(text)) > MaxSize:
+		return nil, TooLarge(e.file.Name)
+	case err == nil:
+		if edited, err := Parse(e.file.Name, text); err == nil && e.holds(edited) {
+			return edited, nil
+		}
 	}
-	return text, nil
+	if len(e.touched) == 0 {
+		return nil, fmt.Errorf("%s: %w", e.file.Name, ErrUnproven)
+	}
+	return nil, e.touched[0].Errorf("%w", ErrUnproven)
 }
 
-// SameAs returns an error unless text differs from the file in comments and white space at most.
-func (f *File) SameAs(text string) error {
-	if !f.Edit().holds(text) {
-		return fmt.Errorf("%s: %w", f.Name, ErrUnproven)
-	}
-	return nil
+func (e *Editor) holds(edited *File) bool {
+	return slices.EqualFunc(e.file.Documents, edited.Documents, e.became)
 }
 
-func (e *Editor) holds(text string) bool {
-	edited, err := Parse(e.file.Name, text)
-	if err != nil {
-		return false
-	}
-	unchanged := edited.Edit()
-	return slices.EqualFunc(e.file.Documents, edited.Documents, func(before, after *Node) bool {
-		return e.expected(before).equal(unchanged.expected(after))
-	})
-}
-
-// expected is n as written, aliases unexpanded, with the changes made.
-func (e *Editor) expected(n *Node) Value {
+// became reports whether after is n as written, aliases unexpanded, with the changes made.
+func (e *Editor) became(n, after *Node) bool {
 	own := e.changes[n]
 	if own != nil && own.replacement != nil {
-		return *own.replacement
+		return own.replacement.is(after)
 	}
-	v := Value{kind: n.kind, text: n.text, anchor: n.anchor}
-	if n.kind == yaml.ScalarNode {
-		v.tag = n.tag
+	rest := after.children
+	takes := func(values []Value) bool {
+		taken := rest[:min(len(values), len(rest))]
+		rest = rest[len(taken):]
+		return slices.EqualFunc(values, taken, Value.is)
 	}
 	for i, child := range n.children {
-		if c := e.changes[child]; c != nil {
-			v.children = append(v.children, c.before...)
+		if c := e.changes[child]; c != nil && !takes(c.before) {
+			return false
 		}
 		if n.IsMap() {
 			i |= 1 // a key goes with its value
 		}
-		if !e.isRemoved(n.children[i]) {
-			v.children = append(v.children, e.expected(child))
+		if e.isRemoved(n.children[i]) {
+			continue
 		}
+		if len(rest) == 0 || !e.became(child, rest[0]) {
+			return false
+		}
+		rest = rest[1:]
 	}
-	if own != nil {
-		v.children = append(v.children, own.after...)
-	}
-	return v
+	return (own == nil || takes(own.after)) && len(rest) == 0 && Value{kind: n.kind, text: n.text, tag: n.tag, anchor: n.anchor}.heads(after)
 }
 
-func (v Value) equal(other Value) bool {
-	return v.kind == other.kind && v.text == other.text && v.tag == other.tag && v.anchor == other.anchor &&
-		slices.EqualFunc(v.children, other.children, Value.equal)
+// heads compares all but the children.
+func (v Value) heads(n *Node) bool {
+	return v.kind == n.kind && v.text == n.text && v.anchor == n.anchor && (v.kind != yaml.ScalarNode || v.tag == n.tag)
+}
+
+func (v Value) is(n *Node) bool {
+	return v.heads(n) && slices.EqualFunc(v.children, n.children, Value.is)
 }

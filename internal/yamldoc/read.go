@@ -55,6 +55,7 @@ func Parse(name, text string) (*File, error) { return parse(name, text, nil) }
 func (n *Node) Embedded() (*File, error) {
 	var err error
 	if n.embedded == nil {
+		n.structure = new(*n.structure)
 		n.embedded, err = parse(n.file.Name, n.text, n)
 	}
 	return n.embedded, err
@@ -81,7 +82,7 @@ func parse(name, text string, host *Node) (*File, error) {
 		return nil, finding.WithHint(fmt.Errorf("%s:%d: the text is not UTF-8", name, firstBadLine(text)), "save the file as UTF-8")
 	}
 	file := &File{Name: name, text: text, host: host}
-	b := builder{file: file, anchors: map[*yaml.Node]*Node{}, aliased: &file.aliased}
+	b := builder{file: file, anchors: map[*yaml.Node]anchored{}, aliased: &file.aliased}
 	if host != nil {
 		b.aliased = &host.file.aliased
 	}
@@ -94,7 +95,7 @@ func parse(name, text string, host *Node) (*File, error) {
 			return nil, file.syntaxError(err)
 		}
 		for _, content := range document.Content {
-			root, err := b.build(content, nil, 1)
+			root, _, err := b.build(content, nil, 1)
 			if err != nil {
 				return nil, err
 			}
@@ -105,6 +106,9 @@ func parse(name, text string, host *Node) (*File, error) {
 		}
 	}
 }
+
+// Text is what the file was parsed from.
+func (f *File) Text() string { return f.text }
 
 // Only is the root of a file that must hold exactly one document.
 func (f *File) Only() (*Node, error) {
@@ -174,8 +178,13 @@ func (f *File) tooDeep(line int) error {
 // A builder turns the library's nodes into ours, and keeps the file's totals.
 type builder struct {
 	file    *File
-	anchors map[*yaml.Node]*Node // only finished nodes, so that a cycle finds nothing
+	anchors map[*yaml.Node]anchored // only finished nodes, so that a cycle finds nothing
 	aliased *extent
+}
+
+type anchored struct {
+	node *Node
+	cost extent
 }
 
 // An extent is the cost of a node with its aliases expanded.
@@ -190,50 +199,51 @@ func (e *extent) add(inner extent) {
 	e.depth = max(e.depth, inner.depth+1)
 }
 
-func (b *builder) build(source *yaml.Node, parent *Node, depth int) (*Node, error) {
+func (b *builder) build(source *yaml.Node, parent *Node, depth int) (*Node, extent, error) {
 	n := &Node{
-		file: b.file, parent: parent, line: source.Line, column: source.Column, style: source.Style,
-		kind: source.Kind, tag: source.ShortTag(), text: source.Value, anchor: source.Anchor,
-		extent: extent{nodes: 1, depth: 1, text: unit.Bytes(len(source.Value))},
+		file: b.file, parent: parent, line: int32(source.Line), column: int32(source.Column), style: source.Style,
+		kind: source.Kind, tag: source.ShortTag(), text: source.Value, structure: noStructure,
 	}
+	if source.Kind != yaml.ScalarNode || source.Anchor != "" {
+		n.structure = &structure{anchor: source.Anchor, children: make([]*Node, len(source.Content))}
+	}
+	cost := extent{nodes: 1, depth: 1, text: unit.Bytes(len(source.Value))}
 	if source.Kind == yaml.AliasNode {
-		if n.alias = b.anchors[source.Alias]; n.alias == nil {
-			return nil, n.Errorf("the alias *%s refers to a value that holds it", source.Value)
+		if n.alias, cost = b.anchors[source.Alias].node, b.anchors[source.Alias].cost; n.alias == nil {
+			return nil, cost, n.Errorf("the alias *%s refers to a value that holds it", source.Value)
 		}
-		n.extent = n.alias.extent
-		if b.aliased.add(n.extent); b.aliased.nodes > maxAliased || b.aliased.text > maxAliasedText {
-			return nil, n.Errorf("aliases expand to more than the limit of %d values or %s", maxAliased, maxAliasedText)
+		if b.aliased.add(cost); b.aliased.nodes > maxAliased || b.aliased.text > maxAliasedText {
+			return nil, cost, n.Errorf("aliases expand to more than the limit of %d values or %s", maxAliased, maxAliasedText)
 		}
 	}
-	if depth+n.extent.depth-1 > MaxDepth {
-		return nil, b.file.tooDeep(n.line)
+	if depth+cost.depth-1 > MaxDepth {
+		return nil, cost, b.file.tooDeep(source.Line)
 	}
-	for _, content := range source.Content {
-		child, err := b.build(content, n, depth+1)
+	for i, content := range source.Content {
+		child, inner, err := b.build(content, n, depth+1)
 		if err != nil {
-			return nil, err
+			return nil, cost, err
 		}
-		child.index = len(n.children)
-		n.children = append(n.children, child)
-		n.extent.add(child.extent)
+		child.index, n.children[i], source.Content[i] = int32(i), child, nil // the library's tree goes as ours grows
+		cost.add(inner)
 	}
 	if source.Anchor != "" {
-		b.anchors[source] = n
+		b.anchors[source] = anchored{n, cost}
 	}
 	if n.IsMap() {
-		return n, n.resolveEntries()
+		return n, cost, n.resolveEntries()
 	}
-	return n, nil
+	return n, cost, nil
 }
 
 // resolveEntries lists a map's own entries, then those that it merges in and does not override.
 func (n *Node) resolveEntries() error {
-	lines := map[string]int{}
+	lines := map[string]int32{}
 	for i := 0; i < len(n.children); i += 2 {
 		key, value := n.children[i].target(), n.children[i+1].target()
 		switch first, seen := lines[key.text]; {
 		case key.IsMap() && key.isFlow():
-			return n.file.template(key.line) // {{ x }} parses as a map whose key is a map
+			return n.file.template(int(key.line)) // {{ x }} parses as a map whose key is a map
 		case !key.IsScalar():
 			return key.Errorf("a key must be plain text")
 		case key.tag == "!!merge" && value.IsList():
@@ -241,7 +251,7 @@ func (n *Node) resolveEntries() error {
 		case key.tag == "!!merge":
 			n.merged = append(n.merged, value)
 		case seen:
-			return finding.WithHint(n.children[i].Errorf("the key %q is already on line %d", key.text, n.file.outerLine(first)),
+			return finding.WithHint(n.children[i].Errorf("the key %q is already on line %d", key.text, n.file.outerLine(int(first))),
 				"keep one of the two; parsers disagree on which counts")
 		default:
 			lines[key.text] = n.children[i].line

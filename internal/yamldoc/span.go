@@ -14,18 +14,18 @@ import (
 // The parser gives only a line and a column for each node, so ends are found by scanning.
 // A wrong guess here cannot do harm: the editor proves each result by parsing it.
 
-var lineBreak = regexp.MustCompile(`\r\n|[\r\n\x{85}\x{2028}\x{2029}]`)
-
 // start is the offset of n, at its anchor or tag if it has one.
 func (n *Node) start() int {
 	f := n.file
 	if f.lineStarts == nil {
 		f.lineStarts = []int{0}
-		for _, match := range lineBreak.FindAllStringIndex(f.text, -1) {
-			f.lineStarts = append(f.lineStarts, match[1])
+		for i, r := range f.text {
+			if r == '\n' || r == '\u0085' || r == '\u2028' || r == '\u2029' || (r == '\r' && !strings.HasPrefix(f.text[i:], "\r\n")) {
+				f.lineStarts = append(f.lineStarts, i+utf8.RuneLen(r))
+			}
 		}
 	}
-	if n.line < 1 || n.line > len(f.lineStarts) {
+	if n.line < 1 || int(n.line) > len(f.lineStarts) {
 		return len(f.text)
 	}
 	offset := f.lineStarts[n.line-1]
@@ -71,6 +71,9 @@ func (n *Node) contentStart() int {
 func (n *Node) isBlockScalar() bool { return n.style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0 }
 func (n *Node) isQuoted() bool      { return n.style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 }
 func (n *Node) isBlank() bool       { return n.IsScalar() && n.text == "" && n.style == 0 }
+
+// IsPlain reports whether n is a scalar that has no quotes, and is no block.
+func (n *Node) IsPlain() bool { return n.IsScalar() && n.style == 0 }
 
 // IsLiteral reports whether n is a | block, whose lines are the file's lines.
 func (n *Node) IsLiteral() bool { return n != nil && n.style&yaml.LiteralStyle != 0 }

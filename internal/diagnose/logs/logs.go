@@ -6,10 +6,10 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/kvtune/kvtune/internal/diagnose/redact"
 	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/diagnose/traffic"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/redact"
 )
 
 // A Summary is what one log holds for a diagnosis.

@@ -9,9 +9,9 @@ import (
 	"io"
 	"regexp"
 
-	"github.com/kvtune/kvtune/internal/diagnose/redact"
 	"github.com/kvtune/kvtune/internal/diagnose/stream"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/redact"
 )
 
 // otherKinds tell a file that was given to the wrong flag.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kvtune/kvtune/internal/diagnose/redact"
+	"github.com/kvtune/kvtune/internal/redact"
 )
 
 // A Thread wanted a CPU for most of the window. The figures are shares of the window.

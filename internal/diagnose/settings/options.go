@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/deploy/script"
-	"github.com/kvtune/kvtune/internal/diagnose/redact"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 

@@ -12,9 +12,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kvtune/kvtune/internal/diagnose/redact"
 	"github.com/kvtune/kvtune/internal/envfile"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/ucxenv"
 )

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/kvtune/kvtune/internal/diagnose/redact"
+	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 

@@ -1,12 +1,16 @@
 package jobfile
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"path"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
@@ -18,10 +22,11 @@ var (
 	// dstackImageKeys stand in for an image, and dstack refuses them beside one.
 	dstackImageKeys = []string{"python", "nvcc", "docker"}
 	dstackPlaceKeys = []string{
-		"registry_auth", "privileged", "backends", "regions", "availability_zones", "instance_types", "reservation", "spot_policy",
+		"privileged", "backends", "regions", "availability_zones", "instance_types", "reservation", "spot_policy",
 		"max_price", "creation_policy", "backend_options",
 	}
 	installsPackages = regexp.MustCompile(`\b(?:pip3?|apt(?:-get)?|conda) +(?:-\S+ +)*install\b`)
+	wholeReference   = regexp.MustCompile(`^\$\{\{ *(?:env|secrets)\.[\w-]+ *}}$`)
 	envReference     = regexp.MustCompile(`\$\{\{ *env\.(\w+) *}}`)
 )
 
@@ -36,8 +41,14 @@ func Dstack(s Spec) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
+	shipped, flags := slices.Concat(parts, s.Extras), []string(nil)
+	if s.Secret == "" {
+		// As a file, since all who can list a run can read its env.
+		token := File{Name: path.Join(ShippedDir, "token"), Data: []byte(rand.Text() + "\n"), Secret: true}
+		shipped, flags = append(shipped, token), []string{"--token-file", token.Name}
+	}
 	// One failed job ends a run, and a node that is lost must not take rank 0's result with it.
-	commands = append(commands, fmt.Sprintf(`{ %s || test "$DSTACK_NODE_RANK" != 0; }`, s.command()))
+	commands = append(commands, fmt.Sprintf(`{ %s || test "$DSTACK_NODE_RANK" != 0; }`, s.command(flags...)))
 
 	task := yamldoc.Map().With("type", yamldoc.String("task")).With("name", yamldoc.String(s.Name))
 	task = s.dstackMachines(job, task)
@@ -45,7 +56,6 @@ func Dstack(s Spec) (*Job, error) {
 	if env := s.dstackEnv(job); len(env) > 0 {
 		task = task.With("env", texts(env...))
 	}
-	shipped := slices.Concat(parts, s.Extras)
 	var files []yamldoc.Value
 	for _, file := range shipped {
 		files = append(files, yamldoc.Map().With("local_path", yamldoc.String(file.Name)).With("path", yamldoc.String(file.Name)))
@@ -55,7 +65,7 @@ func Dstack(s Spec) (*Job, error) {
 	}
 	task = s.dstackNodes(job, task, texts(commands...))
 	const header = "# Written by kvtune fleet init. The result is in the log of rank 0, which --from reads.\n"
-	job.Files = append([]File{{Name: "fleet.dstack.yml", Data: []byte(header + task.Document())}}, shipped...)
+	job.Files = append([]File{{Name: "fleet.dstack.yml", Data: []byte(header + task.Document()), Secret: redact.HoldsSecret(s.Binary.URL)}}, shipped...)
 	return job, nil
 }
 
@@ -68,6 +78,9 @@ func (s Spec) dstackMachines(job *Job, task yamldoc.Value) yamldoc.Value {
 		job.warnf("with no service file and no --image the task runs dstack's default image, not the engine's UCX")
 	default:
 		task = copyKeys(task, dstackImageKeys, w.Holder, w.Root)
+	}
+	if auth, _ := s.registryAuth(job); w.Root.Get("registry_auth").IsMap() {
+		task = task.With("registry_auth", auth)
 	}
 	task = copyKeys(task, dstackPlaceKeys, w.Holder, w.Root)
 	switch {
@@ -96,12 +109,28 @@ func (s Spec) dstackEnv(job *Job) []string {
 	for _, variable := range s.libraryEnv(job) {
 		env = append(env, variable.Name+"="+variable.Value)
 	}
-	for _, match := range envReference.FindAllStringSubmatch(s.Workers.Prefill.Root.Get("registry_auth").Flow(), -1) {
-		if !slices.Contains(env, match[1]) {
-			env = append(env, match[1])
+	_, passed := s.registryAuth(job)
+	return append(env, passed...)
+}
+
+// registryAuth is the workers', and the variables that it needs passed through. A password that is written out is not copied.
+func (s Spec) registryAuth(job *Job) (auth yamldoc.Value, passed []string) {
+	auth = yamldoc.Map()
+	for _, entry := range s.Workers.Prefill.Root.Get("registry_auth").Entries() {
+		value := entry.Value.Text()
+		if (entry.Name() != "username" || redact.HoldsSecret(value)) && !wholeReference.MatchString(value) {
+			name := "REGISTRY_" + strings.ToUpper(entry.Name())
+			value = "${{ env." + name + " }}"
+			job.warnf("the registry's %s is not copied; export it as %s before dstack apply", entry.Name(), name)
 		}
+		for _, match := range envReference.FindAllStringSubmatch(value, -1) {
+			if !slices.Contains(passed, match[1]) {
+				passed = append(passed, match[1])
+			}
+		}
+		auth = auth.With(entry.Name(), yamldoc.String(value))
 	}
-	return env
+	return auth, passed
 }
 
 // dstackNodes uses node groups only where the roles' machines differ, since dstack before 0.21.2 has none.

@@ -25,7 +25,7 @@ type Spec struct {
 	Nodes    unit.PerRole[int] // zero for as many as Workers has
 	Image    string            // "" for the workers'
 	Fleets   []string          // dstack's; nil for the workers'
-	Secret   string            // the orchestrator's secret that holds the token, or ""
+	Secret   string            // the orchestrator's secret that holds the token, or "" for a new token
 	Binary   Binary
 	Extras   []File        // that the command line names, under ShippedDir
 	Flags    []string      // for kvtune fleet
@@ -34,8 +34,9 @@ type Spec struct {
 
 // A File is one file of a job, named from the job's folder.
 type File struct {
-	Name string
-	Data []byte
+	Name   string
+	Data   []byte
+	Secret bool // only its owner is to read it
 }
 
 // A Job is a folder's worth of files, the task or Job first.

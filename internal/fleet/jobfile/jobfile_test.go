@@ -82,7 +82,7 @@ func TestATaskUnpacksItsPartsAndRefusesChangedOnes(t *testing.T) {
 	}
 	output, err := runScript(t, dstackScript(t, job), parts)
 	require.NoError(t, err, output)
-	assert.Contains(t, output, "--prefill|0|--decode|1|--model|"+awkward+"\n")
+	assert.Contains(t, output, "--prefill|0|--decode|1|--model|"+awkward+"|--token-file|kvtune-files/token\n")
 
 	other := testSpec(t)
 	other.Binary.Program = append(other.Binary.Program, 0)
@@ -113,7 +113,7 @@ func TestATaskDownloadsAProgramOrAnArchive(t *testing.T) {
 			spec.Binary = Binary{URL: server.URL + path + "?a=1&b=$2", SHA256: fmt.Sprintf("%X", digest)}
 			job, err := Dstack(spec)
 			require.NoError(t, err)
-			require.Len(t, job.Files, 1)
+			require.Len(t, job.Files, 2, "the task and its token")
 			output, err := runScript(t, dstackScript(t, job), nil)
 			assert.Equal(t, matches, err == nil && strings.Contains(output, awkward), "%s: %s", path, output)
 		}
@@ -143,4 +143,23 @@ func TestAJobUnpacksItsConfigMaps(t *testing.T) {
 	output, err := runScript(t, pod.Get("containers").Items()[0].Get("command").Texts()[2], mounted)
 	require.NoError(t, err, output)
 	assert.Contains(t, output, awkward+"|--hosts|job-0.job,job-1.job\n")
+}
+
+func TestEachJobHasATokenOfItsOwn(t *testing.T) {
+	spec, seen := Spec{Name: "job", Image: "engine", Binary: Binary{URL: "https://files.example/kvtune"}}, map[string]bool{}
+	for range 2 {
+		task, err := Dstack(spec)
+		require.NoError(t, err)
+		job, err := Kubernetes(spec)
+		require.NoError(t, err)
+		objects := documents(t, job.Files[0])
+		secret, env := objects[2], objects[1].Get("spec", "template", "spec", "containers").Items()[0].Get("env").Items()[0]
+		assert.Equal(t, secret.Get("metadata", "name").Text(), env.Get("valueFrom", "secretKeyRef", "name").Text())
+		assert.True(t, task.Files[1].Secret && job.Files[0].Secret)
+		for _, token := range []string{string(task.Files[1].Data), secret.Get("stringData", "token").Text()} {
+			assert.Greater(t, len(token), 20)
+			assert.False(t, seen[token])
+			seen[token] = true
+		}
+	}
 }

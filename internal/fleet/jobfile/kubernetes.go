@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"crypto/rand"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -9,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
-	"github.com/kvtune/kvtune/internal/fleet"
+	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
@@ -44,6 +45,12 @@ func Kubernetes(s Spec) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
+	secret := ""
+	if s.Secret == "" {
+		// The name is new each time, so that a Secret that was not deleted is in no later job's way.
+		s.Secret = s.Name + "-" + strings.ToLower(rand.Text()[:5])
+		secret = "---\n" + s.object("v1", "Secret", s.Secret).With("stringData", one("token", rand.Text())).Document()
+	}
 	var hosts, configMaps []string
 	for rank := range job.Nodes {
 		hosts = append(hosts, fmt.Sprintf("%s-%d.%[1]s", s.Name, rank))
@@ -66,7 +73,7 @@ func Kubernetes(s Spec) (*Job, error) {
 		With("activeDeadlineSeconds", yamldoc.Int(int(s.Duration.Seconds()))).With("template", template))
 
 	const header = "# Written by kvtune fleet init. The result is in the log of the pod with index 0, which --from reads.\n"
-	job.Files = []File{{Name: "job.yaml", Data: []byte(header + service.Document() + "---\n" + indexed.Document())}}
+	job.Files = []File{{Name: "job.yaml", Data: []byte(header + service.Document() + "---\n" + indexed.Document() + secret), Secret: secret != "" || redact.HoldsSecret(s.Binary.URL)}}
 	if len(configMaps) > 0 {
 		job.Files = append(job.Files, File{Name: "files.yaml", Data: []byte(strings.Join(configMaps, "---\n"))})
 	}
@@ -173,13 +180,8 @@ func containerResources(job *Job, w Worker) yamldoc.Value {
 }
 
 func (s Spec) containerEnv(job *Job) yamldoc.Value {
-	from := func(name, kind string, source yamldoc.Value) yamldoc.Value {
-		return one("name", name).With("valueFrom", yamldoc.Map().With(kind, source))
-	}
-	env := []yamldoc.Value{from(fleet.RunIDVariable, "fieldRef", one("fieldPath", "metadata.labels['batch.kubernetes.io/controller-uid']"))}
-	if s.Secret != "" {
-		env[0] = from("KVTUNE_TOKEN", "secretKeyRef", one("name", s.Secret).With("key", yamldoc.String("token")))
-	}
+	token := yamldoc.Map().With("secretKeyRef", one("name", s.Secret).With("key", yamldoc.String("token")))
+	env := []yamldoc.Value{one("name", "KVTUNE_TOKEN").With("valueFrom", token)}
 	for _, variable := range s.libraryEnv(job) {
 		env = append(env, one("name", variable.Name).With("value", yamldoc.String(variable.Value)))
 	}

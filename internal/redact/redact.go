@@ -1,4 +1,4 @@
-// Package redact keeps secrets and control characters out of what a diagnosis quotes.
+// Package redact keeps secrets and control characters out of what kvtune quotes.
 //
 // The first defence lies elsewhere: collectors keep only the variables, flags and parts of lines that rules read.
 package redact
@@ -40,6 +40,16 @@ var (
 
 // IsSecretName reports whether a variable's name says that its value is a secret.
 func IsSecretName(name string) bool { return secretName.MatchString(name) }
+
+// HoldsSecret reports whether text has the form of a secret, or of something that carries one.
+func HoldsSecret(text string) bool {
+	return slices.ContainsFunc(secretForms, func(form *regexp.Regexp) bool { return form.MatchString(text) })
+}
+
+var secretSign = regexp.MustCompile(`(?i)(?:` + secretWords + `|key|pass|auth|login|user|cred)(?:$|[^a-z])|(?:^|\s)-[pu]|\w:\S+@|[a-z0-9+_]{20}`)
+
+// MayHoldSecret is HoldsSecret, and also true at any sign of one: a word for it, a flag that takes one, or a long run of letters and digits.
+func MayHoldSecret(text string) bool { return secretSign.MatchString(text) || HoldsSecret(text) }
 
 // A Redactor removes secrets by their form, and by their value once it has learnt them. The zero value is ready.
 type Redactor struct{ known []string }

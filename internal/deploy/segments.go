@@ -1,0 +1,163 @@
+package deploy
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+func isSegment(name string) bool { return name == ucxenv.TXSegSize || name == ucxenv.RXSegSize }
+
+func setsSegment(env ucxenv.Set) bool { return slices.ContainsFunc(env.Names(), isSegment) }
+
+// A segment is one size that is in force.
+type segment struct {
+	size   unit.Bytes
+	source Variable // zero for UCX's default
+	doubt  string   // why size is only the default, standing in
+}
+
+func (env variables) segment(name string, fallback unit.Bytes) segment {
+	s := segment{size: fallback, source: env[name]}
+	switch size, err := ucxenv.ParseSize(s.source.Value); {
+	case s.source.Unknown:
+		s.doubt = "is settled only at run time"
+	case err == nil:
+		s.size = size
+	case s.source.Name != "":
+		s.doubt = "has a value that UCX does not read as a size"
+	}
+	return s
+}
+
+func (s segment) where() string {
+	return fmt.Sprintf("%s:%d: %s", s.source.File, s.source.Line, s.source.Name)
+}
+
+// An end is one running worker: a container together with its patches.
+type end struct {
+	goals        []*goal // the weakest first
+	oldTX, oldRX segment
+	// largestRX is the largest that any of its parts has. Patches apply in an order that is not known here.
+	largestRX segment
+}
+
+func endsOf(goals []*goal) []*end {
+	var ends []*end
+	patched := map[string]*end{}
+	for _, g := range goals {
+		if g.patch {
+			patched[g.identity] = nil
+		}
+	}
+	for _, g := range goals {
+		e, isPatched := patched[g.identity]
+		if e == nil {
+			e = &end{}
+			ends = append(ends, e)
+		}
+		if isPatched {
+			patched[g.identity] = e
+		}
+		if g.patch {
+			e.goals = append(e.goals, g)
+		} else {
+			e.goals = slices.Insert(e.goals, 0, g)
+		}
+	}
+	for _, e := range ends {
+		e.oldTX, e.oldRX = e.segments((*goal).before)
+		e.largestRX = e.oldRX
+		for _, g := range e.goals {
+			if rx := g.before().segment(ucxenv.RXSegSize, 0); rx.size > e.largestRX.size {
+				e.largestRX = rx
+			}
+		}
+	}
+	return ends
+}
+
+func (e *end) worker() *Worker { return e.goals[0].Worker }
+
+func (e *end) env(envOf func(*goal) variables) variables {
+	env := variables{}
+	for _, g := range e.goals {
+		maps.Copy(env, envOf(g))
+	}
+	return env
+}
+
+// set gives the worker a segment size, in the words that it has for it already, if it does.
+func (e *end) set(name string, size unit.Bytes) {
+	value := ucxenv.FormatSize(size)
+	for _, g := range e.goals {
+		if old := g.before().segment(name, 0); old.size == size {
+			value = old.source.Value
+		}
+	}
+	for _, g := range e.goals {
+		if !g.fixed {
+			g.env[name] = value
+		}
+	}
+}
+
+func (e *end) asksFor(name string) bool {
+	return slices.ContainsFunc(e.goals, func(g *goal) bool { return g.env[name] != "" })
+}
+
+func (e *end) segments(envOf func(*goal) variables) (tx, rx segment) {
+	env := e.env(envOf)
+	return env.segment(ucxenv.TXSegSize, ucxenv.DefaultTXSegment), env.segment(ucxenv.RXSegSize, ucxenv.DefaultRXSegment)
+}
+
+func (e *end) newSegments() (tx, rx segment) { return e.segments((*goal).after) }
+
+// An extreme is the largest or the smallest segment of a deployment.
+type extreme struct {
+	size  unit.Bytes
+	owner string
+}
+
+// checkSegments holds the sizes as they will stand against each other.
+func (p *Plan) checkSegments(d workerSet, rollout Rollout) error {
+	ends, absentTX, absentRX := d.ends, d.absentTX, d.absentRX
+	absent := string(ends[0].worker().Role.Other()) + " (not in these files)"
+	newTX, newRX := extreme{absentTX, absent}, extreme{absentRX, absent}
+	var doubtful *segment
+	changed := false
+	for _, e := range ends {
+		tx, rx := e.newSegments()
+		owner := fmt.Sprintf("%s (%s:%d)", e.worker().Role, e.worker().File, e.worker().Line)
+		for _, s := range []segment{tx, rx} {
+			if s.doubt != "" {
+				doubtful = &s
+			}
+		}
+		// Going back to the user's own values needs no check, unless old workers stay.
+		restores := rollout == Together && !e.asksFor(ucxenv.TXSegSize) && !e.asksFor(ucxenv.RXSegSize)
+		changed = changed || (!restores && (tx.size != e.oldTX.size || rx.size != e.oldRX.size))
+		if tx.size >= newTX.size {
+			newTX = extreme{tx.size, owner}
+		}
+		if newRX.size == 0 || rx.size <= newRX.size {
+			newRX = extreme{rx.size, owner}
+		}
+	}
+	switch {
+	case doubtful != nil && changed:
+		return finding.WithHint(fmt.Errorf("%s %s, so the new segment sizes cannot be checked against it", doubtful.where(), doubtful.doubt),
+			"write a size there, or delete the variable; to take kvtune's values back, give --restart-together")
+	case doubtful != nil:
+		p.warnf("%s %s, so the segment sizes were not checked", doubtful.where(), doubtful.doubt)
+	case newTX.size > newRX.size:
+		return finding.WithHint(fmt.Errorf("after the edit the TX segment of %s would be %s and the RX segment of %s only %s, which crashes the receiver",
+			newTX.owner, ucxenv.FormatSize(newTX.size), newRX.owner, ucxenv.FormatSize(newRX.size)),
+			"set %s to at least %s for both roles, or lower that TX segment", ucxenv.RXSegSize, ucxenv.FormatSize(newTX.size))
+	}
+	return nil
+}

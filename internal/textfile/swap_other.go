@@ -1,0 +1,6 @@
+//go:build !linux
+
+package textfile
+
+// swap makes no draft here, since macOS keeps ACLs where they cannot be copied as attributes.
+func swap(string, []byte, []byte) error { return errNoDraft }
