@@ -26,7 +26,7 @@ func BenchmarkInject(b *testing.B) {
 		variables int
 		share     float64 // of the limit
 		exitCode  int
-	}{{"small-workers", 1, 0.6, exitDone}, {"large-workers", 100, 0.97, exitDone}, {"refused", 1, 0.999, exitFailed}} {
+	}{{"small-workers", 4, 0.73, exitDone}, {"large-workers", 100, 0.97, exitDone}, {"refused", 6, 0.999, exitFailed}} {
 		b.Run(c.name, func(b *testing.B) {
 			var text strings.Builder
 			for i := 0; float64(text.Len()) < c.share*float64(yamldoc.MaxSize); i++ {

@@ -29,7 +29,7 @@ func (f *File) readDstack(root *yamldoc.Node) error {
 		return f.readGroup(root, root, cmp.Or(root.Get("name").Text(), "0"), common)
 	}
 	for i, group := range groups {
-		if err := f.readGroup(root, group, strconv.Itoa(i), common); err != nil {
+		if err := cmp.Or(f.readGroup(root, group, strconv.Itoa(i), common), f.checkLoad()); err != nil {
 			return err
 		}
 	}

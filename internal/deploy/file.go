@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -82,26 +83,34 @@ func read(path string, r revision, given Names) (*File, error) {
 	f := &File{Path: path, text: r.text, yaml: r.yaml, given: given}
 	defer f.label()
 	if f.yaml == nil {
-		return f, f.readEnvFile()
+		return f, cmp.Or(f.readEnvFile(), f.checkLoad())
 	}
 	for _, root := range f.yaml.Documents {
 		if err := f.readDocument(root); err != nil {
 			return nil, err
 		}
 	}
-	if f.load > maxLoad {
-		return nil, fmt.Errorf("%s: its workers have more than the limit of %d variables in all", path, maxLoad)
-	}
-	return f, nil
+	return f, f.checkLoad()
 }
 
-const maxLoad = 2_000_000
+// The limits keep the edit of any file within a few seconds.
+const maxLoad, maxWorkers = 150_000, 20_000
+
+func (f *File) checkLoad() error {
+	switch {
+	case f.load > maxLoad:
+		return fmt.Errorf("%s: its workers have more than the limit of %d variables in all", f.Path, maxLoad)
+	case len(f.Workers) > maxWorkers:
+		return fmt.Errorf("%s has more than the limit of %d workers", f.Path, maxWorkers)
+	}
+	return nil
+}
 
 // afford counts the variables that reach each worker, since a small file can give many workers one long env.
 // Once it reports false, the file is refused.
 func (f *File) afford(variables int) bool {
 	f.load += variables
-	return f.load <= maxLoad
+	return f.load <= maxLoad && len(f.Workers) <= maxWorkers
 }
 
 func (f *File) readDocument(root *yamldoc.Node) error {

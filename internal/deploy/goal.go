@@ -109,19 +109,24 @@ func foreignKeys(name, value string) map[string]string {
 	return keys
 }
 
-// before is the worker's whole env as the file has it.
-func (g *goal) before() variables { return inForce(g.all()) }
+// before is a variable as the file has it. It has no name if it is not set.
+func (g *goal) before(name string) (v Variable) {
+	for _, s := range g.all() {
+		if s.Name == name {
+			v = s.over(v)
+		}
+	}
+	return v
+}
 
-// after is the worker's whole env once the goal is met.
-func (g *goal) after() variables {
-	env := maps.Clone(g.theirs)
-	if g.additive {
-		env = g.before()
+// after is a variable once the goal is met.
+func (g *goal) after(name string) Variable {
+	if value, set := g.env[name]; set {
+		return Variable{Name: name, Value: value, File: g.File, Line: g.Line}
+	} else if g.additive {
+		return g.before(name)
 	}
-	for name, value := range g.env {
-		env[name] = Variable{Name: name, Value: value, File: g.File, Line: g.Line}
-	}
-	return env
+	return g.theirs[name]
 }
 
 func rolesOf(goals []*goal) []unit.Role {

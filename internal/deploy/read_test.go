@@ -78,5 +78,5 @@ func TestBackends(t *testing.T) {
 func TestOneLongEnvForManyWorkersIsRefused(t *testing.T) {
 	text := "type: task\nenv: [" + strings.Repeat("A=1,", 20_000) + "]\ngroups: [" + strings.Repeat("{},", 101) + "]"
 	_, err := parse("f.yml", text, Names{})
-	assert.ErrorContains(t, err, "limit of 2000000 variables")
+	assert.ErrorContains(t, err, "limit of 150000 variables")
 }

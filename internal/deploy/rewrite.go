@@ -299,10 +299,19 @@ func (g *goal) checkMet(edited *Worker) error {
 	if g.leftAlone != "" {
 		return nil
 	}
-	want, got := g.after(), inForce(edited.all())
-	for _, name := range want.set().With(got.set()).Names() {
-		if w, v := want[name], got[name]; w.Name != v.Name || w.Value != v.Value || w.Unknown != v.Unknown {
-			return g.sharedByRoles(name)
+	want := maps.Clone(g.theirs)
+	if g.additive {
+		want = inForce(g.all())
+	}
+	for name := range g.env {
+		want[name] = g.after(name)
+	}
+	got := inForce(edited.all())
+	for _, env := range []variables{want, got} {
+		for name := range env {
+			if w, v := want[name], got[name]; w.Name != v.Name || w.Value != v.Value || w.Unknown != v.Unknown {
+				return g.sharedByRoles(name)
+			}
 		}
 	}
 	return nil

@@ -52,7 +52,7 @@ func (d workerSet) extent(of func(*end) (tx, rx segment)) (largestTX, smallestRX
 func (e *end) oldSegments() (tx, rx segment) { return e.oldTX, e.oldRX }
 
 func (e *end) usersSegments() (tx, rx segment) {
-	return e.segments(func(g *goal) variables { return g.theirs })
+	return e.segments(func(g *goal, name string) Variable { return g.theirs[name] })
 }
 
 // keepPairRules adjusts the goals of one deployment to its rollout, and checks the segments that result.
@@ -191,11 +191,10 @@ func (d workerSet) stageRX() error {
 func (p *Plan) onlyAdd(d *workerSet, doubt string) {
 	var kept []string
 	for _, e := range d.ends {
-		present := e.env((*goal).before)
 		for _, g := range e.goals {
 			g.additive = true
 			for name, value := range g.env {
-				if old, set := present[name]; set && (old.Unknown || !mayReplace(old.Value, value)) {
+				if old := e.variable(name, (*goal).before); old.Name != "" && (old.Unknown || !mayReplace(old.Value, value)) {
 					delete(g.env, name)
 					kept = append(kept, name)
 				}

@@ -1,8 +1,8 @@
 package deploy
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/kvtune/kvtune/internal/finding"
@@ -21,14 +21,17 @@ type segment struct {
 	doubt  string   // why size is only the default, standing in
 }
 
-func (env variables) segment(name string, fallback unit.Bytes) segment {
-	s := segment{size: fallback, source: env[name]}
+func (v Variable) segment(fallback unit.Bytes) segment {
+	s := segment{size: fallback, source: v}
+	if v.Name == "" {
+		return s
+	}
 	switch size, err := ucxenv.ParseSize(s.source.Value); {
 	case s.source.Unknown:
 		s.doubt = "is settled only at run time"
 	case err == nil:
 		s.size = size
-	case s.source.Name != "":
+	default:
 		s.doubt = "has a value that UCX does not read as a size"
 	}
 	return s
@@ -73,7 +76,7 @@ func endsOf(goals []*goal) []*end {
 		e.oldTX, e.oldRX = e.segments((*goal).before)
 		e.largestRX = e.oldRX
 		for _, g := range e.goals {
-			if rx := g.before().segment(ucxenv.RXSegSize, 0); rx.size > e.largestRX.size {
+			if rx := g.before(ucxenv.RXSegSize).segment(0); rx.size > e.largestRX.size {
 				e.largestRX = rx
 			}
 		}
@@ -83,19 +86,19 @@ func endsOf(goals []*goal) []*end {
 
 func (e *end) worker() *Worker { return e.goals[0].Worker }
 
-func (e *end) env(envOf func(*goal) variables) variables {
-	env := variables{}
+// variable is the one in force, where of gives each part's.
+func (e *end) variable(name string, of func(*goal, string) Variable) (v Variable) {
 	for _, g := range e.goals {
-		maps.Copy(env, envOf(g))
+		v = cmp.Or(of(g, name), v)
 	}
-	return env
+	return v
 }
 
 // set gives the worker a segment size, in the words that it has for it already, if it does.
 func (e *end) set(name string, size unit.Bytes) {
 	value := ucxenv.FormatSize(size)
 	for _, g := range e.goals {
-		if old := g.before().segment(name, 0); old.size == size {
+		if old := g.before(name).segment(0); old.size == size {
 			value = old.source.Value
 		}
 	}
@@ -110,9 +113,8 @@ func (e *end) asksFor(name string) bool {
 	return slices.ContainsFunc(e.goals, func(g *goal) bool { return g.env[name] != "" })
 }
 
-func (e *end) segments(envOf func(*goal) variables) (tx, rx segment) {
-	env := e.env(envOf)
-	return env.segment(ucxenv.TXSegSize, ucxenv.DefaultTXSegment), env.segment(ucxenv.RXSegSize, ucxenv.DefaultRXSegment)
+func (e *end) segments(of func(*goal, string) Variable) (tx, rx segment) {
+	return e.variable(ucxenv.TXSegSize, of).segment(ucxenv.DefaultTXSegment), e.variable(ucxenv.RXSegSize, of).segment(ucxenv.DefaultRXSegment)
 }
 
 func (e *end) newSegments() (tx, rx segment) { return e.segments((*goal).after) }

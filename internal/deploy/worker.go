@@ -116,15 +116,18 @@ func (w *Worker) title() string {
 type variables map[string]Variable
 
 func inForce(settings []*setting) variables {
-	env := variables{}
+	env := make(variables, len(settings))
 	for _, s := range settings {
-		v := s.Variable
-		if earlier, set := env[v.Name]; s.conditional && (!set || earlier.Unknown || earlier.Value != v.Value) {
-			v.Unknown = true
-		}
-		env[v.Name] = v
+		env[s.Name] = s.over(env[s.Name])
 	}
 	return env
+}
+
+// over is what holds after s, where earlier held before it.
+func (s *setting) over(earlier Variable) Variable {
+	v := s.Variable
+	v.Unknown = v.Unknown || (s.conditional && (earlier.Name == "" || earlier.Unknown || earlier.Value != v.Value))
+	return v
 }
 
 func (env variables) set() ucxenv.Set {
