@@ -124,9 +124,10 @@ func compareRatios(ratios []float64, noise float64) Comparison {
 
 func logRatios(a, b *Entrant, m Metric) []float64 {
 	var ratios []float64
+	ofA, ofB := a.scores(m), b.scores(m)
 	for i, round := range a.rounds {
 		if j, shared := slices.BinarySearch(b.rounds, round); shared {
-			ratios = append(ratios, m.score(a.samples[i])-m.score(b.samples[j]))
+			ratios = append(ratios, ofA[i]-ofB[j])
 		}
 	}
 	return ratios

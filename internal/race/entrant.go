@@ -56,6 +56,23 @@ type Entrant struct {
 	took    []time.Duration
 }
 
+// scores has one for each sample. A stall only ever lengthens a delay, by many times and in up to half the runs,
+// so no delay counts as longer than the entrant's lower quartile.
+func (e *Entrant) scores(m Metric) []float64 {
+	scores := make([]float64, len(e.samples))
+	for i, sample := range e.samples {
+		scores[i] = m.score(sample)
+	}
+	if m.Kind == OneDelay {
+		const shortQuarter = 0.75
+		usual := unit.Quantile(scores, shortQuarter)
+		for i := range scores {
+			scores[i] = max(scores[i], usual)
+		}
+	}
+	return scores
+}
+
 // Usable reports whether the entrant has samples and no failure.
 func (e *Entrant) Usable() bool { return e.Failure == "" && len(e.samples) > 0 }
 

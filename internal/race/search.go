@@ -109,7 +109,7 @@ func (s *search) explore() (best Recipe, err error) {
 			// However slow trials are, the likeliest two knobs get their rounds if the rivals can still run once.
 			const firstTrials = 3*fewestHeatRounds + 1
 			fewest = 2
-			reserved = min(reserved, max(s.Deadline.Sub(start)-firstTrials*s.trialTime(nil), time.Duration(len(s.Rivals)+2)*s.trialTime(nil)))
+			reserved = min(reserved, max(s.Deadline.Sub(start)-firstTrials*s.trialTime(nil), time.Duration(len(s.Rivals)+1)*s.trialTime(nil)))
 		}
 		latest := s.Deadline.Add(-reserved)
 		until := s.Now().Add(latest.Sub(s.Now()) / time.Duration(len(s.Heats)-i))

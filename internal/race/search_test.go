@@ -264,3 +264,17 @@ func TestALateChangeOfThePickKeepsTheDeadline(t *testing.T) {
 		assert.LessOrEqual(t, latest, simulatedBudget, "with trials of %s", trial)
 	}
 }
+
+func TestStallsInTodaysDelayDoNotHideHarm(t *testing.T) {
+	stalls := rand.New(rand.NewPCG(1, 1))
+	w := world{
+		noise: 0.05, trial: time.Second, rate: func(r Recipe) float64 { return times(2.5, has(r, threads(8))) },
+		delay: func(r Recipe) time.Duration {
+			return time.Duration(6e7 * times(2, has(r, threads(8))) * times(5, len(r) == 0 && stalls.IntN(5) < 2))
+		},
+	}
+	assert.LessOrEqual(t, w.share(t, 300, keeps(threads(8))), 0.25, "two in three without the quartile")
+
+	w.noise, w.delay = 0.15, func(Recipe) time.Duration { return time.Second }
+	assert.GreaterOrEqual(t, w.share(t, 300, keeps(threads(8))), 0.9, "and noise is not taken for harm")
+}

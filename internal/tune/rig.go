@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/kvtune/kvtune/internal/agent"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/trial"
@@ -139,6 +141,7 @@ func (r *rig) run(s settings) (sample, error) {
 		r.pace.record(s, shape, m.Rate())
 		slowdown := r.slowdown(m, request, shape)
 		share := float64(m.Slice.Bytes()) * float64(s.transfer.Ranks) / float64(s.transfer.Bytes)
+		logrus.Debugf("%v, %+v: %s, and held %s for %.2f of the transfer", s.env.Prefill, s.threads, m.Rate(), m.Held, share)
 		whole := func(d unit.Duration) unit.Duration { return unit.Duration(float64(d) * slowdown / share) }
 		readings.shapes = append(readings.shapes, reading{
 			rate: m.Rate() / unit.Rate(slowdown), p50: whole(m.P50), p99: whole(m.P99), held: whole(m.Held),
