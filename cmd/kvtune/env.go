@@ -28,8 +28,9 @@ type envDocument struct {
 func newEnvCommand() *cobra.Command {
 	block := deploy.Block{Format: deploy.Shell}
 	var (
-		from, folder string
-		update       rolloutFlags
+		source envSource
+		folder string
+		update rolloutFlags
 	)
 	cmd := &cobra.Command{
 		Use:   "env --from FILE",
@@ -49,11 +50,12 @@ To edit your own files, and to have the new values checked against those in them
 				return err
 			}
 			block.Rollout = update.rollout()
-			return runEnv(cmd, from, folder, block)
+			return runEnv(cmd, source, folder, block)
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&from, "from", "", "the `file` that kvtune tune --out saved")
+	flags.StringVar(&source.result, "from", "", "the `file` that kvtune tune --out saved")
+	flags.BoolVar(&source.withDevices, "with-devices", false, "keep the result's UCX_NET_DEVICES in a block for containers")
 	flags.Var(choiceFlag(&block.Format, deploy.Formats()...), "format", "the block's `format`: shell, dotenv, dstack, dstack-prompt, k8s, kustomize, compose or json")
 	flags.Var(roleFlag(&block.Role), "role", "print one role only (default both)")
 	flags.StringVar(&block.Names.Prefill, "prefill", "prefill", "the `name` of the prefill Compose service or Deployment")
@@ -81,20 +83,19 @@ func checkEnvFlags(cmd *cobra.Command, block deploy.Block) error {
 	return nil
 }
 
-func runEnv(cmd *cobra.Command, from, folder string, block deploy.Block) error {
-	tuned, err := loadTuned(from)
-	if err != nil {
+func runEnv(cmd *cobra.Command, source envSource, folder string, block deploy.Block) (err error) {
+	document := envDocument{Header: result.HeaderOf("env"), Format: block.Format, Role: block.Role}
+	source.withDevices = source.withDevices || !block.Format.ForContainers()
+	if block.Tuning, document.Warnings, err = source.loadResult(); err != nil {
 		return err
 	}
-	document := envDocument{Header: result.HeaderOf("env"), Format: block.Format, Role: block.Role}
-	block.Tuning, document.Warnings = tuningOf(tuned)
 	document.Warnings = append(document.Warnings, blockCaveats(block)...)
 	step, pending, err := block.Step()
 	if err == nil {
 		document.Text, err = step.Text()
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", from, err)
+		return fmt.Errorf("%s: %w", source.result, err)
 	}
 	if document.Env, document.Pending = step.Env, pending; block.Format == deploy.Kustomize {
 		if err := writePatches(block, folder, &document); err != nil {
@@ -125,7 +126,10 @@ func writePatches(block deploy.Block, folder string, document *envDocument) erro
 
 func blockCaveats(block deploy.Block) []string {
 	var caveats []string
-	if namesDevices(block.Env) {
+	if caveat := block.Caveat(); caveat != "" {
+		caveats = append(caveats, caveat)
+	}
+	if block.Env.Prefill[ucxenv.NetDevices]+block.Env.Decode[ucxenv.NetDevices] != "" {
 		caveats = append(caveats, ucxenv.NetDevices+" names the interfaces of the tuned hosts; drop it if the workers see others")
 	}
 	if (block.Format == deploy.Shell || block.Format == deploy.Dotenv) && block.Role == "" && !maps.Equal(block.Env.Prefill, block.Env.Decode) {

@@ -48,32 +48,20 @@ func withoutSecrets(env ucxenv.Pair) (ucxenv.Pair, []string) {
 	return env, []string{"left out " + leftOut + ": only settings of UCX, NIXL and the engines are copied, and none that may hold a secret"}
 }
 
-// tuningOf also gives what the user should know before deploying the result's env.
-func tuningOf(tuned *result.Result) (deploy.Tuning, []string) {
-	env, caveats := withoutSecrets(tuned.Env)
-	return deploy.Tuning{Env: env, Evidence: report.TuningEvidence(tuned), Doubt: tuned.Doubt()}, append(caveats, report.TuningCaveats(tuned)...)
-}
-
 func (s envSource) loadResult() (deploy.Tuning, []string, error) {
 	tuned, err := loadTuned(s.result)
 	if err != nil {
 		return deploy.Tuning{}, nil, err
 	}
-	tuning, caveats := tuningOf(tuned)
-	if env := tuning.Env; !s.withDevices && namesDevices(env) {
-		caveats = append(caveats, fmt.Sprintf("left out %s (prefill %q, decode %q), since a deployed worker may see other interfaces; "+
-			"the tuned rate was measured with it, and --with-devices writes it",
-			ucxenv.NetDevices, env.Prefill[ucxenv.NetDevices], env.Decode[ucxenv.NetDevices]))
-		if env.Prefill.IsOn(ucxenv.BridgeEnable) || env.Decode.IsOn(ucxenv.BridgeEnable) {
-			caveats = append(caveats, "left out "+ucxenv.BridgeEnable+" too, which without that list would let UCX pick any bridge")
-		}
-		tuning.Env = env.Without(ucxenv.NetDevices, ucxenv.BridgeEnable)
+	env, caveats := withoutSecrets(tuned.Env)
+	tuning := deploy.Tuning{Env: env, Evidence: report.TuningEvidence(tuned), Doubt: tuned.Doubt()}
+	caveats = append(caveats, report.TuningCaveats(tuned)...)
+	if !s.withDevices {
+		var leftOut []string
+		tuning, leftOut = tuning.WithoutDevices()
+		caveats = append(caveats, leftOut...)
 	}
 	return tuning, caveats, nil
-}
-
-func namesDevices(env ucxenv.Pair) bool {
-	return env.Prefill[ucxenv.NetDevices]+env.Decode[ucxenv.NetDevices] != ""
 }
 
 // loadTuned reads a result that holds an env to deploy.

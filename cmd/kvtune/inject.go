@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kvtune/kvtune/internal/deploy"
+	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
 )
@@ -121,6 +122,8 @@ func (o injectOptions) logFiles(files []injectedFile) {
 			logrus.Infof("%s needs no change", file.Path)
 		case o.write:
 			logrus.Infof("wrote %s", file.Path)
+		case strings.Contains(file.Diff, redact.Mask):
+			logrus.Infof("%s is out of date; --write applies the change, and patch cannot, as the diff hides what may be secret", file.Path)
 		default:
 			logrus.Infof("%s is out of date; --write applies the diff", file.Path)
 		}

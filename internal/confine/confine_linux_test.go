@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -24,7 +25,7 @@ import (
 
 // TestMain lets this program be the confined process, since confinement cannot be undone.
 func TestMain(m *testing.M) {
-	switch args := append(os.Args, "", ""); args[1] {
+	switch args := slices.Concat(os.Args, []string{""}); args[1] {
 	case "enter":
 		panic(ExecWithoutUserFiles(Libraries(), args[0], "confined", args[2]))
 	case "confined", "free":

@@ -47,8 +47,9 @@ func isSet(socket, option int) bool {
 
 func guardOpenPorts(addresses []netip.Addr) {
 	EachFile(func(file int) {
-		if isSet(file, unix.SO_ACCEPTCONN) && !isSet(file, unix.SO_REUSEPORT) {
-			_ = guard(file, addresses) // it fails only for what is no TCP port
+		isTCPPort := isSet(file, unix.SO_ACCEPTCONN) && isSet(file, unix.SO_PROTOCOL) // a local socket's protocol is 0
+		if isTCPPort && !isSet(file, unix.SO_REUSEPORT) && guard(file, addresses) != nil {
+			_ = unix.Shutdown(file, unix.SHUT_RDWR) // the trial then fails, and says so
 		}
 	})
 }

@@ -34,6 +34,9 @@ func Formats() []Format {
 	return []Format{Shell, Dotenv, Dstack, DstackPrompt, Kubernetes, Kustomize, Compose, JSON}
 }
 
+// ForContainers reports whether the block goes to workers that may run on other hosts than the tuned ones.
+func (f Format) ForContainers() bool { return f != Shell && f != Dotenv && f != JSON }
+
 // A Block is text to paste.
 type Block struct {
 	Tuning
@@ -51,8 +54,7 @@ func (b Block) Step() (step Block, pending string, err error) {
 	if err := checkPair(b.Env); err != nil {
 		return b, "", err
 	}
-	rolls := b.Format == Dstack || b.Format == Kubernetes || b.Format == Compose
-	if b.Rollout != StageRX && (b.Rollout != Rolling || !rolls) {
+	if b.Rollout != StageRX && (b.Rollout != Rolling || !b.rolls()) {
 		return b, "", nil
 	}
 	b.Env = b.Env.With(ucxenv.Pair{})
@@ -65,6 +67,19 @@ func (b Block) Step() (step Block, pending string, err error) {
 		}
 	}
 	return b, pending, nil
+}
+
+// rolls reports whether the block is pasted where old workers will meet new ones.
+func (b Block) rolls() bool {
+	return b.Rollout != Together && (b.Format == Dstack || b.Format == Kubernetes || b.Format == Compose)
+}
+
+// Caveat is what a block cannot see to, or "".
+func (b Block) Caveat() string {
+	if !b.rolls() || b.Env.Prefill[ucxenv.RXSegSize]+b.Env.Decode[ucxenv.RXSegSize] == "" {
+		return ""
+	}
+	return "if the workers have a larger " + ucxenv.RXSegSize + " than this block, keep theirs; kvtune inject reads your file, and sees to that"
 }
 
 // nothing is the comment that stands for an empty env.

@@ -27,6 +27,7 @@ type File struct {
 	preset *yamldoc.Node
 	given  Names
 	names  []string // all that --prefill and --decode could name
+	bases  []string // what a kustomization builds on
 	advice string   // what to try if no worker is found
 	// hidden are variables that JSON patches set, for workers that cannot be told.
 	hidden   []Variable

@@ -9,7 +9,6 @@ import (
 
 	"github.com/kvtune/kvtune/internal/envfile"
 	"github.com/kvtune/kvtune/internal/finding"
-	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -49,7 +48,7 @@ func (p *Plan) newGoal(w *Worker, marks ledger, request Request) (*goal, error) 
 		return g, nil
 	}
 	if w.unread != "" {
-		p.warnf("%s also takes env from %s, which was not read; segment sizes set there are not checked", w, w.unread)
+		p.warnf("%s also takes env from %s, which was not read; its old segment sizes are taken to be at most 1m, so if they are larger, write them in this file first", w, w.unread)
 	}
 	var theirs []*setting
 	for _, s := range w.all() {
@@ -64,7 +63,7 @@ func (p *Plan) newGoal(w *Worker, marks ledger, request Request) (*goal, error) 
 	g.theirs, g.env = inForce(theirs), request.Env.Of(w.Role).With(nil)
 	for _, s := range theirs {
 		// The ledger, or a merged value, would hold a copy of it.
-		if _, wanted := g.env[s.Name]; (wanted || marks.manages(w, s)) && redact.HoldsSecret(s.Value) {
+		if _, wanted := g.env[s.Name]; (wanted || marks.manages(w, s)) && holdsSecret(s.Value) {
 			return nil, finding.WithHint(fmt.Errorf("%s:%d: the value of %s holds a secret, which kvtune does not copy", s.File, s.Line, s.Name),
 				"add what `kvtune env` prints to it by hand")
 		}

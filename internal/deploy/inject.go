@@ -63,6 +63,7 @@ func Inject(paths []string, request Request) (*Plan, error) {
 }
 
 func (p *Plan) edit(inputs []*input, request Request) error {
+	inputs = withBases(inputs)
 	if err := p.aim(inputs, request); err != nil {
 		return err
 	}

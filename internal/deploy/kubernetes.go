@@ -209,6 +209,7 @@ func (f *File) containerWorkers(p pod, container *yamldoc.Node) []*Worker {
 // readKustomization reads the patches that are written inside the file.
 func (f *File) readKustomization(root *yamldoc.Node) error {
 	f.advice = "give this kustomization's folder, so that its patch files are read"
+	f.bases = slices.Concat(root.Get("resources").Texts(), root.Get("bases").Texts(), root.Get("components").Texts())
 	for _, patch := range slices.Concat(root.Get("patches").Items(), root.Get("patchesJson6902").Items(), root.Get("patchesStrategicMerge").Items()) {
 		text := cmp.Or(patch.Get("patch"), patch)
 		if !text.IsScalar() {

@@ -46,9 +46,9 @@ func (b Block) emptyPatch(role unit.Role) string {
 func (b Block) container() string { return cmp.Or(b.Container, defaultContainer) }
 
 // Patches plans a Kustomize patch for each role in folder. It is an injection into kvtune's own files, over the
-// workers that the folder's other files show. It fails if a patch would replace someone else's file, or not fit those workers.
+// workers that the folder and its bases show. It fails if a patch would replace someone else's file, or not fit those workers.
 func (b Block) Patches(folder string) (*Plan, error) {
-	workers, err := workersIn(folder)
+	workers, err := workersUnder(folder)
 	if err == nil {
 		err = cmp.Or(checkEnv(b.Env), b.checkOverlay(folder, workers))
 	}
@@ -61,10 +61,7 @@ func (b Block) Patches(folder string) (*Plan, error) {
 		if err != nil {
 			return nil, err
 		}
-		under := slices.DeleteFunc(slices.Clone(workers), func(w *Worker) bool {
-			return w.File == patch.Path || w.identity != patch.Workers[0].identity
-		})
-		inputs = append(inputs, &input{File: &File{Workers: under}, fixed: true}, patch)
+		inputs = append(inputs, patch)
 	}
 	plan := &Plan{}
 	return plan, plan.edit(inputs, Request{Tuning: b.Tuning, Rollout: b.Rollout})
@@ -89,21 +86,6 @@ func (b Block) openPatch(path string, role unit.Role) (*input, error) {
 	}
 	in.marks, err = readLedger(path, in.text)
 	return in, err
-}
-
-// workersIn lists the Kubernetes workers in a folder's files. What cannot be read is left for kustomize to report.
-func workersIn(folder string) ([]*Worker, error) {
-	entries, err := os.ReadDir(folder)
-	var workers []*Worker
-	for _, entry := range entries {
-		if !yamlName.MatchString(entry.Name()) || !entry.Type().IsRegular() {
-			continue
-		}
-		if f, err := Read(filepath.Join(folder, entry.Name())); err == nil {
-			workers = append(workers, slices.DeleteFunc(f.Workers, func(w *Worker) bool { return w.Role == "" || w.identity == "" })...)
-		}
-	}
-	return workers, err
 }
 
 func (b Block) checkOverlay(folder string, workers []*Worker) error {

@@ -49,6 +49,16 @@ type former struct {
 	computed bool
 }
 
+// emptyEnv is the name under which the ledger records an env that was there with nothing in it.
+const emptyEnv = "env"
+
+func (w *Worker) homeSlot(common bool) slot {
+	if common {
+		return slot{entry{bothRoles, emptyEnv}, w.common.label}
+	}
+	return slot{entry{scope(w.Role), emptyEnv}, w.label}
+}
+
 func entryOf(s scope, name string) entry { return entry{s, strings.ToLower(name)} }
 
 func (s *setting) entry(role unit.Role) entry {
@@ -202,7 +212,7 @@ func (l ledger) comments(s scope) []string {
 		return nil
 	}
 	for at, was := range l.formers {
-		if at.scope != s || !l.owned[at.entry] {
+		if at.scope != s || (!l.owned[at.entry] && at.name != emptyEnv) {
 			continue
 		}
 		line := fmt.Sprintf("# kvtune replaced for %s: %s in %q was %q", s, at.name, at.where, was.value)

@@ -16,7 +16,7 @@ import (
 
 // withOwnValues is a file in which some workers have values of their own, written in any of the usual ways.
 func withOwnValues(t *rapid.T) (name, text string) {
-	some := func(separator string, forms ...string) string {
+	some := func(forms ...string) string {
 		var parts []string
 		for _, variable := range []string{"UCX_A", "UCX_B"} {
 			for range rapid.IntRange(0, 2).Draw(t, "definitions") {
@@ -24,20 +24,20 @@ func withOwnValues(t *rapid.T) (name, text string) {
 				parts = append(parts, fmt.Sprintf(rapid.SampledFrom(forms).Draw(t, "form"), variable, value))
 			}
 		}
-		return strings.Join(parts, separator)
+		return strings.Join(parts, "")
 	}
 	switch rapid.IntRange(0, 2).Draw(t, "layout") {
 	case 0:
-		return "decode.env", "A=1\n" + some("", "%s=%s\n", "export %s='%s' # why\n", "%s=\"%s\"\n", "%s=${X:-%s}\n")
+		return "decode.env", "A=1\n" + some("%s=%s\n", "export %s='%s' # why\n", "%s=\"%s\"\n", "%s=${X:-%s}\n")
 	case 1:
 		for _, worker := range []string{"prefill", "prefill-b", "decode", "decode"} {
 			text += "---\n" + deployment(worker, "image: vllm\nenv:\n- {name: A, value: a}"+
-				some("", "\n- name: %s\n  value: %s", "\n- {name: %s, value: \"%s\"}", "\n- name: %s\n  value: '%s' # why", "\n- name: %.5s%.0s"))
+				some("\n- name: %s\n  value: %s", "\n- {name: %s, value: \"%s\"}", "\n- name: %s\n  value: '%s' # why", "\n- name: %.5s%.0s"))
 		}
 		return "f.yaml", text
 	}
-	return "f.yml", "env:\n- A=1\n" + some("", "- %s=%s\n", "- \"%s=%s\"\n", "- %s%.0s\n") + service("- |\n  true\n"+
-		some("", "  export %s=%s\n", "  export '%s=%s'\n", "  export %s=\"%s\" B=2\n", "  if false; then export %s=%s; fi\n", "  export %s=$X%s\n")+"  SERVE")
+	return "f.yml", "env:\n- A=1\n" + some("- %s=%s\n", "- \"%s=%s\"\n", "- %s%.0s\n") + service("- |\n  true\n"+
+		some("  export %s=%s\n", "  export '%s=%s'\n", "  export %s=\"%s\" B=2\n", "  if false; then export %s=%s; fi\n", "  export %s=$X%s\n")+"  SERVE")
 }
 
 func TestTakingBackRestoresTheUsersValuesByteForByte(t *testing.T) {
@@ -86,4 +86,18 @@ func TestTheMarksOfSchema1AreUnderstood(t *testing.T) {
 	assert.Equal(t, ucxenv.Both(ucxenv.Set{tx: "64k", rx: "2m"}), runAsDstack(t, load(t, path)), "a TX that is too far ahead goes back")
 	inject(t, request(ucxenv.Pair{}, Together), path)
 	assert.Equal(t, env+service("- SERVE"), load(t, path))
+}
+
+func TestAnEmptyEnvComesBack(t *testing.T) {
+	for _, env := range []string{"env: []", "env:", "env: null", "env: [] # none yet", "env: ~"} {
+		for _, before := range []string{
+			env + "\n" + service("- SERVE"), strings.Replace(env, "[]", "{}", 1) + "\n" + service("- SERVE"),
+			deployment("decode", env+"\nimage: x"), strings.TrimSpace(deployment("decode", "image: x\n"+env)),
+		} {
+			path := save(t, t.TempDir(), "f.yml", before)
+			inject(t, request(tuned, Together), path)
+			inject(t, request(ucxenv.Pair{}, Together), path)
+			assert.Equal(t, before, load(t, path))
+		}
+	}
 }

@@ -16,15 +16,6 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// A Tuning is an env and the story of how it was found.
-type Tuning struct {
-	Env ucxenv.Pair
-	// Evidence is sentences on what was measured, for the agent of a dstack preset.
-	Evidence []string
-	// Doubt, such as "inconclusive", is why the env is no ground to lower or remove a setting. It is "" for a firm one.
-	Doubt string
-}
-
 // maxPrompt is dstack's limit on a preset's prompt, in characters.
 const maxPrompt = 10_000
 

@@ -198,6 +198,11 @@ func (r *rewrite) planVariable(todo *round, i int, name string) error {
 	if isShared && g.common.home != nil {
 		home, owner = g.common.home, bothRoles
 	}
+	if key, isKey := home.(envKey); isKey {
+		if written, empty := key.owner.Get(key.key).Emptiness(); empty {
+			r.after.formers[g.homeSlot(owner == bothRoles)] = former{value: written}
+		}
+	}
 	if todo.adds[home] == nil {
 		todo.adds[home], todo.homes = ucxenv.Set{}, append(todo.homes, home)
 	}
@@ -217,6 +222,9 @@ func (r *rewrite) takeBack() (revision, error) {
 		g := r.goals[i]
 		if g.leftAlone == "" && !g.additive {
 			settled[scope(w.Role)], settled[bothRoles] = true, true
+		}
+		if r.keepEmptied(e, w.home, w.homeSlot(false)); w.common != nil {
+			r.keepEmptied(e, w.common.home, w.homeSlot(true))
 		}
 		for _, s := range w.all() {
 			if !r.after.manages(w, s) {
@@ -245,6 +253,15 @@ func (r *rewrite) takeBack() (revision, error) {
 		place.remove(e)
 	}
 	return e.apply()
+}
+
+// keepEmptied gives an env back the empty form that the user had, should all its variables go.
+func (r *rewrite) keepEmptied(e *editor, h home, at slot) {
+	if was, recorded := r.after.formers[at]; recorded {
+		if key, isKey := h.(envKey); isKey {
+			e.yaml.KeepEmptied(key.owner.Get(key.key), was.value)
+		}
+	}
 }
 
 // checkFormersFound refuses to forget a value of the user's while its entry still has definitions: its worker may only have a new name.

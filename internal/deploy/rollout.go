@@ -78,7 +78,7 @@ func (p *Plan) keepPairRules(goals []*goal, request Request) error {
 		}
 	}
 	if rollout == StageRX {
-		return d.stageRX()
+		return p.stageRX(d)
 	}
 	if request.Doubt != "" {
 		p.onlyAdd(&d, request.Doubt)
@@ -107,6 +107,13 @@ func (e *end) checkOldRX() error {
 		"write its present value there, or give --restart-together if all workers stop before the new ones start")
 }
 
+// pastedSegment is what forums recommend, and so what a source that cannot be read most likely sets, if it sets any.
+const pastedSegment = unit.MiB
+
+func (e *end) hasUnreadEnv() bool {
+	return slices.ContainsFunc(e.goals, func(g *goal) bool { return g.unread != "" })
+}
+
 // holdRX keeps each RX segment from falling, unless that only takes back a step whose TX never came.
 func (p *Plan) holdRX(d workerSet) error {
 	oldTX, _ := d.extent((*end).oldSegments)
@@ -118,6 +125,10 @@ func (p *Plan) holdRX(d workerSet) error {
 		if err := e.checkOldRX(); err != nil {
 			return err
 		}
+		if e.largestRX.source.Name == "" && e.asksFor(ucxenv.RXSegSize) && rx.size < pastedSegment && e.hasUnreadEnv() {
+			e.set(ucxenv.RXSegSize, pastedSegment)
+			continue
+		}
 		undone := d.olderRX > 0 && !e.asksFor(ucxenv.RXSegSize) && rx.size >= max(d.olderRX, oldTX)
 		if rx.size < e.largestRX.size && !undone {
 			e.set(ucxenv.RXSegSize, e.largestRX.size)
@@ -128,7 +139,7 @@ func (p *Plan) holdRX(d workerSet) error {
 	return nil
 }
 
-// holdTX keeps each TX segment within what every running worker takes. It gives that size if a later run needs to know it.
+// holdTX keeps each TX segment within what every running worker takes. It gives their RX segment if the edit raises that.
 func (p *Plan) holdTX(d workerSet, rollout Rollout) (olderRX unit.Bytes, err error) {
 	oldTX, oldRX := d.extent((*end).oldSegments)
 	newTX, newRX := d.extent((*end).newSegments)
@@ -139,26 +150,27 @@ func (p *Plan) holdTX(d workerSet, rollout Rollout) (olderRX unit.Bytes, err err
 		}
 		return 0, nil
 	}
-	running := min(cmp.Or(d.olderRX, oldRX), oldRX)
+	olderRX = min(cmp.Or(d.olderRX, oldRX), oldRX)
+	running := olderRX
 	if d.oneRole {
-		running = min(running, max(oldTX, ucxenv.DefaultRXSegment)) // the other role is known to take only what it is sent today
+		running = min(running, ucxenv.DefaultRXSegment)
 	}
-	held := false
+	running = max(running, min(oldTX, oldRX)) // what is sent today is taken
 	for _, e := range d.ends {
 		if tx, _ := e.newSegments(); tx.size > running && (e.asksFor(ucxenv.TXSegSize) || tx.size != e.oldTX.size) {
 			e.set(ucxenv.TXSegSize, running)
-			held, p.Pending = true, pendingTX(running, newTX)
+			p.Pending = pendingTX(running, newTX)
 		}
 	}
-	if held || newRX > min(cmp.Or(d.olderRX, oldRX), oldRX) {
-		return running, nil
+	if newRX > olderRX {
+		return olderRX, nil
 	}
 	return 0, nil
 }
 
 // stageRX raises the RX segments to every TX, old and new. A TX that kvtune has written ahead of this step goes back
 // to what the workers took before kvtune's values.
-func (d workerSet) stageRX() error {
+func (p *Plan) stageRX(d workerSet) error {
 	oldTX, _ := d.extent((*end).oldSegments)
 	newTX, _ := d.extent((*end).newSegments)
 	_, usersRX := d.extent((*end).usersSegments)
@@ -182,6 +194,8 @@ func (d workerSet) stageRX() error {
 		}
 		if ahead {
 			e.set(ucxenv.TXSegSize, safeTX)
+			p.warnf("%s has its TX segment taken back from %s to %s, since --stage rx says that the larger RX is not live yet; --stage tx restores it",
+				e.worker(), ucxenv.FormatSize(e.oldTX.size), ucxenv.FormatSize(safeTX))
 		}
 	}
 	return nil

@@ -155,3 +155,49 @@ func TestOneRolesFileIsCheckedAgainstWhatTheOtherIsToGet(t *testing.T) {
 	assert.ErrorContains(t, err, "decode (not in these files) only 64k")
 	assert.Contains(t, inject(t, request(tuned, Rolling), path), "has no decode worker beside it")
 }
+
+func TestASourceThatIsNotReadMayHoldThePastedMegabyte(t *testing.T) {
+	const container = "image: x\nenvFrom: [{configMapRef: {name: ucx}}]"
+	path := save(t, t.TempDir(), "f.yaml", deployment("prefill", container)+"---\n"+deployment("decode", container))
+	inject(t, request(tuned, Rolling), path)
+	for _, running := range []ucxenv.Set{nil, ucxenv.SegmentsOf(unit.MiB)} {
+		assert.NoError(t, mixed(ucxenv.Both(running), envOf(t, path)))
+	}
+}
+
+func TestTheRXSegmentOfABaseIsNotLowered(t *testing.T) {
+	const own = "image: example/llm\nenv: [{name: " + tx + ", value: 4m}, {name: " + rx + ", value: 4m}]"
+	want := tuned.With(ucxenv.Both(ucxenv.Set{rx: "4m"}))
+	for _, byInject := range []bool{false, true} {
+		folder := overlay(t)
+		save(t, folder, "../base/all.yaml", deployment("prefill", own)+"---\n"+deployment("decode", own))
+		save(t, folder, "kustomization.yaml", "resources: [../base]\n"+Block{}.patchList())
+		if byInject {
+			for _, role := range unit.Roles() {
+				save(t, folder, patchName(role), deployment(string(role), "args: [x]"))
+			}
+			inject(t, request(tuned, Rolling), folder)
+		} else {
+			writePatches(t, Block{Tuning: Tuning{Env: tuned}}, folder)
+		}
+		assert.Equal(t, want, built(t, folder))
+	}
+}
+
+func TestOneRolesRXStaysAboveWhatItsPeerSends(t *testing.T) {
+	path := save(t, t.TempDir(), "decode.env", "")
+	inject(t, request(ucxenv.Both(ucxenv.Set{rx: "2m"}), Together), path)
+	inject(t, request(ucxenv.Both(ucxenv.SegmentsOf(4*unit.MiB)), Rolling), path)
+	inject(t, request(ucxenv.Pair{}, Rolling), path)
+	assert.Equal(t, "4m", envOf(t, path).Decode[rx])
+}
+
+func TestATXSegmentThatTheUserRaisedStays(t *testing.T) {
+	wanted := request(ucxenv.Both(ucxenv.SegmentsOf(2*unit.MiB)), Rolling)
+	folder := t.TempDir()
+	path := save(t, folder, "s.yml", service("- SERVE"))
+	inject(t, wanted, path)
+	save(t, folder, "s.yml", strings.Replace(load(t, path), tx+"=64k", tx+"=2m", 1))
+	inject(t, wanted, path)
+	assert.Equal(t, wanted.Env, envOf(t, path))
+}

@@ -3,6 +3,7 @@ package deploy
 import (
 	"maps"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/redact"
@@ -13,7 +14,15 @@ import (
 var settingName = regexp.MustCompile(`^(?:(?:UCX|NIXL|NCCL|GLOO|FI|MC|CUDA|VLLM|SGLANG|DYN|LMCACHE)_|LD_LIBRARY_PATH$)`)
 
 func isSetting(name, value string) bool {
-	return settingName.MatchString(name) && !redact.IsSecretName(name) && !redact.HoldsSecret(value)
+	// The plural names secrets too, unless it counts them, as in VLLM_MAX_TOKENS.
+	_, err := strconv.Atoi(value)
+	isSecret := redact.IsSecretName(name) || (err != nil && redact.IsSecretName(strings.TrimSuffix(name, "S")))
+	return settingName.MatchString(name) && !isSecret && !holdsSecret(value)
+}
+
+// holdsSecret is stricter with a JSON value, whose keys can be anything.
+func holdsSecret(value string) bool {
+	return redact.HoldsSecret(value) || (jsonObject(value) != nil && redact.MayHoldSecret(value))
 }
 
 // Settings is env without what may be a secret. It names those variables for a message.
@@ -50,8 +59,8 @@ func hideSecrets(removed, added []string) {
 	}
 	theirs, suspect := map[string]bool{}, map[string]bool{}
 	for _, line := range removed {
-		// A line that only gets a line break is on both sides. Any value on it is the user's.
-		if text := strings.TrimSpace(line); mayHoldSecret(line) || (stays[text] && strings.Contains(line, ": ")) {
+		// A line that only gets a line break is on both sides. It could be any part of any value.
+		if text := strings.TrimSpace(line); mayHoldSecret(line) || stays[text] {
 			suspect[text] = true
 			for _, w := range word.FindAllString(line, -1) {
 				theirs[w] = !structure.MatchString(w)

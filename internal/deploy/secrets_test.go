@@ -14,7 +14,7 @@ import (
 )
 
 func TestOnlySettingsAreCopied(t *testing.T) {
-	secrets := ucxenv.Set{"HF_TOKEN": "a", "INNOCENT": "b", "VLLM_API_KEY": "c", "NIXL_ETCD_ENDPOINTS": "http://me:d@etcd:2379"}
+	secrets := ucxenv.Set{"HF_TOKEN": "a", "INNOCENT": "b", "VLLM_API_KEY": "c", "VLLM_API_KEYS": "e", "SGLANG_ADMIN_PW": "f", "NIXL_ETCD_ENDPOINTS": "http://me:d@etcd:2379"}
 	settings, leftOut := Settings(tuned.With(ucxenv.Both(secrets)))
 	assert.Equal(t, tuned, settings)
 	assert.Equal(t, strings.Join(secrets.Names(), ", "), leftOut)
@@ -39,6 +39,8 @@ func TestNoOutputShowsASecret(t *testing.T) {
 		deployment("decode", "env:\n- name: ANY\n  value: %") + "---\n" + deployment("prefill", "env: [{value: \"%\", name: ANY}]"),
 		strings.TrimSpace(deployment("decode", "env:\n- name: ANY\n  value: %")),
 		"UCX_TLS=tcp\nUCX_A: %\n",
+		"UCX_TLS=tcp\nANY=\"first line\n%\"",
+		service("- export " + params + `='{"pw":"%"}'` + "\n- SERVE"),
 		"type: preset\nprompt: Use the token %.\n",
 	} {
 		path := save(t, t.TempDir(), "decode", strings.ReplaceAll(text, "%", secret))
@@ -59,13 +61,13 @@ func TestNoOutputShowsASecret(t *testing.T) {
 }
 
 func TestAPassThroughIsNeverTouched(t *testing.T) {
-	const env = "# kvtune manages for both roles: ucx_tcp_put_enable\nenv:\n  - HF_TOKEN\n  - UCX_TCP_PUT_ENABLE\n"
-	path := save(t, t.TempDir(), "s.yml", env+service("- SERVE"))
+	const mark, env = "# kvtune manages for both roles: ucx_tcp_put_enable\n", "env:\n  - HF_TOKEN\n  - UCX_TCP_PUT_ENABLE\n"
+	path := save(t, t.TempDir(), "s.yml", mark+env+service("- SERVE"))
 	wanted := ucxenv.Both(ucxenv.Set{ucxenv.PutEnable: "n"})
 	inject(t, request(wanted, Together), path)
 	assert.Equal(t, wanted, runAsDstack(t, load(t, path)))
 	inject(t, request(ucxenv.Pair{}, Together), path)
-	assert.Equal(t, env[strings.Index(env, "env:"):]+service("- SERVE"), load(t, path))
+	assert.Equal(t, env+service("- SERVE"), load(t, path))
 }
 
 func TestPatchAppliesTheDiff(t *testing.T) {

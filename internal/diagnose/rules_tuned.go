@@ -90,7 +90,7 @@ func (f *Facts) tunedEnvMissing(role unit.Role) []finding.Finding {
 			lines[i] += "  # on " + string(role)
 		}
 	}
-	return found.fixedBy("Deploy the tuned env, by hand or with kvtune inject. "+restartTogether, lines...)
+	return found.fixedBy("Deploy the tuned env, by hand or with kvtune inject, whose --stage tx writes the second step. "+restartTogether, lines...)
 }
 
 func (f *Facts) checkTunedEnv() []finding.Finding {

@@ -24,7 +24,7 @@ const (
 )
 
 var (
-	secretName = regexp.MustCompile(`(?i)(?:` + secretWords + `|(?:^|_)(?:key|pass|auth|pat))(?:$|_)`)
+	secretName = regexp.MustCompile(`(?i)(?:` + secretWords + `|(?:^|_)(?:key|pass|pw|auth|pat))(?:$|_)`)
 	// Each form keeps its first group and loses the rest.
 	secretForms = []*regexp.Regexp{
 		// People leave a password's @ and / unescaped, so all goes up to the last @.
@@ -46,7 +46,7 @@ func HoldsSecret(text string) bool {
 	return slices.ContainsFunc(secretForms, func(form *regexp.Regexp) bool { return form.MatchString(text) })
 }
 
-var secretSign = regexp.MustCompile(`(?i)(?:` + secretWords + `|key|pass|auth|login|user|cred)(?:$|[^a-z])|(?:^|\s)-[pu]|\w:\S+@|[a-z0-9+_]{20}`)
+var secretSign = regexp.MustCompile(`(?i)(?:` + secretWords + `|key|pass|pw|auth|login|user|cred)(?:$|[^a-z])|(?:^|\s)-[pu]|\w:\S+@|[a-z0-9+_]{20}`)
 
 // MayHoldSecret is HoldsSecret, and also true at any sign of one: a word for it, a flag that takes one, or a long run of letters and digits.
 func MayHoldSecret(text string) bool { return secretSign.MatchString(text) || HoldsSecret(text) }

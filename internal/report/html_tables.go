@@ -114,8 +114,17 @@ func envBlocksOf(r *result.Result) []envBlock {
 	var blocks []envBlock
 	for i, f := range formats {
 		block := envBlock{Title: f.title, Open: i == 0}
-		var err error
-		block.Text, err = deploy.Block{Tuning: deploy.Tuning{Env: r.Env, Evidence: TuningEvidence(r)}, Format: f.format}.Text()
+		tuning := deploy.Tuning{Env: r.Env, Evidence: TuningEvidence(r), Doubt: r.Doubt()}
+		if f.format.ForContainers() {
+			tuning, _ = tuning.WithoutDevices() // the shell's block has them
+		}
+		step, pending, err := deploy.Block{Tuning: tuning, Format: f.format}.Step()
+		if err == nil {
+			block.Text, err = step.Text()
+		}
+		if pending != "" {
+			block.Text += "# This step is safe beside running workers. Once it is live, kvtune env --stage tx prints the rest.\n"
+		}
 		if err != nil {
 			block.Refusal = err.Error()
 		}

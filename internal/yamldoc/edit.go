@@ -23,6 +23,7 @@ type Editor struct {
 	changes  map[*Node]*change
 	touched  []*Node // the keys of changes, in order
 	embedded map[*File]*Editor
+	emptied  map[*Node]string // see KeepEmptied
 }
 
 // A change is what the proof expects of one node.
@@ -35,7 +36,7 @@ type change struct {
 
 // Edit starts a set of changes.
 func (f *File) Edit() *Editor {
-	return &Editor{file: f, changes: map[*Node]*change{}, embedded: map[*File]*Editor{}}
+	return &Editor{file: f, changes: map[*Node]*change{}, embedded: map[*File]*Editor{}, emptied: map[*Node]string{}}
 }
 
 // editorOf checks that n may change, and gives the editor of the file that it is in.
@@ -48,6 +49,7 @@ func (e *Editor) editorOf(n *Node) *Editor {
 	}
 	if e.embedded[n.file] == nil {
 		e.embedded[n.file] = n.file.Edit()
+		e.embedded[n.file].emptied = e.emptied
 		e.editorOf(n.file.host).change(n.file.host)
 	}
 	return e.embedded[n.file]
@@ -87,14 +89,20 @@ func (e *Editor) Set(scalar *Node, text string) {
 
 // SetPlain writes a scalar without quotes, so that its text has whatever type YAML gives it.
 func (e *Editor) SetPlain(scalar *Node, text string) {
-	plain := String(text)
-	if alone, err := Parse("", "k: "+text); err == nil && alone.Documents[0].Get("k") != nil {
-		plain.tag = alone.Documents[0].Get("k").tag // other text fails the proof
-	}
+	plain := valueOf(text)
 	plain.anchor = scalar.anchor
 	in := e.editorOf(scalar)
 	in.change(scalar).replacement = &plain
 	in.splice(scalar.contentStart(), scalar.end(), text)
+}
+
+// valueOf is what YAML reads a scalar or an empty collection as. Any other text fails the proof.
+func valueOf(written string) Value {
+	if alone, err := Parse("", "k: "+written); err == nil && alone.Documents[0].Get("k") != nil {
+		n := alone.Documents[0].Get("k")
+		return Value{kind: n.kind, text: n.text, tag: n.tag}
+	}
+	return String(written)
 }
 
 // Comment makes splices to the file's own text, which may change comments and white space only.
@@ -194,71 +202,6 @@ func (e *Editor) fill(old *Node, content Value) {
 	inline, below := content.underKey(old.parent.layout())
 	e.splice(start, old.end(), inline)
 	e.insertBelow(old.end(), indented(below, f.column(old.slot())))
-}
-
-// Remove takes out a list's item, or a map's value with its key. A collection that this empties goes too.
-func (e *Editor) Remove(n *Node) {
-	e.editorOf(n.parent)
-	e.editorOf(n).change(n).removed = true
-}
-
-// members are the items of a list or the values of a map.
-func (n *Node) members() []*Node {
-	var members []*Node
-	for i, child := range n.children {
-		if n.IsList() || i%2 == 1 {
-			members = append(members, child)
-		}
-	}
-	return members
-}
-
-func (e *Editor) isRemoved(n *Node) bool { return e.changes[n] != nil && e.changes[n].removed }
-
-// spliceRemovals deletes the members of collection that are to go.
-func (e *Editor) spliceRemovals(collection *Node) {
-	members := collection.members()
-	lastKept := -1
-	for i, member := range members {
-		if !e.isRemoved(member) {
-			lastKept = i
-		}
-	}
-	if lastKept < 0 && collection.parent.IsMap() {
-		e.removeEmptied(collection)
-		return
-	}
-	for i, member := range members {
-		if e.isRemoved(member) {
-			e.spliceRemoval(members, i, i < lastKept)
-		}
-	}
-}
-
-// removeEmptied drops the key too, since dstack rejects an env with nothing under it. A map's only key stays.
-func (e *Editor) removeEmptied(collection *Node) {
-	siblings := collection.parent.members()
-	if len(siblings) == 1 {
-		e.fill(collection, Value{kind: collection.kind})
-		return
-	}
-	e.change(collection).removed = true
-	e.spliceRemoval(siblings, int(collection.index/2), int(collection.index/2) < len(siblings)-1)
-}
-
-func (e *Editor) spliceRemoval(members []*Node, i int, followed bool) {
-	f, n := e.file, members[i]
-	start, end := n.slot(), n.end()
-	switch {
-	case n.parent.isFlow() && (followed || i == 0):
-		e.splice(start, f.past(separator, end), "")
-	case n.parent.isFlow():
-		e.splice(members[i-1].end(), end, "")
-	case f.restOfLine(end) != "" || (!f.startsLine(start) && followed):
-		e.splice(start, f.past(leadingSpace, end), "") // a comment, or the next key, moves up into its place
-	default:
-		e.splices = append(e.splices, textfile.DeleteLines(f.text, start, end))
-	}
 }
 
 var (
