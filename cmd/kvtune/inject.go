@@ -80,7 +80,7 @@ The edit is safe in a rolling update: the TX segment grows only as far as the ol
 func runInject(cmd *cobra.Command, paths []string, o injectOptions) error {
 	// Most of what a large file takes is garbage from its parses, so collect late but within a bound.
 	debug.SetGCPercent(400)
-	debug.SetMemoryLimit(int64(240 * unit.MiB))
+	debug.SetMemoryLimit(int64(265 * unit.MiB))
 	tuning, caveats, err := o.source.load()
 	if err != nil {
 		return err

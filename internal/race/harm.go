@@ -8,6 +8,12 @@ import (
 // delayTolerance is how much longer than today's a delay may be, as a log ratio: a quarter.
 const delayTolerance = 0.22
 
+// A harm is a metric that some knob of a slot has made worse.
+type harm struct {
+	slot string
+	Metric
+}
+
 // A figure is one rate or delay of a recipe, held against today's.
 type figure struct {
 	Metric
@@ -45,7 +51,10 @@ func (s *search) figures(r Recipe) []figure {
 // of its slot or by none.
 func (s *search) withoutHarm(pick Recipe, final bool) (Recipe, bool) {
 	for _, r := range []Recipe{pick, pick.Required()} {
-		harms := filter(s.figures(r), func(f figure) bool { return f.isHarm(final) })
+		// A knob that stands in for a harmful one gets no benefit of the doubt, though it may have had only one trial.
+		harms := filter(s.figures(r), func(f figure) bool {
+			return f.isHarm(final) || (final && f.isWorse() && slices.ContainsFunc(r, func(k Knob) bool { return s.harmed[harm{k.Slot, f.Metric}] }))
+		})
 		if len(harms) == 0 {
 			continue
 		}
@@ -70,7 +79,7 @@ func (s *search) withoutHarm(pick Recipe, final bool) (Recipe, bool) {
 			continue
 		}
 		effect := s.effects[culprit.Name]
-		effect.Harm = &m
+		effect.Harm, s.harmed[harm{culprit.Slot, m}] = &m, true
 		s.effects[culprit.Name] = effect
 		pick = pick.Without(culprit.Slot)
 		if i := slices.IndexFunc(s.runnersUp, func(k Knob) bool { return k.Slot == culprit.Slot }); i >= 0 {

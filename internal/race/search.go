@@ -69,6 +69,7 @@ type search struct {
 	proven  map[string]bool // the knobs that have paid in the pick
 	// runnersUp are the knobs that may be useful and lost their slot to a better one, the best first.
 	runnersUp []Knob
+	harmed    map[harm]bool
 	// tried are the rivals that have been the pick.
 	tried map[string]bool
 	// keepsToday is set once today's recipe has lost a knob and done harm for it. It is then the pick as it is.
@@ -80,7 +81,7 @@ type search struct {
 func Run(course Course, track Track) (*Outcome, error) {
 	s := &search{
 		scheduler: scheduler{Track: track, byName: map[string]*Entrant{}, noise: map[Metric]float64{}}, Course: course,
-		effects: map[string]Effect{}, proven: map[string]bool{}, tried: map[string]bool{},
+		effects: map[string]Effect{}, proven: map[string]bool{}, tried: map[string]bool{}, harmed: map[harm]bool{},
 	}
 	s.Rivals = append([]Recipe{nil}, s.Rivals...)
 	for _, r := range s.Rivals {

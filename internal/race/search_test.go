@@ -278,3 +278,13 @@ func TestStallsInTodaysDelayDoNotHideHarm(t *testing.T) {
 	w.noise, w.delay = 0.15, func(Recipe) time.Duration { return time.Second }
 	assert.GreaterOrEqual(t, w.share(t, 300, keeps(threads(8))), 0.9, "and noise is not taken for harm")
 }
+
+func TestAHarmfulKnobIsNotReplacedByOneThatIsJustAsBad(t *testing.T) {
+	pooled := func(r Recipe) bool { return costOf(r, "threads", 0) > 0 }
+	w := world{
+		noise: 0.2, trial: 1200 * time.Millisecond,
+		rate:  func(r Recipe) float64 { return times(2, pooled(r)) * times(1.3, has(r, threads(8))) },
+		delay: func(r Recipe) time.Duration { return time.Duration(6e7 * times(1.8, pooled(r))) },
+	}
+	assert.LessOrEqual(t, w.share(t, 300, func(o *Outcome) bool { return pooled(o.Pick) }), 0.1)
+}

@@ -121,13 +121,15 @@ type tuning struct {
 
 func (t *tuning) search(start time.Time) error {
 	// The rest is for a last trial that takes longer than those before it, and for printing.
-	const shareForTrials = 0.95
-	t.end = start.Add(time.Duration(shareForTrials * float64(t.options.Budget)))
+	budget := t.options.Budget
+	leastRest, mostRest := budget/20, budget/10
+	t.end = start.Add(budget - leastRest)
 	t.Progress("trying a transfer under UCX's defaults")
 	trialTime, err := t.first(t.untuned())
 	if err != nil {
 		return err
 	}
+	t.end = start.Add(budget - min(max(trialTime, leastRest), mostRest))
 	t.outcome, err = race.Run(t.course(), race.Track{
 		Trial: t.trialOf, TrialTime: trialTime, Deadline: t.end, Now: time.Now, Progress: t.Progress,
 		Random: rand.New(rand.NewPCG(rand.Uint64(), 0)),
