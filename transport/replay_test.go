@@ -80,7 +80,10 @@ func TestBuiltinDeliversEveryKindOfTransfer(t *testing.T) {
 	}
 }
 
-// straggler holds back one completion, as a retransmission timeout would, in the first step's timed part.
+// A retransmission timeout is at least 200 ms, and the one here starts as the step ends.
+const stalledStep, stall = 50 * time.Millisecond, 250 * time.Millisecond
+
+// straggler holds back one completion of the first step's timed part, until the stall is over.
 type straggler struct {
 	transport.Backend
 	timed, held bool
@@ -95,7 +98,7 @@ func (s *straggler) Busy() []transport.Duration {
 func (s *straggler) Post(batch transport.Batch) {
 	if done := batch.Done; s.timed && !s.held {
 		s.held = true
-		batch.Done = func(err error) { time.AfterFunc(200*time.Millisecond, func() { done(err) }) }
+		batch.Done = func(err error) { time.AfterFunc(stalledStep+stall, func() { done(err) }) }
 	}
 	s.Backend.Post(batch)
 }
@@ -103,7 +106,7 @@ func (s *straggler) Post(batch transport.Batch) {
 func TestAStepThatEndsInAStallIsMeasuredAgainForLonger(t *testing.T) {
 	plan := smallPlan(profiles.Write)
 	plan.Steps = plan.Steps[:1]
-	plan.Steps[0].Duration = transport.Duration(50 * time.Millisecond)
+	plan.Steps[0].Duration = transport.Duration(stalledStep)
 	measurements, err := replay(t, ucxenv.Pair{}, plan, func(b transport.Backend) transport.Backend { return &straggler{Backend: b} })
 	require.NoError(t, err)
 	assert.Greater(t, measurements[0].Elapsed.Std(), 500*time.Millisecond)
