@@ -29,6 +29,7 @@ const (
 	AllRates MetricKind = iota
 	OneRate
 	OneDelay
+	delayWithStalls // OneDelay, with every run as long as it was
 )
 
 // score is the figure's logarithm, with the sign that makes more the better.
@@ -36,7 +37,7 @@ func (m Metric) score(s Sample) float64 {
 	switch m.Kind {
 	case OneRate:
 		return math.Log(float64(s.Rates[m.Index]))
-	case OneDelay:
+	case OneDelay, delayWithStalls:
 		return -math.Log(float64(s.Delays[m.Index]))
 	}
 	var sum float64

@@ -75,7 +75,11 @@ func (s *search) withoutHarm(pick Recipe, final bool) (Recipe, bool) {
 			return s.Today, true
 		}
 		culprit := slices.MinFunc(suspects, func(a, b Knob) int { return cmp.Compare(share(a), share(b)) })
-		if culprit.Safe && c.Verdict != Loss {
+		// Leaving out the stalls also leaves out the doubt, which is too little ground to give up a safe knob.
+		if m.Kind == OneDelay && culprit.Safe {
+			c = s.compareOn(Metric{delayWithStalls, m.Index}, r, s.Today)
+		}
+		if culprit.Safe && (c.Verdict != Loss || c.Rounds < fewestRounds && m.Kind == OneDelay) {
 			continue
 		}
 		effect := s.effects[culprit.Name]

@@ -288,3 +288,12 @@ func TestAHarmfulKnobIsNotReplacedByOneThatIsJustAsBad(t *testing.T) {
 	}
 	assert.LessOrEqual(t, w.share(t, 300, func(o *Outcome) bool { return pooled(o.Pick) }), 0.1)
 }
+
+func TestADelayThatOnlyScattersDoesNotCostTheSegments(t *testing.T) {
+	scatter := rand.New(rand.NewPCG(1, 1))
+	w := world{
+		noise: 0.05, trial: time.Second, rate: cpuBound,
+		delay: func(Recipe) time.Duration { return time.Duration(6e7 * times(4, scatter.IntN(3) > 0)) },
+	}
+	assert.GreaterOrEqual(t, w.share(t, 300, func(o *Outcome) bool { return kibOf(o.Pick) > 8 }), 0.98)
+}
