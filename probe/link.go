@@ -77,9 +77,6 @@ func (l *Link) FlowsFrom(sender Role) []FlowSample {
 	return l.ReverseFlows
 }
 
-// PortsBlocked reports whether either end failed to connect to a data port of the other.
-func (l *Link) PortsBlocked() bool { return l.FromPrefill.Blocked != "" || l.FromDecode.Blocked != "" }
-
 // BlackHole reports whether full-size TCP packets vanish for good in either direction.
 // A sender that probes for the MTU gets past that after some seconds.
 func (l *Link) BlackHole() bool {

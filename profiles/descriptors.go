@@ -3,6 +3,8 @@ package profiles
 import (
 	"cmp"
 	"slices"
+
+	"github.com/kvtune/kvtune/internal/engine"
 )
 
 // The engines' defaults.
@@ -17,7 +19,7 @@ func (w Workload) Transfer() (Transfer, error) {
 	if err := w.check(); err != nil {
 		return Transfer{}, err
 	}
-	layout, err := w.Engine.layout(w.EngineVersion)
+	layout, err := w.Engine.Traits().Layout(w.EngineVersion)
 	if err != nil {
 		return Transfer{}, err
 	}
@@ -62,7 +64,7 @@ type rankPair struct {
 	strided bool
 }
 
-func (w Workload) rankPair(layout layout) rankPair {
+func (w Workload) rankPair(layout engine.Layout) rankPair {
 	prefillHeads, decodeHeads := w.Model.headsPerRank(w.PrefillTP), w.Model.headsPerRank(w.DecodeTP)
 	heads := min(prefillHeads, decodeHeads)
 	pair := rankPair{
@@ -77,10 +79,10 @@ func (w Workload) rankPair(layout layout) rankPair {
 	if w.Model.latent() {
 		return pair
 	}
-	if layout != packed {
+	if layout != engine.Packed {
 		pair.regions = 2
 	}
-	pair.strided = layout == interleaved || prefillHeads != decodeHeads
+	pair.strided = layout == engine.Interleaved || prefillHeads != decodeHeads
 	if w.Engine == SGLang && w.PrefillTP != w.DecodeTP {
 		// SGLang keeps a token's heads together, so a slice of the heads is one entry for each token.
 		pair.entryTokens, pair.strided = 1, true

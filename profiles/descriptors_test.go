@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
@@ -98,17 +99,17 @@ func TestOnlySGLangsLastChunkIsExposed(t *testing.T) {
 }
 
 // mergedByAddress lists one rank pair's entries with their addresses on both sides, and joins them as NIXL does.
-func mergedByAddress(w Workload, layout layout, blockIDs []int) map[Bytes]int {
+func mergedByAddress(w Workload, layout engine.Layout, blockIDs []int) map[Bytes]int {
 	type entry struct{ from, to, size int }
 	heads := min(w.Model.headsPerRank(w.PrefillTP), w.Model.headsPerRank(w.DecodeTP))
 	halves, size := 2, w.BlockSize*heads*w.Model.HeadDim*2
-	if layout == packed {
+	if layout == engine.Packed {
 		halves, size = 1, 2*size
 	}
 	address := func(tp, layer, half, block int) int {
 		const poolBlocks = 1000
 		stride := size / heads * w.Model.headsPerRank(tp)
-		if layout == interleaved {
+		if layout == engine.Interleaved {
 			return ((layer*poolBlocks+block)*2 + half) * stride
 		}
 		return ((layer*halves+half)*poolBlocks + block) * stride
@@ -134,13 +135,13 @@ func mergedByAddress(w Workload, layout layout, blockIDs []int) map[Bytes]int {
 }
 
 func TestVLLMListsMatchAMergeByAddress(t *testing.T) {
-	versions := map[layout]string{separate: "0.21", interleaved: "0.24", packed: "0.30"}
+	versions := map[engine.Layout]string{engine.Separate: "0.21", engine.Interleaved: "0.24", engine.Packed: "0.30"}
 	rapid.Check(t, func(t *rapid.T) {
 		w := DefaultWorkload()
 		w.Model = Model{FullLayers: rapid.IntRange(1, 4).Draw(t, "layers"), Heads: 16, KVHeads: 4, HeadDim: 8}
 		w.PrefillTP, w.DecodeTP = 1<<rapid.IntRange(0, 4).Draw(t, "prefill"), 1<<rapid.IntRange(0, 4).Draw(t, "decode")
 		w.BlockSize, w.InputTokens = rapid.IntRange(1, 32).Draw(t, "block"), rapid.IntRange(65, 400).Draw(t, "tokens")
-		layout := rapid.SampledFrom([]layout{separate, interleaved, packed}).Draw(t, "layout")
+		layout := rapid.SampledFrom([]engine.Layout{engine.Separate, engine.Interleaved, engine.Packed}).Draw(t, "layout")
 		w.EngineVersion = versions[layout]
 		got, err := w.Transfer()
 		require.NoError(t, err)

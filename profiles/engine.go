@@ -1,76 +1,65 @@
 package profiles
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/kvtune/kvtune/internal/engine"
+	"github.com/kvtune/kvtune/internal/unit"
+)
 
 // An Engine is an inference server together with the way that it moves KV through NIXL.
 type Engine string
 
 // The engines.
 const (
-	VLLM     Engine = "vllm"      // NixlConnector: decode reads once prefill has ended
-	VLLMPush Engine = "vllm-push" // NixlPushConnector: prefill writes once it has ended
-	SGLang   Engine = "sglang"    // the nixl backend: prefill writes each chunk as it is computed
+	VLLM     = Engine(engine.VLLM)     // NixlConnector: decode reads once prefill has ended
+	VLLMPush = Engine(engine.VLLMPush) // NixlPushConnector: prefill writes once it has ended
+	SGLang   = Engine(engine.SGLang)   // the nixl backend: prefill writes each chunk as it is computed
 )
+
+// Engines lists them all.
+func Engines() (all []Engine) {
+	for _, e := range engine.All() {
+		if e.Initiator != "" {
+			all = append(all, Engine(e.Name))
+		}
+	}
+	return all
+}
+
+// Traits is all that kvtune knows of the engine.
+func (e Engine) Traits() *engine.Engine { return engine.Of(engine.Name(e)) }
 
 // Op is the operation that the engine posts.
 func (e Engine) Op() Op {
-	if e == VLLM {
+	if e.Traits().Initiator == unit.Decode {
 		return Read
 	}
 	return Write
 }
 
-// nixlSplitBatchSize is NIXL's default, which neither engine changes.
-const nixlSplitBatchSize = 1024
-
 // Threads is what the engine asks of NIXL at the end that posts, unless told otherwise.
 func (e Engine) Threads() Threads {
-	if e == SGLang {
-		return Threads{NumThreads: 8, SplitBatchSize: nixlSplitBatchSize}
-	}
-	return Threads{NumThreads: 4, SplitBatchSize: nixlSplitBatchSize}
+	return Threads{NumThreads: e.Traits().Threads, SplitBatchSize: engine.SplitBatchSize}
 }
 
 // PassiveThreads is what the engine asks of NIXL at the other end.
 func (e Engine) PassiveThreads() Threads {
-	if e == SGLang {
-		return Threads{SplitBatchSize: nixlSplitBatchSize}
-	}
-	return e.Threads()
+	return Threads{NumThreads: e.Traits().PassiveThreads, SplitBatchSize: engine.SplitBatchSize}
+}
+
+// A Setting is Threads in the form that an engine takes: its Value is JSON for its Variable or, without one, for
+// the kv_connector_extra_config of vLLM's --kv-transfer-config. It goes on the workers that post.
+type Setting = engine.Setting
+
+// Setting spells threads for the engine. It leaves out a split size that is NIXL's default, and is empty if the engine takes no threads.
+func (e Engine) Setting(threads Threads) Setting {
+	return e.Traits().Setting(threads.NumThreads, threads.SplitBatchSize)
 }
 
 func (e Engine) check() error {
-	if e != VLLM && e != VLLMPush && e != SGLang {
-		return fmt.Errorf("unknown engine %q; the engines are %s, %s and %s", string(e), VLLM, VLLMPush, SGLang)
+	if e.Traits().Initiator == "" {
+		return fmt.Errorf("unknown engine %q; the engines are %v", string(e), Engines())
 	}
 	return nil
-}
-
-// A layout is how an engine lays K and V out in memory, which decides what NIXL can merge.
-type layout int
-
-const (
-	packed      layout = iota // one region a layer, with K and V of a block side by side
-	separate                  // one region for K and one for V
-	interleaved               // K and V of a block side by side, but listed apart, so that no entries are adjacent
-)
-
-// The releases of vLLM at which FlashAttention's layout changed.
-var (
-	vllmInterleavedFrom = release{0, 23}
-	vllmPackedFrom      = release{0, 26}
-)
-
-// layout is that of the given release, or of the newest for "".
-func (e Engine) layout(version string) (layout, error) {
-	r, err := parseRelease(version)
-	switch {
-	case e == SGLang:
-		return separate, err
-	case version == "" || r.atLeast(vllmPackedFrom):
-		return packed, err
-	case r.atLeast(vllmInterleavedFrom):
-		return interleaved, err
-	}
-	return separate, err
 }

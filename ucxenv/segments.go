@@ -69,3 +69,6 @@ func (p Pair) Check() error {
 	}
 	return nil
 }
+
+// PastedSegment is the size that forums recommend. It is on the plateau in every published measurement.
+const PastedSegment = unit.MiB

@@ -17,11 +17,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/fleet/jobfile"
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/profiles"
 )
@@ -264,14 +264,14 @@ func (c *fleetInitCommand) nextSteps(target string, paths []string) []string {
 	const read = "kvtune env --from fleet.log"
 	name := c.spec.Name
 	if target == dstackTarget {
-		return []string{"dstack apply -f " + deploy.Quote(paths[0]), "dstack logs " + name + " > fleet.log", read}
+		return []string{"dstack apply -f " + shell.Quote(paths[0]), "dstack logs " + name + " > fleet.log", read}
 	}
 	kubectl, create := "kubectl", ""
 	if namespace := c.spec.Namespace(); namespace != "" {
-		kubectl += " -n " + deploy.Quote(namespace)
+		kubectl += " -n " + shell.Quote(namespace)
 	}
 	for _, file := range slices.Backward(paths) {
-		create += " -f " + deploy.Quote(file)
+		create += " -f " + shell.Quote(file)
 	}
 	ours := fmt.Sprintf("-l %s=%s", jobfile.Label, name)
 	return []string{

@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kvtune/kvtune/internal/agent"
-	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/shell"
 )
 
 type serveCommand struct {
@@ -101,7 +101,7 @@ func invitationTo(listening netip.AddrPort) report.Invitation {
 		}
 		invitation.Hosts = append(invitation.Hosts, host)
 	}
-	invitation.Line = "kvtune tune " + deploy.Quote(invitation.Hosts[0])
+	invitation.Line = "kvtune tune " + shell.Quote(invitation.Hosts[0])
 	return invitation
 }
 

@@ -135,7 +135,7 @@ func TestSSHProbeKeepsToThePortsOfAFirewall(t *testing.T) {
 	assert.False(t, r.Loopback)
 	assert.Equal(t, l.Prefill.Address, r.Link.Prefill.Route.Source)
 	assert.Positive(t, r.Link.MultiFlow)
-	assert.False(t, r.Link.PortsBlocked())
+	assert.Empty(t, r.Link.FromPrefill.Blocked+r.Link.FromDecode.Blocked)
 
 	_, stderr, code := l.kvtune("probe --ssh gpu-1 --min-gbps 1")
 	assert.Equal(t, exitVerdict, code)

@@ -11,11 +11,11 @@ import (
 
 // workersUnder lists the Kubernetes workers in a folder's files, and in the local bases that its kustomization names.
 // What cannot be read is left for kustomize to report.
-func workersUnder(folder string) ([]*Worker, error) {
+func workersUnder(folder string) ([]*Server, error) {
 	if _, err := os.ReadDir(folder); err != nil {
 		return nil, err
 	}
-	var workers []*Worker
+	var workers []*Server
 	seen := map[string]bool{}
 	var visit func(path string)
 	visit = func(path string) {
@@ -40,7 +40,7 @@ func workersUnder(folder string) ([]*Worker, error) {
 			for _, base := range f.bases {
 				visit(filepath.Join(filepath.Dir(path), base))
 			}
-			workers = append(workers, slices.DeleteFunc(f.Workers, func(w *Worker) bool { return w.Role == "" || w.identity == "" })...)
+			workers = append(workers, slices.DeleteFunc(f.Servers, func(w *Server) bool { return w.Role == "" || w.identity == "" })...)
 		}
 	}
 	visit(folder)
@@ -53,7 +53,7 @@ func withBases(inputs []*input) []*input {
 	var paths []string
 	for _, in := range inputs {
 		paths = append(paths, in.Path)
-		for _, w := range in.Workers {
+		for _, w := range in.Servers {
 			if w.patch {
 				patched[w.identity], folders[filepath.Dir(in.Path)] = true, true
 			}
@@ -67,7 +67,7 @@ func withBases(inputs []*input) []*input {
 				isInput[w.File] = textfile.IsAmong(w.File, paths)
 			}
 			if patched[w.identity] && !isInput[w.File] {
-				bases.Workers = append(bases.Workers, w)
+				bases.Servers = append(bases.Servers, w)
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -146,7 +147,7 @@ func (b Block) Text() (string, error) {
 	case JSON:
 		return b.json()
 	}
-	return b.sections("\n", ShellExports), nil
+	return b.sections("\n", func(env ucxenv.Set) string { return shell.Exports(env) }), nil
 }
 
 // sections writes one role, or what both have, or each in turn.

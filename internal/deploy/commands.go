@@ -2,32 +2,33 @@ package deploy
 
 import (
 	"cmp"
-	"path"
+	"fmt"
 	"regexp"
 	"slices"
 	"sort"
 	"strings"
 
-	"github.com/kvtune/kvtune/internal/deploy/script"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/textfile"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
 // commands is a shell script that is written in one or more YAML scalars.
 type commands struct {
-	*script.Script
+	*shell.Script
 	list    *yamldoc.Node // dstack's commands; nil for the one argument of sh -c
 	pieces  []piece
 	dialect *dialect
-	clauses map[*script.Clause][]*script.Assignment
+	clauses map[*shell.Clause][]*shell.Assignment
 	lines   map[int]int // by offset; counted once, however many servers ask
 }
 
 // A piece is one scalar's part of the script.
 type piece struct {
-	script.Span
+	shell.Span
 	node  *yamldoc.Node
 	index int // in the list
 	lead  int // the white space trimmed from the scalar's start
@@ -38,7 +39,7 @@ func (p piece) local(offset int) int { return min(offset, p.End) - p.Start + p.l
 
 // readCommands joins items as dstack does: trimmed, with && between them, and in braces where one ends in &.
 func readCommands(list *yamldoc.Node, items []*yamldoc.Node, d *dialect) (*commands, error) {
-	c := &commands{list: list, dialect: d, lines: map[int]int{}, clauses: map[*script.Clause][]*script.Assignment{}}
+	c := &commands{list: list, dialect: d, lines: map[int]int{}, clauses: map[*shell.Clause][]*shell.Assignment{}}
 	var joined strings.Builder
 	for i, item := range items {
 		text := strings.TrimSpace(item.Text())
@@ -50,15 +51,15 @@ func readCommands(list *yamldoc.Node, items []*yamldoc.Node, d *dialect) (*comma
 			opening, closing = "{ ", " }"
 		}
 		start := joined.Len() + len(opening)
-		c.pieces = append(c.pieces, piece{script.Span{Start: start, End: start + len(text)}, item, i, strings.Index(item.Text(), text)})
+		c.pieces = append(c.pieces, piece{shell.Span{Start: start, End: start + len(text)}, item, i, strings.Index(item.Text(), text)})
 		joined.WriteString(opening + text + closing)
 	}
 	var err error
-	if c.Script, err = script.Parse(joined.String()); err != nil {
+	if c.Script, err = shell.Parse(joined.String()); err != nil {
 		return nil, finding.WithHint(items[0].Errorf("%w", err), "mend the commands, or paste the lines that `kvtune env` prints")
 	}
 	for _, a := range c.Assignments {
-		if a.Clause != nil {
+		if a.Clause != nil && !a.Unsets {
 			c.clauses[a.Clause] = append(c.clauses[a.Clause], a)
 		}
 	}
@@ -77,141 +78,111 @@ func (c *commands) lineAt(offset int) int {
 	return c.lines[offset]
 }
 
-// maxServers bounds the work on one script. A node has at most a few dozen GPUs.
-const maxServers = 64
-
-// workers gives a copy of base for each server that the script starts. If it shows none, a router or else
-// the last command that starts anything stands for it.
-func (c *commands) workers(f *File, base Worker) []*Worker {
-	var launches, routers []script.Call
-	for _, call := range c.Calls {
-		if isServer(call.Words) {
-			launches = append(launches, call)
-		} else if isRouter(call.Words) {
-			routers = append(routers, call)
-		}
-	}
-	if len(launches) > maxServers {
-		launches = launches[:maxServers]
-		base.refusal = c.pieces[0].node.Errorf("the script starts more than the limit of %d servers", maxServers)
-	}
-	if len(launches)+len(routers) == 0 && len(c.Calls) > 0 {
-		last := len(c.Calls) - 1
-		for last > 0 && commandLine(c.Calls[last].Words) == "" {
-			last--
-		}
-		launches = c.Calls[last : last+1]
+// servers gives a copy of base for each server or router that the script starts.
+func (c *commands) servers(f *File, base Server) []*Server {
+	launches, err := worker.Launches(c.Script, func(offset int) worker.Setting { return worker.Setting{File: f.Path, Line: c.lineAt(offset)} })
+	if err != nil {
+		base.refusal = c.pieces[0].node.Errorf("%w", err)
 	}
 	for _, mention := range c.Hidden {
-		base.hidden = append(base.hidden, Variable{Name: mention.Name, File: f.Path, Line: c.lineAt(mention.Offset)})
+		base.hidden = append(base.hidden, variable(mention.Name, "", f.Path, c.lineAt(mention.Offset), true))
 	}
-	var workers []*Worker
-	for _, call := range append(launches, routers[:min(len(routers), maxServers)]...) {
-		w := base
+	accompanied := len(slices.DeleteFunc(slices.Clone(launches), func(l worker.Launch) bool { return worker.IsRouter(worker.Texts(l.Words)) })) > 1
+	var servers []*Server
+	for _, l := range launches {
 		if !f.afford(len(c.Assignments)) {
 			break
 		}
-		w.Words, w.settings = innerWords(call.Words), slices.Concat(base.settings, c.settings(f.Path, call))
-		w.unread = cmp.Or(w.unread, c.UnreadBefore(call))
+		w := base.launched(l, c)
 		if w.home == nil {
-			w.home = launch{c, call.Span, call.Statement, len(launches) > 1}
+			w.home = launch{c, l.Call.Span, l.Call.Statement, accompanied}
 		}
-		if program := path.Base(call.Words[0]); slices.Contains(isolating, program) {
-			w.refusal = finding.WithHint(c.pieceAt(call.Start).node.Errorf("the server starts through %s, which does not pass the env on",
-				strings.Replace(program, "-i", "env -i", 1)), "add the variables that `kvtune env` prints to that command")
-		}
-		workers = append(workers, &w)
+		servers = append(servers, w)
 	}
-	return workers
+	return servers
 }
 
-var isolating = []string{"docker", "podman", "sudo", "ssh", "-i"}
-
-// innerWords is the server's command line where words start a shell that starts it.
-func innerWords(words []string) []string {
-	if i := script.Argument(words); i >= 0 {
-		if inner, err := script.Parse(words[i]); err == nil {
-			for _, call := range inner.Calls {
-				if isServer(call.Words) || isRouter(call.Words) {
-					return call.Words
-				}
-			}
+// launched is w as one command starts it, from the script c if there is one.
+func (w Server) launched(l worker.Launch, c *commands) *Server {
+	w.words, w.hints, w.unread, w.settings = l.Words, l.Hints, cmp.Or(w.unread, l.Unread), slices.Clip(w.settings)
+	if l.Barrier != "" {
+		w.refusal = finding.WithHint(fmt.Errorf("%s:%d: the server starts through %s, which does not pass the env on", l.Words[0].File, l.Words[0].Line, l.Barrier),
+			"add the variables that `kvtune env` prints to that command")
+		for _, s := range w.all() {
+			w.locals = append(w.locals, s.Definition)
 		}
+		w.settings, w.common = nil, nil
+	}
+	for _, d := range l.Env {
+		s := &setting{Definition: d}
+		if d.Assignment != nil {
+			s.place, s.keyLine = shellWord{c, d.Assignment}, cmp.Or(c.list, c.pieces[0].node).KeyLine()
+		}
+		if d.Outside {
+			w.locals = append(w.locals, d)
+		} else {
+			w.settings = append(w.settings, s)
+		}
+	}
+	return &w
+}
+
+// argvServers reads a command line that is a list of words, which may be sh -c SCRIPT.
+func (f *File) argvServers(base Server, argv []*yamldoc.Node, d *dialect) []*Server {
+	words := f.wordsOf(argv...)
+	i := shell.Argument(worker.Texts(words))
+	if i < 0 && len(argv) == 1 && strings.Contains(words[0].Value, "\n") {
+		i = 0 // the shell is in a base that this file patches
+	}
+	if i < 0 {
+		return f.lineServers(base, words)
+	}
+	base.hide(slices.Delete(slices.Clone(words), i, i+1))
+	c, err := readCommands(nil, argv[i:i+1], d)
+	if err != nil || len(c.Calls) == 0 {
+		base.words, base.refusal = words, err
+		return []*Server{&base}
+	}
+	return c.servers(f, base)
+}
+
+// lineServers reads a command line whose words cannot be edited.
+func (f *File) lineServers(base Server, words []worker.Setting) (servers []*Server) {
+	base.hide(words)
+	base.unread = cmp.Or(base.unread, shell.FileRun(worker.Texts(words)))
+	for _, l := range worker.LaunchesOf(words) {
+		servers = append(servers, base.launched(l, nil))
+	}
+	return servers
+}
+
+func (w *Server) hide(words []worker.Setting) {
+	for _, name := range shell.HiddenNames(worker.Texts(words)) {
+		w.hidden = append(w.hidden, worker.Variable{Name: name, Setting: words[0]})
+	}
+}
+
+func (f *File) wordsOf(scalars ...*yamldoc.Node) (words []worker.Setting) {
+	for _, scalar := range scalars {
+		words = append(words, worker.Setting{Value: scalar.Text(), File: f.Path, Line: scalar.Line()})
 	}
 	return words
 }
 
-func (c *commands) settings(path string, call script.Call) []*setting {
-	var settings []*setting
-	for _, a := range c.Assignments {
-		if reach := a.Reaches(call); reach != script.Never {
-			settings = append(settings, &setting{
-				Variable:    Variable{Name: a.Name, Value: a.Value, File: path, Line: c.lineAt(a.Start), Unknown: a.Computed},
-				place:       shellWord{c, a},
-				conditional: reach == script.Maybe,
-				keyLine:     cmp.Or(c.list, c.pieces[0].node).KeyLine(),
-			})
-		}
-	}
-	return settings
-}
-
-// argvWorkers reads a command line that is a list of words, which may be sh -c SCRIPT.
-func (f *File) argvWorkers(base Worker, argv []*yamldoc.Node, d *dialect) []*Worker {
-	for _, word := range argv {
-		base.Words = append(base.Words, word.Text())
-	}
-	i := script.Argument(base.Words)
-	if i < 0 && len(argv) == 1 && strings.Contains(base.Words[0], "\n") {
-		i = 0 // the shell is in a base that this file patches
-	}
-	words := base.Words
-	if i >= 0 {
-		words = slices.Concat(words[:i], words[i+1:])
-	}
-	for _, name := range script.HiddenNames(words) {
-		base.hidden = append(base.hidden, Variable{Name: name, File: f.Path, Line: argv[0].Line()})
-	}
-	if i < 0 {
-		base.unread = cmp.Or(base.unread, script.FileRun(words))
-		return []*Worker{&base}
-	}
-	c, err := readCommands(nil, argv[i:i+1], d)
-	if err != nil || len(c.Calls) == 0 {
-		base.refusal = err
-		return []*Worker{&base}
-	}
-	return c.workers(f, base)
-}
-
 // assignments writes env as the words of one export statement.
-func assignments(env ucxenv.Set) string {
-	words := make([]string, 0, len(env))
-	for _, name := range env.Names() {
-		words = append(words, name+"="+Quote(env[name]))
-	}
-	return strings.Join(words, " ")
-}
-
-// requoted writes value in the quotes of the text that it replaces, where those are enough.
-func requoted(old, value string) string {
-	if old != "" && (old[0] == '"' || old[0] == '\'') && bareWord.MatchString(value) {
-		return old[:1] + value + old[:1]
-	}
-	return Quote(value)
-}
+func assignments(env ucxenv.Set) string { return strings.Join(shell.Assignments(env), " ") }
 
 // A shellWord is one NAME=value in a script.
 type shellWord struct {
 	commands *commands
-	*script.Assignment
+	*shell.Assignment
 }
 
 func (w shellWord) set(e *editor, value string) error {
 	p := w.commands.pieceAt(w.Start)
 	start, end := p.local(w.Start), p.local(w.End)
 	old, _ := strings.CutPrefix(p.node.Text()[start:end], w.Name+"=")
-	e.yaml.Rewrite(p.node, textfile.Splice{Start: start, End: end, Text: w.Name + "=" + requoted(old, value)})
+	e.yaml.Rewrite(p.node, textfile.Splice{Start: start, End: end, Text: w.Name + "=" + shell.Requote(old, value)})
 	return w.commands.dialect.check(w.Name, value)
 }
 
@@ -261,7 +232,7 @@ func (w shellWord) remove(e *editor) {
 	siblings := w.commands.clauses[w.Clause]
 	switch {
 	case w.Clause != nil && len(siblings) == w.Clause.Words &&
-		!slices.ContainsFunc(siblings, func(a *script.Assignment) bool { return !e.leaving[shellWord{w.commands, a}] }):
+		!slices.ContainsFunc(siblings, func(a *shell.Assignment) bool { return !e.leaving[shellWord{w.commands, a}] }):
 		w.removeClause(e, p)
 	case w.Clause != nil && w.Clause.Exports:
 		e.yaml.Rewrite(p.node, textfile.Splice{Start: blanksBefore(text, start), End: end})
@@ -290,7 +261,7 @@ func (w shellWord) removeClause(e *editor, p piece) {
 // A launch is the command that starts a server in a dstack group. It is the home of that worker's own variables.
 type launch struct {
 	commands        *commands
-	call, statement script.Span
+	call, statement shell.Span
 	accompanied     bool // the script starts other servers, which an export would reach too
 }
 
@@ -321,9 +292,9 @@ func (l launch) add(e *editor, env ucxenv.Set) error {
 }
 
 // earlierExport is an export statement from an earlier run, which can take more words.
-func (l launch) earlierExport(marks ledger) *script.Clause {
+func (l launch) earlierExport(marks ledger) *shell.Clause {
 	for _, a := range l.commands.Assignments {
-		if a.Clause != nil && a.Clause.Exports && marks.hasForSomeRole(a.Name) && a.Reaches(script.Call{Span: l.call}) == script.Always {
+		if a.Clause != nil && a.Clause.Exports && marks.hasForSomeRole(a.Name) && a.Reaches(shell.Call{Span: l.call}) == shell.Always {
 			return a.Clause
 		}
 	}

@@ -6,10 +6,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
-	"github.com/kvtune/kvtune/internal/deploy/script"
 	"github.com/kvtune/kvtune/internal/envfile"
+	"github.com/kvtune/kvtune/internal/shell"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
 
@@ -21,7 +21,7 @@ func (f *File) readCompose(root *yamldoc.Node) {
 			continue
 		}
 		env := envKey{service, "environment", valueMap, composeDialect}
-		base := Worker{Name: entry.Name(), Line: entry.Key.Line(), Image: service.Get("image").Text(), home: env}
+		base := Server{Name: entry.Name(), Line: entry.Key.Line(), Image: service.Get("image").Text(), home: env}
 		if name := service.Get("container_name").Text(); name != "" {
 			base.aliases = []string{name}
 		}
@@ -30,12 +30,12 @@ func (f *File) readCompose(root *yamldoc.Node) {
 		}
 		f.readEnvFiles(&base, service.Get("env_file"), envFiles)
 		base.settings = append(base.settings, env.settings(f.Path)...)
-		f.add("", f.serviceWorkers(base, service.Get("entrypoint"), service.Get("command"))...)
+		f.add("", f.serviceServers(base, service.Get("entrypoint"), service.Get("command"))...)
 	}
 }
 
 // readEnvFiles gives w the values of a service's env_file. They are weaker than environment, so they need no edit.
-func (f *File) readEnvFiles(w *Worker, list *yamldoc.Node, read map[string][]*setting) {
+func (f *File) readEnvFiles(w *Server, list *yamldoc.Node, read map[string][]*setting) {
 	paths := list.Texts()
 	for i, item := range list.Items() {
 		paths[i] = cmp.Or(paths[i], item.Get("path").Text())
@@ -67,36 +67,21 @@ func readOnlySettings(path string) []*setting {
 	}
 	settings := []*setting{}
 	for _, entry := range entries {
-		settings = append(settings, &setting{Variable: variableOf(path, entry)})
+		settings = append(settings, &setting{Definition: definitionOf(path, entry)})
 	}
 	return settings
 }
 
-func variableOf(path string, entry envfile.Entry) Variable {
-	return Variable{Name: entry.Name, Value: entry.Value, File: path, Line: entry.Line, Unknown: strings.Contains(entry.Value, "$")}
-}
-
-// serviceWorkers reads entrypoint and command, each of which is a list of words or one string that Compose splits.
-func (f *File) serviceWorkers(base Worker, entrypoint, command *yamldoc.Node) []*Worker {
+// serviceServers reads entrypoint and command, each of which is a list of words or one string that Compose splits.
+func (f *File) serviceServers(base Server, entrypoint, command *yamldoc.Node) []*Server {
 	if entrypoint.Text() == "" && command.Text() == "" {
-		return f.argvWorkers(base, slices.Concat(entrypoint.Items(), command.Items()), composeDialect)
+		return f.argvServers(base, slices.Concat(entrypoint.Items(), command.Items()), composeDialect)
 	}
-	words := slices.Concat(splitWords(entrypoint), splitWords(command))
-	for _, name := range script.HiddenNames(words) {
-		base.hidden = append(base.hidden, Variable{Name: name, File: f.Path, Line: cmp.Or(command, entrypoint).Line()})
+	var words []worker.Setting
+	for _, part := range []*yamldoc.Node{entrypoint, command} {
+		if words = append(words, f.wordsOf(part.Items()...)...); part.Text() != "" {
+			words = append(words, worker.WordsAt(f.wordsOf(part)[0], shell.Split(part.Text()))...)
+		}
 	}
-	base.Words = innerWords(words)
-	return []*Worker{&base}
-}
-
-func splitWords(value *yamldoc.Node) []string {
-	if value.Text() == "" {
-		return value.Texts()
-	}
-	// A made-up first word keeps the shell's reader from taking env A=1 for an assignment.
-	parsed, err := script.Parse(": " + strings.NewReplacer("\\\n", " ", "\n", " ").Replace(value.Text()))
-	if err != nil || len(parsed.Calls) != 1 {
-		return strings.Fields(value.Text())
-	}
-	return parsed.Calls[0].Words[1:]
+	return f.lineServers(base, words)
 }

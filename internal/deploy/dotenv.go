@@ -9,8 +9,10 @@ import (
 
 	"github.com/kvtune/kvtune/internal/envfile"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -22,9 +24,9 @@ func (f *File) readEnvFile() error {
 	}
 	name := filepath.Base(f.Path)
 	end := envFileEnd{exported: len(found) > 0}
-	base := Worker{Name: name, Line: 1, aliases: []string{f.Path}}
+	base := Server{Name: name, Line: 1, aliases: []string{f.Path}}
 	for _, a := range found {
-		base.settings = append(base.settings, &setting{Variable: variableOf(f.Path, a.Entry), place: envLine{a, f.text[a.ValueStart:a.End]}, keyLine: a.Line})
+		base.settings = append(base.settings, &setting{Definition: definitionOf(f.Path, a.Entry), place: envLine{a, f.text[a.ValueStart:a.End]}, keyLine: a.Line})
 		end.exported = end.exported && a.Exported
 	}
 	base.home = end
@@ -32,9 +34,9 @@ func (f *File) readEnvFile() error {
 		base.refusal = finding.WithHint(fmt.Errorf("%s:%d: this line is no assignment, so this is a script and not an env file", f.Path, line),
 			"paste the lines that `kvtune env` prints ahead of the server's command")
 	}
-	f.recognise(&base, roleInName(name, true))
+	f.recognise(&base, worker.RoleIn(name, true))
 	f.advice = fmt.Sprintf("if a worker loads this file, say which with --prefill %[1]s, --decode %[1]s or both; "+
-		"Compose's own .env only fills in ${...} and reaches no container", Quote(name))
+		"Compose's own .env only fills in ${...} and reaches no container", shell.Quote(name))
 	given := f.givenRoles(&base)
 	if len(given) < 2 && base.Role != "" {
 		f.keep(&base)
@@ -48,6 +50,10 @@ func (f *File) readEnvFile() error {
 		}
 	}
 	return nil
+}
+
+func definitionOf(path string, entry envfile.Entry) worker.Definition {
+	return worker.Definition{Variable: variable(entry.Name, entry.Value, path, entry.Line, strings.Contains(entry.Value, "$"))}
 }
 
 // What may stand between the assignments of an env file.
@@ -79,7 +85,7 @@ func (l envLine) restore(e *editor, was former) error {
 }
 
 func (l envLine) set(e *editor, value string) error {
-	e.splices = append(e.splices, textfile.Splice{Start: l.ValueStart, End: l.End, Text: requoted(l.source, value)})
+	e.splices = append(e.splices, textfile.Splice{Start: l.ValueStart, End: l.End, Text: shell.Requote(l.source, value)})
 	return dotenvDialect.check(l.Name, value)
 }
 
@@ -104,7 +110,7 @@ type envFileEnd struct{ exported bool }
 func (h envFileEnd) add(e *editor, env ucxenv.Set) error {
 	lines := dotenvLines(env)
 	if h.exported {
-		lines = ShellExports(env)
+		lines = shell.Exports(env)
 	}
 	end, lineBreak := textfile.LineEnd(e.text, len(e.text))
 	if e.text != "" && !strings.HasSuffix(e.text, "\n") {
@@ -115,9 +121,5 @@ func (h envFileEnd) add(e *editor, env ucxenv.Set) error {
 }
 
 func dotenvLines(env ucxenv.Set) string {
-	var out strings.Builder
-	for _, name := range env.Names() {
-		out.WriteString(name + "=" + Quote(env[name]) + "\n")
-	}
-	return out.String()
+	return strings.Join(append(shell.Assignments(env), ""), "\n")
 }

@@ -6,13 +6,11 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
 
 func (f *File) readDstack(root *yamldoc.Node) error {
-	for _, fleet := range root.Get("fleets").Items() {
-		f.Fleets = append(f.Fleets, cmp.Or(fleet.Text(), fleet.Get("name").Text()))
-	}
 	switch kind := root.Get("type").Text(); kind {
 	case "preset":
 		f.preset = root
@@ -38,17 +36,16 @@ func (f *File) readDstack(root *yamldoc.Node) error {
 
 // readGroup reads one replica or node group. In a run without groups, group is the root.
 func (f *File) readGroup(root, group *yamldoc.Node, index string, common *commonEnv) error {
-	base := Worker{
+	base := Server{
 		Name: cmp.Or(group.Get("name").Text(), index), Line: group.Line(), aliases: []string{index}, common: common,
-		runsOnce:  root.Get("type").Text() == "task",
-		Image:     cmp.Or(group.Get("image").Text(), root.Get("image").Text()),
-		Resources: group.Get("resources").Flow(),
+		runsOnce: root.Get("type").Text() == "task",
+		Image:    cmp.Or(group.Get("image").Text(), root.Get("image").Text()),
 	}
 	list := group.Get("commands")
-	candidates := []*Worker{&base}
+	candidates := []*Server{&base}
 	switch {
 	case root.Get("entrypoint") != nil:
-		base.Words = slices.Concat(root.Get("entrypoint").Texts(), list.Texts())
+		base.words = worker.WordsAt(f.wordsOf(group)[0], slices.Concat(root.Get("entrypoint").Texts(), list.Texts()))
 		base.home = noHome{group, "with entrypoint, dstack runs no shell for the commands", "set it in the entrypoint's script"}
 	case len(list.Items()) == 0:
 		base.home = noHome{group, "the group has no commands, and adding one would replace the image's entrypoint",
@@ -56,14 +53,14 @@ func (f *File) readGroup(root, group *yamldoc.Node, index string, common *common
 	default:
 		c, err := readCommands(list, list.Items(), dstackDialect)
 		if err == nil {
-			candidates = c.workers(f, base)
+			candidates = c.servers(f, base)
 		} else if group.Get("router") == nil {
 			return err
 		}
 	}
 	if router := group.Get("router"); router != nil && group != root {
 		for _, w := range candidates {
-			f.addRouter(w)
+			w.File, f.Routers = f.Path, append(f.Routers, w)
 		}
 		if router.Get("type").Text() == "dynamo" {
 			common.caveat = "dstack cannot apply a change to the top-level env in place behind a dynamo router: stop the service, then apply it"

@@ -1,3 +1,5 @@
+// Package deploy puts env where users deploy: it renders env blocks, finds the workers in deployment files,
+// and edits those files.
 package deploy
 
 import (
@@ -12,15 +14,15 @@ import (
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
 
 // A File is what a deployment file starts.
 type File struct {
 	Path    string
-	Workers []*Worker // model servers, those without a P/D role included
-	Routers []Router
-	Fleets  []string // dstack only
+	Servers []*Server // model servers, those without a P/D role included
+	Routers []*Server
 
 	text   string
 	yaml   *yamldoc.File // nil for an env file
@@ -30,16 +32,9 @@ type File struct {
 	bases  []string // what a kustomization builds on
 	advice string   // what to try if no worker is found
 	// hidden are variables that JSON patches set, for workers that cannot be told.
-	hidden   []Variable
+	hidden   []worker.Variable
 	roleless bool // an env file that is taken to serve both roles
 	load     int  // see afford
-}
-
-// A Router is a P/D router or frontend.
-type Router struct {
-	Name  string
-	Line  int
-	Words []string // its command line
 }
 
 // Names are the workers whose role the user gave.
@@ -101,7 +96,7 @@ func (f *File) checkLoad() error {
 	switch {
 	case f.load > maxLoad:
 		return fmt.Errorf("%s: its workers have more than the limit of %d variables in all", f.Path, maxLoad)
-	case len(f.Workers) > maxWorkers:
+	case len(f.Servers) > maxWorkers:
 		return fmt.Errorf("%s has more than the limit of %d workers", f.Path, maxWorkers)
 	}
 	return nil
@@ -111,7 +106,7 @@ func (f *File) checkLoad() error {
 // Once it reports false, the file is refused.
 func (f *File) afford(variables int) bool {
 	f.load += variables
-	return f.load <= maxLoad && len(f.Workers) <= maxWorkers
+	return f.load <= maxLoad && len(f.Servers) <= maxWorkers
 }
 
 func (f *File) readDocument(root *yamldoc.Node) error {

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/yamldoc"
@@ -16,7 +17,6 @@ import (
 
 // A source is a file as it was read.
 type source struct {
-	path     string
 	realPath string // the absolute path, through any links
 	data     []byte
 	content  string // data as UTF-8, without a byte order mark
@@ -29,7 +29,7 @@ func readSource(path string) (source, error) {
 	if err != nil {
 		return source{}, err
 	}
-	s := source{path: path, realPath: path, data: data}
+	s := source{realPath: path, data: data}
 	if absolute, err := filepath.Abs(path); err == nil {
 		s.realPath = absolute
 	}
@@ -81,7 +81,7 @@ func (l *loader) open(path string) (*input, error) {
 }
 
 func (f *File) hasTarget() bool {
-	return f.preset != nil || slices.ContainsFunc(f.Workers, func(w *Worker) bool { return w.Role != "" || w.Backend != "" })
+	return f.preset != nil || slices.ContainsFunc(f.Servers, func(w *Server) bool { return len(w.Roles()) > 0 })
 }
 
 func (l *loader) keep(in *input) {
@@ -131,7 +131,7 @@ func (l *loader) readFolder(folder string) error {
 			found = true
 		case len(in.hidden) > 0:
 			l.keep(in)
-		case len(in.Workers) > 0:
+		case len(in.Servers) > 0:
 			advice = finding.Hint(in.noWorker())
 		}
 	}
@@ -153,7 +153,7 @@ func (l *loader) checkNames() error {
 	for _, role := range unit.Roles() {
 		for _, name := range *l.given.Of(role) {
 			if !slices.Contains(l.names, name) {
-				return finding.WithHint(fmt.Errorf("--%s %s names no worker in these files", role, Quote(name)),
+				return finding.WithHint(fmt.Errorf("--%s %s names no worker in these files", role, shell.Quote(name)),
 					"the names are: %s", someOf(l.names))
 			}
 		}

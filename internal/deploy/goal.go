@@ -7,37 +7,39 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/envfile"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
-	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
 // A goal is the env that one worker is to have.
 type goal struct {
-	*Worker
+	*Server
 	leftAlone string
 	env       ucxenv.Set // to be in force afterwards
 	// theirs is what stands once all of kvtune's values are taken back. Unless the goal is additive, env goes over it.
-	theirs   variables
+	theirs   worker.Env
 	additive bool       // nothing is taken back
 	fixed    bool       // it is only read, as what a patch lies over
 	olderRX  unit.Bytes // for the ledger
 }
 
-func (p *Plan) newGoal(w *Worker, marks ledger, request Request) (*goal, error) {
-	g := &goal{Worker: w, olderRX: marks.olderRX}
+func (p *Plan) newGoal(w *Server, marks ledger, request Request) (*goal, error) {
+	g := &goal{Server: w, olderRX: marks.olderRX}
 	switch {
-	case w.Backend.IgnoresUCX():
-		g.leftAlone = fmt.Sprintf("it moves KV with %s, which ignores UCX variables", w.Backend)
-		if w.Backend == "mooncake" && !sglangBackendFlag.MatchString(commandLine(w.Words)) && !connectorFlag.MatchString(commandLine(w.Words)) {
-			g.leftAlone += " (SGLang's default; --disaggregation-transfer-backend nixl uses UCX)"
+	case w.backend.IgnoresUCX():
+		g.leftAlone = fmt.Sprintf("it moves KV with %s, which ignores UCX variables", strings.ToLower(string(w.backend)))
+		if w.backend == engine.Mooncake {
+			g.leftAlone += "; to switch to NIXL, " + engine.Of(w.engine).ToNIXL
 		}
-	case w.Role == "" && w.Backend == NIXL:
+	case w.Role == "" && w.backend == engine.NIXL:
 		// Left with the default RX segment, it would crash when an edited worker sent to it.
 		return nil, finding.WithHint(errorAt(w, "uses NIXL, but nothing shows whether it is a prefill or a decode worker"),
-			"say which with --prefill %[1]s or --decode %[1]s", Quote(w.Name))
+			"say which with --prefill %[1]s or --decode %[1]s", shell.Quote(w.Name))
 	case w.Role == "":
 		g.leftAlone = "nothing shows that it is a prefill or a decode worker; --prefill or --decode would say so"
 	case w.refusal != nil:
@@ -96,7 +98,7 @@ func mergeObjects(theirs, ours string) string {
 
 // foreignKeys are the parts of SGLang's backend parameters that no tuning sets.
 func foreignKeys(name, value string) map[string]string {
-	if name != profiles.SGLangBackendParams {
+	if name != engine.SGLangBackendParams {
 		return nil
 	}
 	keys := map[string]string{}
@@ -109,19 +111,19 @@ func foreignKeys(name, value string) map[string]string {
 }
 
 // before is a variable as the file has it. It has no name if it is not set.
-func (g *goal) before(name string) (v Variable) {
+func (g *goal) before(name string) (v worker.Variable) {
 	for _, s := range g.all() {
 		if s.Name == name {
-			v = s.over(v)
+			v = s.Over(v)
 		}
 	}
 	return v
 }
 
 // after is a variable once the goal is met.
-func (g *goal) after(name string) Variable {
+func (g *goal) after(name string) worker.Variable {
 	if value, set := g.env[name]; set {
-		return Variable{Name: name, Value: value, File: g.File, Line: g.Line}
+		return variable(name, value, g.File, g.Line, false)
 	} else if g.additive {
 		return g.before(name)
 	}

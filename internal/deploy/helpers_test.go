@@ -80,9 +80,9 @@ func envOf(t require.TestingT, path string) ucxenv.Pair {
 	f, err := Read(path)
 	require.NoError(t, err)
 	var env unit.PerRole[ucxenv.Set]
-	for _, w := range f.Workers {
+	for _, w := range f.Servers {
 		if w.Role != "" {
-			*env.Of(w.Role) = inForce(w.all()).set()
+			*env.Of(w.Role) = inForce(w.all()).Set()
 		}
 	}
 	return ucxenv.Pair(env)

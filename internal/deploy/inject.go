@@ -5,8 +5,10 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -88,28 +90,28 @@ type input struct {
 	*File
 	marks ledger
 	fixed bool    // it is not to be edited
-	goals []*goal // one for each of File.Workers
+	goals []*goal // one for each of File.Servers
 }
 
 // aim sets the goal of every worker.
 func (p *Plan) aim(inputs []*input, request Request) error {
-	backends := map[string]Backend{}
+	backends := map[string]engine.Backend{}
 	for _, in := range inputs {
-		for _, w := range in.Workers {
-			if w.identity != "" && w.Backend != "" {
-				backends[w.identity] = w.Backend
+		for _, w := range in.Servers {
+			if w.identity != "" && w.backend != "" {
+				backends[w.identity] = w.backend
 			}
 		}
 	}
 	var pooled []*goal
 	var deployments [][]*goal
 	for _, in := range inputs {
-		for _, w := range in.Workers {
-			if w.patch && w.Backend == "" {
-				w.Backend = backends[w.identity]
+		for _, w := range in.Servers {
+			if w.patch && w.backend == "" {
+				w.backend = backends[w.identity]
 			}
 			if in.fixed {
-				in.goals = append(in.goals, &goal{Worker: w, theirs: inForce(w.all()), additive: true, fixed: true})
+				in.goals = append(in.goals, &goal{Server: w, theirs: inForce(w.all()), additive: true, fixed: true})
 				continue
 			}
 			g, err := p.newGoal(w, in.marks, request)
@@ -156,7 +158,7 @@ func joinPatched(deployments [][]*goal, pool []*goal) [][]*goal {
 // checkHidden refuses where something that cannot be edited may override a variable that matters.
 func checkHidden(inputs []*input) error {
 	matter := ucxenv.Set{}
-	var patched []Variable
+	var patched []worker.Variable
 	for _, in := range inputs {
 		patched = append(patched, in.hidden...)
 		for _, g := range in.goals {
@@ -171,7 +173,7 @@ func checkHidden(inputs []*input) error {
 	return checkNotHidden(patched, matter, "a JSON patch sets")
 }
 
-func checkNotHidden(hidden []Variable, env ucxenv.Set, how string) error {
+func checkNotHidden(hidden []worker.Variable, env ucxenv.Set, how string) error {
 	for _, v := range hidden {
 		if _, wanted := env[v.Name]; wanted || (isSegment(v.Name) && setsSegment(env)) {
 			return finding.WithHint(fmt.Errorf("%s:%d: %s %s in a form that kvtune cannot edit", v.File, v.Line, how, v.Name),

@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
 
@@ -22,7 +24,7 @@ type pod struct {
 }
 
 func labelledRole(object *yamldoc.Node) unit.Role {
-	return roleNamed(object.Get("metadata", "labels", "llm-d.ai/role").Text())
+	return worker.RoleNamed(object.Get("metadata", "labels", "llm-d.ai/role").Text())
 }
 
 // with is p for one template. It is empty where there is none.
@@ -58,7 +60,7 @@ func (f *File) readObject(object *yamldoc.Node, name string) {
 		f.readPods(p.leaderAndWorker(spec)...)
 	case "DisaggregatedSet", "StormService":
 		for _, role := range cmp.Or(spec.Get("roles"), spec.Get("template", "spec", "roles")).Items() {
-			member := p.member(role.Get("name").Text(), roleNamed(role.Get("name").Text()))
+			member := p.member(role.Get("name").Text(), worker.RoleNamed(role.Get("name").Text()))
 			f.readPods(append(member.leaderAndWorker(role.Get("spec")), member.with(role.Get("template"), ""))...)
 		}
 	case "DynamoGraphDeployment":
@@ -69,37 +71,28 @@ func (f *File) readObject(object *yamldoc.Node, name string) {
 // readGraph reads both versions of a DynamoGraphDeployment: services in v1alpha1, components in v1beta1.
 func (f *File) readGraph(graph pod, spec *yamldoc.Node) {
 	graph.common = newCommonEnv(slices.Concat(kubernetesEnv(spec, "envs").settings(f.Path), kubernetesEnv(spec, "env").settings(f.Path)), nil)
-	read := func(p pod, kind string, line int) {
-		if kind == "" || kind == "worker" || roleNamed(kind) != "" {
+	read := func(p pod, kind string) {
+		if kind == "" || kind == "worker" || worker.RoleNamed(kind) != "" {
 			f.readPods(p)
-			return
 		}
-		if kind != "frontend" {
-			return
-		}
-		router := Worker{Name: p.name, Line: line}
-		for _, container := range p.containers {
-			router.Words = innerWords(slices.Concat(container.Get("command").Texts(), container.Get("args").Texts()))
-		}
-		f.addRouter(&router)
 	}
 	for _, entry := range spec.Get("services").Entries() {
 		service := entry.Value
 		kind := service.Get("componentType").Text()
-		p := graph.member(entry.Name(), cmp.Or(roleNamed(service.Get("subComponentType").Text()), roleNamed(kind)))
+		p := graph.member(entry.Name(), cmp.Or(worker.RoleNamed(service.Get("subComponentType").Text()), worker.RoleNamed(kind)))
 		p.envs = new(kubernetesEnv(service, "envs"))
 		p.containers = []*yamldoc.Node{service.Get("extraPodSpec", "mainContainer")}
-		read(p, kind, entry.Key.Line())
+		read(p, kind)
 	}
 	for _, component := range spec.Get("components").Items() {
 		kind := component.Get("type").Text()
-		p := graph.member(component.Get("name").Text(), roleNamed(kind)).with(component.Get("podTemplate"), "")
+		p := graph.member(component.Get("name").Text(), worker.RoleNamed(kind)).with(component.Get("podTemplate"), "")
 		p.containers = slices.DeleteFunc(p.containers, func(c *yamldoc.Node) bool { return c.Get("name").Text() != "main" })
 		if len(p.containers) == 0 && p.role != "" {
-			f.add(p.role, &Worker{Name: p.name, Line: component.Line(), common: p.common, home: noHome{component,
+			f.add(p.role, &Server{Name: p.name, Line: component.Line(), common: p.common, home: noHome{component,
 				"the component has no container named main", "add podTemplate.spec.containers with one named main, and run again"}})
 		}
-		read(p, kind, component.Line())
+		read(p, kind)
 	}
 }
 
@@ -117,7 +110,7 @@ func kubernetesEnv(owner *yamldoc.Node, key string) envKey {
 
 // readPods reads the templates of one server. Only one of them may show its role, as when the others join it through Ray.
 func (f *File) readPods(pods ...pod) {
-	var servers []*Worker
+	var servers []*Server
 	for _, p := range pods {
 		for _, container := range f.serverContainers(p) {
 			for _, w := range f.containerWorkers(p, container) {
@@ -127,10 +120,10 @@ func (f *File) readPods(pods ...pod) {
 			}
 		}
 	}
-	if i := slices.IndexFunc(servers, func(w *Worker) bool { return w.Role != "" }); i >= 0 {
+	if i := slices.IndexFunc(servers, func(w *Server) bool { return w.Role != "" }); i >= 0 {
 		for _, w := range servers {
 			if w.identity != servers[i].identity && w.Role == "" {
-				w.Role, w.Backend = servers[i].Role, cmp.Or(w.Backend, servers[i].Backend)
+				w.Role, w.backend = servers[i].Role, cmp.Or(w.backend, servers[i].backend)
 			}
 		}
 	}
@@ -150,15 +143,16 @@ func (f *File) serverContainers(p pod) []*yamldoc.Node {
 		name, image := container.Get("name").Text(), container.Get("image").Text()
 		words := slices.Concat(container.Get("command").Texts(), container.Get("args").Texts())
 		strength := 0
+		server, _ := engine.InImage(image)
 		switch {
-		case isServer(words), slices.Contains(f.given.Prefill, name), slices.Contains(f.given.Decode, name):
+		case worker.IsServer(words), slices.Contains(f.given.Prefill, name), slices.Contains(f.given.Decode, name):
 			strength = 4
-		case isRouter(words):
+		case worker.IsRouter(words):
 			strength = 1
-		case helperName.MatchString(name + " " + path.Base(image)):
+		case worker.IsHelper(name + " " + path.Base(image)):
 		case serverName.MatchString(name):
 			strength = 3
-		case engineImage.MatchString(image), strings.Contains(container.Get("resources").Flow(), "gpu"), setsTransferVariable(container):
+		case server != "", strings.Contains(container.Get("resources").Flow(), "gpu"), setsTransferVariable(container):
 			strength = 2
 		case image != "" && len(p.containers) == 1:
 			strength = 1
@@ -179,9 +173,9 @@ func setsTransferVariable(container *yamldoc.Node) bool {
 	})
 }
 
-func (f *File) containerWorkers(p pod, container *yamldoc.Node) []*Worker {
+func (f *File) containerWorkers(p pod, container *yamldoc.Node) []*Server {
 	env, name := kubernetesEnv(container, "env"), container.Get("name").Text()
-	base := Worker{
+	base := Server{
 		Name: cmp.Or(p.name, name), Line: container.Line(), Image: container.Get("image").Text(),
 		settings: env.settings(f.Path), home: env, common: p.common, runsOnce: strings.HasPrefix(p.identity, "Job/"),
 	}
@@ -203,7 +197,7 @@ func (f *File) containerWorkers(p pod, container *yamldoc.Node) []*Worker {
 			base.unread = "ConfigMap " + name
 		}
 	}
-	return f.argvWorkers(base, slices.Concat(container.Get("command").Items(), container.Get("args").Items()), kubernetesDialect)
+	return f.argvServers(base, slices.Concat(container.Get("command").Items(), container.Get("args").Items()), kubernetesDialect)
 }
 
 // readKustomization reads the patches that are written inside the file.
@@ -236,7 +230,7 @@ func (f *File) readJSONPatch(operations *yamldoc.Node) {
 // noteJSONPatch records the env entries in the value of a JSON patch operation.
 func (f *File) noteJSONPatch(value *yamldoc.Node) {
 	if name := value.Get("name"); name != nil && cmp.Or(value.Get("value"), value.Get("valueFrom")) != nil {
-		f.hidden = append(f.hidden, Variable{Name: name.Text(), File: f.Path, Line: name.Line()})
+		f.hidden = append(f.hidden, variable(name.Text(), "", f.Path, name.Line(), true))
 	}
 	for _, inner := range append(value.Items(), value.Get("env").Items()...) {
 		f.noteJSONPatch(inner)

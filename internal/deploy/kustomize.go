@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
@@ -72,15 +73,15 @@ func (b Block) openPatch(path string, role unit.Role) (*input, error) {
 	var given Names
 	*given.Of(role) = []string{b.name(role), b.container()}
 	empty, err := parse(path, b.emptyPatch(role), given)
-	if err != nil || len(empty.Workers) != 1 {
-		return nil, cmp.Or(err, fmt.Errorf("%s is no name for a model server", Quote(b.name(role))))
+	if err != nil || len(empty.Servers) != 1 {
+		return nil, cmp.Or(err, fmt.Errorf("%s is no name for a model server", shell.Quote(b.name(role))))
 	}
-	in := &input{source: source{path: path, realPath: path, absent: true}, File: empty}
+	in := &input{source: source{realPath: path, absent: true}, File: empty}
 	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
 		if in.source, err = readSource(path); err != nil || !strings.HasPrefix(in.content, patchHeader) {
 			return nil, finding.WithHint(fmt.Errorf("%s exists, and kvtune did not write it", path), "move it, or choose another folder with --dir")
 		}
-		if earlier, err := parse(path, in.content, given); err == nil && len(earlier.Workers) == 1 && earlier.Workers[0].identity == empty.Workers[0].identity {
+		if earlier, err := parse(path, in.content, given); err == nil && len(earlier.Servers) == 1 && earlier.Servers[0].identity == empty.Servers[0].identity {
 			in.File = earlier
 		}
 	}
@@ -88,12 +89,12 @@ func (b Block) openPatch(path string, role unit.Role) (*input, error) {
 	return in, err
 }
 
-func (b Block) checkOverlay(folder string, workers []*Worker) error {
+func (b Block) checkOverlay(folder string, workers []*Server) error {
 	for _, w := range workers {
 		switch kind, _, _ := strings.Cut(w.identity, "/"); {
 		case kind != "Deployment":
 			return finding.WithHint(errorAt(w, "is a %s, and these patches fit only Deployments; a merge patch would erase its container", kind),
-				"edit the files themselves: kvtune inject %s --from FILE --write", Quote(folder))
+				"edit the files themselves: kvtune inject %s --from FILE --write", shell.Quote(folder))
 		case filepath.Base(w.File) != patchName(w.Role) && w.Name == b.name(w.Role) && !slices.Contains(w.aliases, b.container()):
 			return finding.WithHint(errorAt(w, "has no container %s, so the patch would add one without an image", b.container()),
 				"name the server's container with --container")

@@ -52,7 +52,7 @@ type former struct {
 // emptyEnv is the name under which the ledger records an env that was there with nothing in it.
 const emptyEnv = "env"
 
-func (w *Worker) homeSlot(common bool) slot {
+func (w *Server) homeSlot(common bool) slot {
 	if common {
 		return slot{entry{bothRoles, emptyEnv}, w.common.label}
 	}
@@ -69,17 +69,17 @@ func (s *setting) entry(role unit.Role) entry {
 }
 
 // slot counts conditional definitions apart, since kvtune adds a definition only where there is no other kind.
-func (w *Worker) slot(s *setting) slot {
+func (w *Server) slot(s *setting) slot {
 	where, settings := w.label, w.settings
 	if s.common {
 		where, settings = w.common.label, w.common.settings
 	}
-	if s.conditional {
+	if s.Conditional() {
 		where += " (conditional)"
 	}
 	earlier := 0
 	for _, other := range settings[:slices.Index(settings, s)] {
-		if other.Name == s.Name && other.conditional == s.conditional && other.place != nil {
+		if other.Name == s.Name && other.Conditional() == s.Conditional() && other.place != nil {
 			earlier++
 		}
 	}
@@ -96,7 +96,7 @@ func numbered(name, what string, earlier int) string {
 // label gives each worker and each common env a name that no other in the file has.
 func (f *File) label() {
 	workers, commons := map[[2]string]int{}, 0
-	for _, w := range f.Workers {
+	for _, w := range f.Servers {
 		name := w.Name
 		if f.yaml == nil {
 			name = "this file" // which may be renamed
@@ -112,12 +112,12 @@ func (f *File) label() {
 }
 
 // manages reports whether kvtune may change s back, or remove it. A pass-through is always the user's.
-func (l ledger) manages(w *Worker, s *setting) bool {
+func (l ledger) manages(w *Server, s *setting) bool {
 	return s.place != nil && !s.passedThrough && l.owned[s.entry(w.Role)]
 }
 
 // theirs is the definition as the user had it. It is nil where kvtune added it.
-func (l ledger) theirs(w *Worker, s *setting) *former {
+func (l ledger) theirs(w *Server, s *setting) *former {
 	if s.place == nil {
 		return &former{value: s.Value, computed: s.Unknown}
 	}
@@ -259,7 +259,7 @@ func (l ledger) record(f *File) []textfile.Splice {
 		}
 	}
 	starts := lineStarts(text)
-	for _, w := range f.Workers {
+	for _, w := range f.Servers {
 		for _, setting := range w.all() {
 			if s := setting.entry(w.Role).scope; !placed[s] && l.manages(w, setting) {
 				start := starts[min(setting.keyLine, len(starts))-1]

@@ -20,7 +20,7 @@ type Placement struct {
 }
 
 // Placement finds where a worker of a dstack or Kubernetes file runs. Its Holder is nil for any other.
-func (f *File) Placement(w *Worker) Placement {
+func (f *File) Placement(w *Server) Placement {
 	if f.yaml == nil {
 		return Placement{}
 	}
@@ -35,7 +35,7 @@ func (f *File) Placement(w *Worker) Placement {
 	return Placement{}
 }
 
-func dstackPlacement(root *yamldoc.Node, w *Worker) Placement {
+func dstackPlacement(root *yamldoc.Node, w *Server) Placement {
 	p := Placement{Dstack: true, Root: root, Holder: root}
 	for i, group := range slices.Concat(root.Get("groups").Items(), root.Get("replicas").Items()) {
 		if slices.Contains(w.aliases, strconv.Itoa(i)) {
@@ -55,7 +55,7 @@ func fewest(size *yamldoc.Node) int {
 
 // pathToContainer lists the maps from n down to the worker's container: the one that it starts at or, for
 // Dynamo's services, the main one below that.
-func pathToContainer(n *yamldoc.Node, w *Worker, above []*yamldoc.Node) []*yamldoc.Node {
+func pathToContainer(n *yamldoc.Node, w *Server, above []*yamldoc.Node) []*yamldoc.Node {
 	children := n.Items()
 	if n.IsMap() {
 		above = append(above, n)

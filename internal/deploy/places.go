@@ -8,6 +8,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/textfile"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -68,7 +69,7 @@ func (e *editor) apply() (revision, error) {
 	return revision{edited.Text(), edited}, nil
 }
 
-func errorAt(w *Worker, format string, args ...any) error {
+func errorAt(w *Server, format string, args ...any) error {
 	return fmt.Errorf("%s "+format, append([]any{w}, args...)...)
 }
 
@@ -164,9 +165,9 @@ func (k envKey) settings(path string) []*setting {
 	env, form := k.owner.Get(k.key), k.currentForm()
 	found := func(node *yamldoc.Node, line int, name, value string, given bool) {
 		settings = append(settings, &setting{
-			Variable: Variable{Name: name, Value: value, File: path, Line: line, Unknown: !given || k.dialect.active.MatchString(value)},
-			place:    envEntry{node, name, form, k.dialect},
-			keyLine:  env.KeyLine(), passedThrough: !given,
+			Definition: worker.Definition{Variable: variable(name, value, path, line, !given || k.dialect.active.MatchString(value))},
+			place:      envEntry{node, name, form, k.dialect},
+			keyLine:    env.KeyLine(), passedThrough: !given,
 		})
 	}
 	for _, entry := range env.Entries() {

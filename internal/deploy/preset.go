@@ -12,6 +12,7 @@ import (
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -63,7 +64,7 @@ func promptEnv(prompt string) ucxenv.Pair {
 	for _, match := range promptExport.FindAllStringSubmatch(promptPart.FindString(prompt), -1) {
 		found, _ := envfile.Scan("", match[2]) // a line that is broken sets nothing
 		for _, a := range found {
-			env.Of(roleNamed(match[1]))[a.Name] = a.Value
+			env.Of(worker.RoleNamed(match[1]))[a.Name] = a.Value
 		}
 	}
 	return env

@@ -8,7 +8,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/internal/engine"
+	"github.com/kvtune/kvtune/internal/redact"
+	"github.com/kvtune/kvtune/internal/worker"
 )
 
 func TestRolesInEachLayout(t *testing.T) {
@@ -18,7 +20,7 @@ func TestRolesInEachLayout(t *testing.T) {
 		"task.dstack.yml":     "prefill=prefill decode=decode router=0",
 		"objects.yaml":        "first=prefill second=decode second=decode",
 		"set.yaml":            "prefill=prefill decode=decode",
-		"graphs.yaml":         "Reader=prefill Writer=decode reader=prefill writer=decode router=Front",
+		"graphs.yaml":         "Reader=prefill Writer=decode reader=prefill writer=decode",
 		"values.yaml":         "prefill=prefill decode=decode",
 		"kustomization.yaml":  "prefill=prefill decode=decode",
 		"compose.yaml":        "prefill-0=prefill gpu1=decode",
@@ -27,7 +29,7 @@ func TestRolesInEachLayout(t *testing.T) {
 		f, err := Read("testdata/layouts/" + name)
 		require.NoError(t, err)
 		var got []string
-		for _, w := range f.Workers {
+		for _, w := range f.Servers {
 			got = append(got, fmt.Sprintf("%s=%s", w.Name, w.Role))
 		}
 		for _, router := range f.Routers {
@@ -41,37 +43,34 @@ func TestWhatADstackWorkerShows(t *testing.T) {
 	const path = "testdata/layouts/groups.dstack.yml"
 	f, err := Read(path)
 	require.NoError(t, err)
-	assert.Equal(t, []string{"gpus", "spare"}, f.Fleets)
-	assert.Contains(t, f.Routers[0].Words, "round_robin")
-	prefill, decode := f.Workers[0], f.Workers[1]
-	assert.Equal(t, profiles.SGLang, prefill.Engine)
-	assert.Equal(t, NIXL, prefill.Backend)
-	assert.Equal(t, "example/sglang:1", prefill.Image)
-	assert.Equal(t, `{gpu: "L40S:1"}`, prefill.Resources)
-	assert.Equal(t, []string{"python", "-m", "sglang.launch_server", "--model-path", "example/small"}, prefill.Words[:5])
-	assert.Equal(t, []Variable{
-		{Name: "HF_TOKEN", File: path, Line: 6, Unknown: true},
-		{Name: "MODE", Value: "decode", File: path, Line: 23},
-		{Name: "MODEL", Value: "example/small", File: path, Line: 7},
-	}, decode.Env())
+	secrets := new(redact.Redactor)
+	router, prefill := f.Routers[0].Worker(secrets), f.Servers[0].Worker(secrets)
+	assert.Equal(t, "round_robin", router.Option(engine.PrefillPolicy))
+	assert.Equal(t, engine.SGLang, prefill.Engine)
+	assert.Equal(t, engine.NIXL, prefill.Backend())
+	assert.Equal(t, "example/small", prefill.Option(engine.Model))
+	assert.Equal(t, "example/sglang:1", f.Servers[0].Image)
+	assert.Equal(t, []worker.Variable{
+		variable("HF_TOKEN", "", path, 6, true), variable("MODE", "decode", path, 23, false), variable("MODEL", "example/small", path, 7, false),
+	}, f.Servers[1].Env().List())
 }
 
 func TestBackends(t *testing.T) {
 	const sglang, vllm = "python -m sglang.launch_server --disaggregation-mode decode", "vllm serve --kv-transfer-config "
-	for command, want := range map[string]Backend{
-		sglang: "mooncake",
+	for command, want := range map[string]engine.Backend{
+		sglang: engine.Mooncake,
 		sglang + " --disaggregation-transfer-backend mori":                                              "mori",
 		sglang + " --disaggregation-transfer-backend $LATER":                                            "",
-		"SGLANG_DISAGGREGATION_NIXL_BACKEND=UCCL " + sglang + " --disaggregation-transfer-backend nixl": "nixl/uccl",
-		vllm + `'{"kv_connector": "MooncakeConnector"}'`:                                                "mooncake",
-		vllm + `"{\"kv_connector\":\"NixlConnector\"}"`:                                                 NIXL,
-		vllm + `'{"kv_connector":"NixlConnector","kv_connector_extra_config":{"backends":["UCCL"]}}'`:   "nixl/uccl",
-		vllm + `'{"kv_connector":"NixlConnector","kv_connector_extra_config":{"backends":["UCX"]}}'`:    NIXL,
-		vllm + `'{"kv_connector":"MultiConnector","connectors":[{"kv_connector":"NixlConnector"}]}'`:    NIXL,
+		"SGLANG_DISAGGREGATION_NIXL_BACKEND=UCCL " + sglang + " --disaggregation-transfer-backend nixl": "UCCL",
+		vllm + `'{"kv_connector": "MooncakeConnector"}'`:                                                engine.Mooncake,
+		vllm + `"{\"kv_connector\":\"NixlConnector\"}"`:                                                 engine.NIXL,
+		vllm + `'{"kv_connector":"NixlConnector","kv_connector_extra_config":{"backends":["UCCL"]}}'`:   "UCCL",
+		vllm + `'{"kv_connector":"NixlConnector","kv_connector_extra_config":{"backends":["UCX"]}}'`:    engine.NIXL,
+		vllm + `'{"kv_connector":"MultiConnector","connectors":[{"kv_connector":"NixlConnector"}]}'`:    engine.NIXL,
 	} {
 		f, err := parse("f.yml", "type: task\ncommands:\n- |\n  "+command, Names{})
 		require.NoError(t, err)
-		assert.Equal(t, want, f.Workers[0].Backend, command)
+		assert.Equal(t, want, f.Servers[0].backend, command)
 	}
 }
 

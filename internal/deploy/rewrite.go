@@ -9,7 +9,9 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -28,9 +30,9 @@ func (p *Plan) rewrite(in *input, requested ucxenv.Pair, change *Change) error {
 	r := rewrite{file: in.File, goals: in.goals, before: in.marks}
 	r.after = ledger{owned: maps.Clone(in.marks.owned), formers: maps.Clone(in.marks.formers)}
 	r.share(requested)
-	common, commonBefore := in.Workers[0].common, ucxenv.Set(nil)
+	common, commonBefore := in.Servers[0].common, ucxenv.Set(nil)
 	if common != nil {
-		commonBefore = inForce(common.settings).set()
+		commonBefore = inForce(common.settings).Set()
 	}
 	for _, round := range []func() (revision, error){r.write, r.takeBack} {
 		edited, err := round()
@@ -41,12 +43,12 @@ func (p *Plan) rewrite(in *input, requested ucxenv.Pair, change *Change) error {
 		if err != nil {
 			return err
 		}
-		if len(r.file.Workers) != len(r.goals) {
+		if len(r.file.Servers) != len(r.goals) {
 			return fmt.Errorf("%s: %w", in.Path, yamldoc.ErrUnproven)
 		}
 	}
 	for i, g := range r.goals {
-		if err := g.checkMet(r.file.Workers[i]); err != nil {
+		if err := g.checkMet(r.file.Servers[i]); err != nil {
 			return err
 		}
 	}
@@ -61,7 +63,7 @@ func (p *Plan) rewrite(in *input, requested ucxenv.Pair, change *Change) error {
 		return yamldoc.TooLarge(in.Path)
 	case filepath.Base(in.Path) == ".env":
 		p.warnf("%s reaches a Compose container only if the service lists it under env_file", in.Path)
-	case common != nil && common.caveat != "" && !maps.Equal(commonBefore, inForce(r.file.Workers[0].common.settings).set()):
+	case common != nil && common.caveat != "" && !maps.Equal(commonBefore, inForce(r.file.Servers[0].common.settings).Set()):
 		p.warnf("%s: %s", in.Path, common.caveat)
 	}
 	return nil
@@ -70,7 +72,7 @@ func (p *Plan) rewrite(in *input, requested ucxenv.Pair, change *Change) error {
 // release lets go of a parse that a round has outdated. The workers keep their values.
 func (f *File) release() {
 	f.yaml = nil
-	for _, w := range f.Workers {
+	for _, w := range f.Servers {
 		if w.home = nil; w.common != nil {
 			w.common.home = nil
 		}
@@ -105,7 +107,7 @@ func (r *rewrite) share(requested ucxenv.Pair) {
 // stale reports whether worker i's setting is one that kvtune wrote and no longer wants.
 func (r *rewrite) stale(i int, s *setting) bool {
 	g := r.goals[i]
-	if g.leftAlone != "" || g.additive || !r.before.manages(g.Worker, s) {
+	if g.leftAlone != "" || g.additive || !r.before.manages(g.Server, s) {
 		return false
 	}
 	wanted := g.env
@@ -153,10 +155,10 @@ func (r *rewrite) keepFormers() {
 	for _, g := range r.goals {
 		r.after.olderRX = max(r.after.olderRX, g.olderRX)
 		for _, s := range g.all() {
-			if !r.after.manages(g.Worker, s) {
+			if !r.after.manages(g.Server, s) {
 				continue
 			}
-			if was := r.before.theirs(g.Worker, s); was != nil {
+			if was := r.before.theirs(g.Server, s); was != nil {
 				r.after.formers[g.slot(s)] = *was
 			}
 		}
@@ -175,19 +177,19 @@ func (r *rewrite) planVariable(todo *round, i int, name string) error {
 		switch {
 		case s.Name != name || r.stale(i, s):
 		case right:
-			holds = holds || !s.conditional
+			holds = holds || !s.Conditional()
 		case s.place == nil || (s.common && (!isShared || s.passedThrough)):
 			holds, isShared = false, isShared && !s.passedThrough // it stays, and one of the worker's own must beat it
 		case s.passedThrough:
 			return finding.WithHint(fmt.Errorf("%s:%d: %s takes its value from outside this file, and kvtune leaves such an entry alone", s.File, s.Line, name),
-				"set it to %s at its source, or delete this entry and run again", Quote(value))
+				"set it to %s at its source, or delete this entry and run again", shell.Quote(value))
 		default:
 			if other, planned := todo.values[s.place]; planned && other != value {
 				return g.sharedByRoles(name)
 			} else if !planned {
 				todo.values[s.place], todo.places = value, append(todo.places, s.place)
 			}
-			holds = holds || !s.conditional
+			holds = holds || !s.Conditional()
 			r.after.owned[s.entry(g.Role)] = true
 		}
 	}
@@ -218,7 +220,7 @@ func (r *rewrite) takeBack() (revision, error) {
 	e := r.file.edit(r.before)
 	var leaving []place
 	inUse, settled, found, restored := map[entry]bool{}, map[scope]bool{}, map[slot]bool{}, map[place]bool{}
-	for i, w := range r.file.Workers {
+	for i, w := range r.file.Servers {
 		g := r.goals[i]
 		if g.leftAlone == "" && !g.additive {
 			settled[scope(w.Role)], settled[bothRoles] = true, true
@@ -288,7 +290,7 @@ func (r *rewrite) record(in *input, change *Change) error {
 		e.yaml.Comment(e.splices)
 	}
 	before, after := lineStarts(in.text), lineStarts(r.file.text)
-	for i, w := range r.file.Workers {
+	for i, w := range r.file.Servers {
 		start := after[min(w.Line, len(after))-1]
 		at := anchor{before[min(r.goals[i].Line, len(before))-1], start}
 		for _, s := range e.splices {
@@ -304,14 +306,14 @@ func (r *rewrite) record(in *input, change *Change) error {
 }
 
 func (g *goal) sharedByRoles(name string) error {
-	return finding.WithHint(errorAt(g.Worker, "shares its env with another worker, which needs a different %s", name),
+	return finding.WithHint(errorAt(g.Server, "shares its env with another worker, which needs a different %s", name),
 		"give each role an env of its own; for an env file that only one role loads, name it with --prefill or --decode")
 }
 
 // checkMet holds the worker as it now reads to the goal: the wanted values, and everything else as it was.
-func (g *goal) checkMet(edited *Worker) error {
-	if edited.Role != g.Role || len(edited.Words) != len(g.Words) {
-		return errorAt(g.Worker, "%w", yamldoc.ErrUnproven)
+func (g *goal) checkMet(edited *Server) error {
+	if edited.Role != g.Role || len(edited.words) != len(g.words) {
+		return errorAt(g.Server, "%w", yamldoc.ErrUnproven)
 	}
 	if g.leftAlone != "" {
 		return nil
@@ -324,7 +326,7 @@ func (g *goal) checkMet(edited *Worker) error {
 		want[name] = g.after(name)
 	}
 	got := inForce(edited.all())
-	for _, env := range []variables{want, got} {
+	for _, env := range []worker.Env{want, got} {
 		for name := range env {
 			if w, v := want[name], got[name]; w.Name != v.Name || w.Value != v.Value || w.Unknown != v.Unknown {
 				return g.sharedByRoles(name)

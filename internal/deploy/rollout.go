@@ -7,6 +7,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -52,7 +53,7 @@ func (d workerSet) extent(of func(*end) (tx, rx segment)) (largestTX, smallestRX
 func (e *end) oldSegments() (tx, rx segment) { return e.oldTX, e.oldRX }
 
 func (e *end) usersSegments() (tx, rx segment) {
-	return e.segments(func(g *goal, name string) Variable { return g.theirs[name] })
+	return e.segments(func(g *goal, name string) worker.Variable { return g.theirs[name] })
 }
 
 // keepPairRules adjusts the goals of one deployment to its rollout, and checks the segments that result.
@@ -69,7 +70,7 @@ func (p *Plan) keepPairRules(goals []*goal, request Request) error {
 	if roles := rolesOf(goals); len(roles) == 1 {
 		other := roles[0].Other()
 		p.warnf("%s has no %s worker beside it in these files; give that role its env in the same update, or name its file too, "+
-			"so that the pair can be checked", goals[0].Worker, other)
+			"so that the pair can be checked", goals[0].Server, other)
 		d.oneRole = true
 		d.absentTX, _ = ucxenv.ParseSize(request.Env.Of(other)[ucxenv.TXSegSize]) // 0 where it is not set
 		d.absentRX, _ = ucxenv.ParseSize(request.Env.Of(other)[ucxenv.RXSegSize])
@@ -107,9 +108,7 @@ func (e *end) checkOldRX() error {
 		"write its present value there, or give --restart-together if all workers stop before the new ones start")
 }
 
-// pastedSegment is what forums recommend, and so what a source that cannot be read most likely sets, if it sets any.
-const pastedSegment = unit.MiB
-
+// hasUnreadEnv reports a source that cannot be read. If it sets any size, that is most likely the pasted one.
 func (e *end) hasUnreadEnv() bool {
 	return slices.ContainsFunc(e.goals, func(g *goal) bool { return g.unread != "" })
 }
@@ -125,8 +124,8 @@ func (p *Plan) holdRX(d workerSet) error {
 		if err := e.checkOldRX(); err != nil {
 			return err
 		}
-		if e.largestRX.source.Name == "" && e.asksFor(ucxenv.RXSegSize) && rx.size < pastedSegment && e.hasUnreadEnv() {
-			e.set(ucxenv.RXSegSize, pastedSegment)
+		if e.largestRX.source.Name == "" && e.asksFor(ucxenv.RXSegSize) && rx.size < ucxenv.PastedSegment && e.hasUnreadEnv() {
+			e.set(ucxenv.RXSegSize, ucxenv.PastedSegment)
 			continue
 		}
 		undone := d.olderRX > 0 && !e.asksFor(ucxenv.RXSegSize) && rx.size >= max(d.olderRX, oldTX)

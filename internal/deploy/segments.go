@@ -7,6 +7,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -17,11 +18,11 @@ func setsSegment(env ucxenv.Set) bool { return slices.ContainsFunc(env.Names(), 
 // A segment is one size that is in force.
 type segment struct {
 	size   unit.Bytes
-	source Variable // zero for UCX's default
-	doubt  string   // why size is only the default, standing in
+	source worker.Variable // zero for UCX's default
+	doubt  string          // why size is only the default, standing in
 }
 
-func (v Variable) segment(fallback unit.Bytes) segment {
+func segmentOf(v worker.Variable, fallback unit.Bytes) segment {
 	s := segment{size: fallback, source: v}
 	if v.Name == "" {
 		return s
@@ -76,7 +77,7 @@ func endsOf(goals []*goal) []*end {
 		e.oldTX, e.oldRX = e.segments((*goal).before)
 		e.largestRX = e.oldRX
 		for _, g := range e.goals {
-			if rx := g.before(ucxenv.RXSegSize).segment(0); rx.size > e.largestRX.size {
+			if rx := segmentOf(g.before(ucxenv.RXSegSize), 0); rx.size > e.largestRX.size {
 				e.largestRX = rx
 			}
 		}
@@ -84,10 +85,10 @@ func endsOf(goals []*goal) []*end {
 	return ends
 }
 
-func (e *end) worker() *Worker { return e.goals[0].Worker }
+func (e *end) worker() *Server { return e.goals[0].Server }
 
 // variable is the one in force, where of gives each part's.
-func (e *end) variable(name string, of func(*goal, string) Variable) (v Variable) {
+func (e *end) variable(name string, of func(*goal, string) worker.Variable) (v worker.Variable) {
 	for _, g := range e.goals {
 		v = cmp.Or(of(g, name), v)
 	}
@@ -98,7 +99,7 @@ func (e *end) variable(name string, of func(*goal, string) Variable) (v Variable
 func (e *end) set(name string, size unit.Bytes) {
 	value := ucxenv.FormatSize(size)
 	for _, g := range e.goals {
-		if old := g.before(name).segment(0); old.size == size {
+		if old := segmentOf(g.before(name), 0); old.size == size {
 			value = old.source.Value
 		}
 	}
@@ -113,8 +114,8 @@ func (e *end) asksFor(name string) bool {
 	return slices.ContainsFunc(e.goals, func(g *goal) bool { return g.env[name] != "" })
 }
 
-func (e *end) segments(of func(*goal, string) Variable) (tx, rx segment) {
-	return e.variable(ucxenv.TXSegSize, of).segment(ucxenv.DefaultTXSegment), e.variable(ucxenv.RXSegSize, of).segment(ucxenv.DefaultRXSegment)
+func (e *end) segments(of func(*goal, string) worker.Variable) (tx, rx segment) {
+	return segmentOf(e.variable(ucxenv.TXSegSize, of), ucxenv.DefaultTXSegment), segmentOf(e.variable(ucxenv.RXSegSize, of), ucxenv.DefaultRXSegment)
 }
 
 func (e *end) newSegments() (tx, rx segment) { return e.segments((*goal).after) }

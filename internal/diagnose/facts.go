@@ -6,10 +6,11 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/diagnose/metrics"
 	"github.com/kvtune/kvtune/internal/diagnose/process"
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/probe"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -17,7 +18,7 @@ import (
 // Facts is everything that was collected. Judging is a pure function of it.
 type Facts struct {
 	Workers unit.PerRole[Side] `json:"workers"`
-	Routers []settings.Sheet   `json:"routers,omitempty"`
+	Routers []worker.Worker    `json:"routers,omitempty"`
 	Library *Library           `json:"ucx_library,omitempty"`
 
 	Link *probe.Link `json:"link,omitempty"`
@@ -34,7 +35,7 @@ type Facts struct {
 
 // A Side is what is known of the workers of one role.
 type Side struct {
-	Sheets    []settings.Sheet   `json:"settings,omitempty"`
+	Sheets    []worker.Worker    `json:"settings,omitempty"`
 	Logs      []logs.Summary     `json:"logs,omitempty"`
 	Metrics   []metrics.Reading  `json:"metrics,omitempty"`
 	Processes []process.Snapshot `json:"processes,omitempty"`
@@ -75,8 +76,8 @@ func (f *Facts) sides(roles []unit.Role) []*Side {
 }
 
 // sheets gives every account of the workers' settings: of one role, or of both.
-func (f *Facts) sheets(role ...unit.Role) []*settings.Sheet {
-	var all []*settings.Sheet
+func (f *Facts) sheets(role ...unit.Role) []*worker.Worker {
+	var all []*worker.Worker
 	for _, side := range f.sides(role) {
 		for i := range side.Sheets {
 			all = append(all, &side.Sheets[i])
@@ -97,23 +98,23 @@ func filtered[T any](items []T, keep func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
 }
 
-func isLoaded(s *settings.Sheet) bool  { return s.Origin != settings.File && s.Complete }
-func isWritten(s *settings.Sheet) bool { return s.Origin == settings.File }
+func isLoaded(s *worker.Worker) bool  { return s.Origin != worker.File && s.Complete }
+func isWritten(s *worker.Worker) bool { return s.Origin == worker.File }
 
 // inForce gives the sheets that UCX's variables are read from: what the workers loaded where that is known,
 // and otherwise whatever there is.
-func (f *Facts) inForce(role ...unit.Role) []*settings.Sheet {
+func (f *Facts) inForce(role ...unit.Role) []*worker.Worker {
 	if len(role) == 0 {
 		return append(f.inForce(unit.Prefill), f.inForce(unit.Decode)...)
 	}
 	if loaded := filtered(f.sheets(role...), isLoaded); len(loaded) > 0 {
 		return loaded
 	}
-	return filtered(f.sheets(role...), func(s *settings.Sheet) bool { return s.Complete || len(s.Variables) > 0 })
+	return filtered(f.sheets(role...), func(s *worker.Worker) bool { return s.Complete || len(s.Variables) > 0 })
 }
 
 // events gives the log messages of the given kinds, from both roles.
-func (f *Facts) events(kinds ...logs.Kind) []logs.Event {
+func (f *Facts) events(kinds ...engine.Event) []logs.Event {
 	var found []logs.Event
 	for _, side := range f.sides(nil) {
 		for _, log := range side.Logs {
@@ -123,7 +124,7 @@ func (f *Facts) events(kinds ...logs.Kind) []logs.Event {
 	return found
 }
 
-func (f *Facts) logged(kinds ...logs.Kind) bool { return len(f.events(kinds...)) > 0 }
+func (f *Facts) logged(kinds ...engine.Event) bool { return len(f.events(kinds...)) > 0 }
 
 func (f *Facts) readings() []metrics.Reading {
 	return slices.Concat(f.Workers.Prefill.Metrics, f.Workers.Decode.Metrics)
@@ -134,17 +135,17 @@ func (f *Facts) processes() []process.Snapshot {
 }
 
 // runs reports whether anything shows the given engine.
-func (f *Facts) runs(engine string, role ...unit.Role) bool {
+func (f *Facts) runs(name engine.Name, role ...unit.Role) bool {
 	for _, side := range f.sides(role) {
-		if slices.ContainsFunc(side.Metrics, func(r metrics.Reading) bool { return r.Engine == engine }) {
+		if slices.ContainsFunc(side.Metrics, func(r metrics.Reading) bool { return r.Engine == name }) {
 			return true
 		}
 	}
-	return slices.ContainsFunc(f.sheets(role...), func(s *settings.Sheet) bool { return s.Engine == engine })
+	return slices.ContainsFunc(f.sheets(role...), func(s *worker.Worker) bool { return s.Engine == name })
 }
 
 // option gives the first sheet of a role that sets an engine option, or nil.
-func (f *Facts) option(option settings.Option, role ...unit.Role) *settings.Sheet {
+func (f *Facts) option(option engine.Option, role ...unit.Role) *worker.Worker {
 	for _, sheet := range f.sheets(role...) {
 		if sheet.Option(option) != "" {
 			return sheet

@@ -6,10 +6,11 @@ import (
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/diagnose/metrics"
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/diagnose/traffic"
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -74,7 +75,7 @@ func (f *Facts) gapsOfSources(role unit.Role, gaps *gapList) {
 			gaps.add("the role of "+sheet.Source, fmt.Sprintf("it was given as %s, and its options say %s", role, sheet.Role()), "")
 		}
 		for _, name := range sheet.Names() {
-			if sheet.Variables[name].Opaque && ucxenv.IsOption(name) {
+			if sheet.Variables[name].Unknown && ucxenv.IsOption(name) {
 				gaps.add(name+" in "+sheet.Source, "its value is decided elsewhere", "kvtune diagnose --pid auto  # in the worker's container")
 			}
 		}
@@ -87,7 +88,7 @@ func (f *Facts) gapsOfUCX(gaps *gapList) {
 			"kvtune diagnose --decode-log decode.log  # the log from the worker's start, which lists its arguments")
 	}
 	for _, role := range unit.Roles() {
-		if !slices.ContainsFunc(f.sheets(role), func(s *settings.Sheet) bool { return s.Complete }) {
+		if !slices.ContainsFunc(f.sheets(role), func(s *worker.Worker) bool { return s.Complete }) {
 			gaps.add(fmt.Sprintf("the env of %s", role), "nothing shows it whole", fmt.Sprintf("env > %s.env  # in its container; pass it with --%[1]s-env", role))
 		}
 	}
@@ -105,7 +106,7 @@ func (f *Facts) gapsOfTraffic(gaps *gapList) {
 	case timed && typical.Window == 0:
 		gaps.add("how many transfers share the path", "one scrape holds only totals since the start",
 			"kvtune diagnose --decode-metrics first.txt --decode-metrics later.txt --interval 60s")
-	case !timed && len(f.busySockets()) == 0 && (f.runs(settings.SGLang) || len(f.transfers()) > 0):
+	case !timed && len(f.busySockets()) == 0 && (f.runs(engine.SGLang) || len(f.transfers()) > 0):
 		gaps.add("the rate of transfers", "SGLang's own figures do not time the link alone", "kvtune diagnose --pid auto  # on prefill, under load")
 	case !timed && len(f.busySockets()) == 0:
 		gaps.add("the rate of transfers", "nothing shows one that ended", "kvtune diagnose --decode-metrics http://DECODE_HOST:8000/metrics  # under load")

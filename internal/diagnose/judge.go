@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/probe"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -169,7 +169,7 @@ func errorIf(breaks bool) finding.Severity {
 func exportLines(env ucxenv.Set) []string {
 	var lines []string
 	for _, name := range env.Names() {
-		lines = append(lines, "export "+deploy.Quote(name)+"="+deploy.Quote(env[name]))
+		lines = append(lines, "export "+shell.Quote(name)+"="+shell.Quote(env[name]))
 	}
 	return lines
 }

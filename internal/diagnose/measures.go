@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/kvtune/kvtune/internal/diagnose/process"
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/diagnose/traffic"
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
 )
@@ -75,8 +75,8 @@ func (f *Facts) typical() (traffic.Transfers, bool) { return medianByTime(f.time
 
 // ranks is the tensor parallelism of a role, or of either, taken as 1 where unknown.
 func (f *Facts) ranks(role ...unit.Role) int {
-	if sheet := f.option(settings.TP, role...); sheet != nil {
-		if ranks, err := strconv.Atoi(sheet.Option(settings.TP)); err == nil {
+	if sheet := f.option(engine.TP, role...); sheet != nil {
+		if ranks, err := strconv.Atoi(sheet.Option(engine.TP)); err == nil {
 			return min(max(ranks, 1), 1024)
 		}
 	}

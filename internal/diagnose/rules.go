@@ -3,9 +3,9 @@ package diagnose
 import (
 	"slices"
 
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -97,7 +97,7 @@ func linkRulesForWorkers() []rule {
 
 func (f *Facts) whyProbeFaultIsHarmless(id finding.ID) string {
 	sheets, flow := f.inForce(), f.flowLimit().rate
-	pinsPorts := len(sheets) > 0 && !slices.ContainsFunc(sheets, func(s *settings.Sheet) bool { return s.Variables[ucxenv.PortRange].Value == "" })
+	pinsPorts := len(sheets) > 0 && !slices.ContainsFunc(sheets, func(s *worker.Worker) bool { return s.Variables[ucxenv.PortRange].Value == "" })
 	switch achieved := f.achieved().rate; {
 	case id == finding.WrongDevice && f.pinsDevices() && !f.pinsWrongDevice():
 		return "The workers' " + ucxenv.NetDevices + " already avoids that."

@@ -8,8 +8,8 @@ import (
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/diagnose/metrics"
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/diagnose/traffic"
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/plan"
 	"github.com/kvtune/kvtune/internal/unit"
@@ -33,7 +33,7 @@ func (f *Facts) checkDecodeCapacity() []finding.Finding {
 	})
 	var preemptions []logs.Event
 	for _, log := range f.Workers.Decode.Logs {
-		preemptions = append(preemptions, filtered(log.Events, func(e logs.Event) bool { return e.Kind == logs.Preemption })...)
+		preemptions = append(preemptions, filtered(log.Events, func(e logs.Event) bool { return e.Kind == engine.Preemption })...)
 	}
 	switch {
 	case full:
@@ -148,9 +148,9 @@ func (f *Facts) checkRouting() []finding.Finding {
 		sheets = append(sheets, &f.Routers[i])
 	}
 	for _, sheet := range sheets {
-		option := settings.PrefillPolicy
+		option := engine.PrefillPolicy
 		if sheet.Option(option) == "" {
-			option = settings.Policy
+			option = engine.Policy
 		}
 		if plan.Policy(sheet.Option(option)) != plan.CacheAware {
 			continue

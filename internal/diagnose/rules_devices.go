@@ -6,9 +6,10 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -26,7 +27,7 @@ const timedOut = "Connection timed out"
 func (f *Facts) checkDevices() []finding.Finding {
 	var found findingList
 	pinned := func(device string) bool {
-		return slices.ContainsFunc(f.inForce(), func(s *settings.Sheet) bool { return slices.Contains(pinnedDevices(s), device) })
+		return slices.ContainsFunc(f.inForce(), func(s *worker.Worker) bool { return slices.Contains(pinnedDevices(s), device) })
 	}
 	// A tunnel that the user named may be the only way to the peer.
 	chosen := func(device string, at finding.Evidence) {
@@ -65,8 +66,8 @@ func (f *Facts) checkDevices() []finding.Finding {
 		}
 	}
 	command := "ip route get PEER_ADDRESS  # the word after dev is the device"
-	if f.Link != nil && !f.Link.Loopback && len(f.Link.Paths) > 0 && f.Link.Paths[0].PrefillDevice == f.Link.Paths[0].DecodeDevice {
-		command = exportLines(ucxenv.Set{ucxenv.NetDevices: f.Link.Paths[0].PrefillDevice})[0]
+	if f.Link != nil && !f.Link.Loopback && len(f.Link.Paths) > 0 && f.Link.GoodDevices(unit.Prefill) == f.Link.GoodDevices(unit.Decode) {
+		command = strings.Join(exportLines(f.Link.DeviceEnv(unit.Prefill, f.Link.GoodDevices(unit.Prefill))), "; ")
 	}
 	return found.fixedBy("On each worker, set UCX_NET_DEVICES to the physical device that leads to its peer.", command)
 }
@@ -80,13 +81,13 @@ func (f *Facts) onOneHost() bool {
 
 // listeners is how many UCX workers, each with a port on each device, one rank of an engine starts.
 func (f *Facts) listeners(role unit.Role) int {
-	switch {
-	case f.runs(settings.VLLM, role):
-		return 5
-	case f.runs(settings.SGLang, role) && role == unit.Prefill:
-		return 9
+	threads := 0
+	for _, e := range engine.All() {
+		if f.runs(e.Name, role) {
+			threads = map[bool]int{true: e.Threads, false: e.PassiveThreads}[role == e.Initiator]
+		}
 	}
-	return 1
+	return threads + 1
 }
 
 func (f *Facts) checkPorts() []finding.Finding {

@@ -7,23 +7,19 @@ import (
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/diagnose/process"
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/diagnose/traffic"
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
-)
-
-const (
-	sideChannelHost = "VLLM_NIXL_SIDE_CHANNEL_HOST"
-	sideChannelPort = "VLLM_NIXL_SIDE_CHANNEL_PORT"
+	"github.com/kvtune/kvtune/internal/worker"
 )
 
 // localSideChannels gives the vLLM workers of a role that tell their peers to come to localhost.
-func (f *Facts) localSideChannels(role unit.Role) []*settings.Sheet {
-	return filtered(f.sheets(role), func(s *settings.Sheet) bool {
-		value, _ := s.Value(sideChannelHost)
+func (f *Facts) localSideChannels(role unit.Role) []*worker.Worker {
+	return filtered(f.sheets(role), func(s *worker.Worker) bool {
+		value, _ := s.Value(engine.SideChannelHost)
 		// Dynamo sets the variable itself.
-		unset := s.Unset(sideChannelHost) && !strings.HasPrefix(s.Option(settings.Launcher), "dynamo")
+		unset := s.Unset(engine.SideChannelHost) && !strings.HasPrefix(s.Option(engine.Launcher), "dynamo")
 		return unset || slices.Contains([]string{"localhost", "127.0.0.1", "0.0.0.0", "::1"}, value)
 	})
 }
@@ -31,40 +27,40 @@ func (f *Facts) localSideChannels(role unit.Role) []*settings.Sheet {
 func (f *Facts) checkSideChannel() []finding.Finding {
 	var found findingList
 	local := f.localSideChannels(unit.Prefill)
-	prefillKnown := slices.ContainsFunc(f.sheets(unit.Prefill), func(s *settings.Sheet) bool { return s.Complete && s.Origin != settings.Log })
+	prefillKnown := slices.ContainsFunc(f.sheets(unit.Prefill), func(s *worker.Worker) bool { return s.Complete && s.Origin != worker.Log })
 	if !prefillKnown {
 		local = f.localSideChannels(unit.Decode)
 	}
-	events := f.events(logs.EngineIDMismatch, logs.SideChannelQuiet)
-	if f.logged(logs.TransferFailed, logs.SideChannelQuiet) && !f.onOneHost() && !f.works() {
-		events = append(events, f.events(logs.LocalRemoteHost)...)
+	events := f.events(engine.EngineIDMismatch, engine.SideChannelQuiet)
+	if f.logged(engine.TransferFailed, engine.SideChannelQuiet) && !f.onOneHost() && !f.works() {
+		events = append(events, f.events(engine.LocalRemoteHost)...)
 	}
 	if len(events) == 0 {
 		// A file of UCX variables alone says nothing about the engine's.
-		local = filtered(local, func(s *settings.Sheet) bool {
-			return s.Engine == settings.VLLM && !strings.Contains(s.Option(settings.Connector), "mooncake") && !f.works() && !f.onOneHost()
+		local = filtered(local, func(s *worker.Worker) bool {
+			return s.Engine == engine.VLLM && s.Variant() != engine.LMCache && !s.Backend().IgnoresUCX() && !f.works() && !f.onOneHost()
 		})
 	}
 	evidence := quoteEvents(events...)
 	for _, sheet := range local {
-		evidence = append(evidence, sheet.Quote(sideChannelHost))
+		evidence = append(evidence, sheet.Quote(engine.SideChannelHost))
 	}
 	switch {
 	case len(events) > 0 && len(local) > 0:
-		found.add(finding.Error, evidence, "%s is unset or local, so prefill advertises localhost and decode dials its own host.", sideChannelHost)
+		found.add(finding.Error, evidence, "%s is unset or local, so prefill advertises localhost and decode dials its own host.", engine.SideChannelHost)
 	case len(events) > 0 && prefillKnown:
 		found.add(errorIf(!f.works()), evidence, "Decode does not reach the right prefill engine at the address in %s. "+
-			"The address may be another worker's, the port may be closed, or prefill may have restarted.", sideChannelHost)
+			"The address may be another worker's, the port may be closed, or prefill may have restarted.", engine.SideChannelHost)
 	case len(events) > 0:
-		found.add(errorIf(!f.works()), evidence, "Decode does not reach prefill's side channel, most often because %s is unset and prefill advertises localhost.", sideChannelHost)
+		found.add(errorIf(!f.works()), evidence, "Decode does not reach prefill's side channel, most often because %s is unset and prefill advertises localhost.", engine.SideChannelHost)
 	case len(local) > 0:
-		found.add(warningIf(!f.sideChannelPortsDiffer()), evidence, "%s is unset or local, which works only while prefill and decode share a host.", sideChannelHost)
+		found.add(warningIf(!f.sideChannelPortsDiffer()), evidence, "%s is unset or local, which works only while prefill and decode share a host.", engine.SideChannelHost)
 	}
 	found.fixedBy("On each worker, set it to that worker's own routable address (in Kubernetes, status.podIP), and open its port, 5600 by default.",
-		`export `+sideChannelHost+`="$(hostname -i | cut -d' ' -f1)"`)
-	for _, event := range f.events(logs.SideChannelBind) {
+		`export `+engine.SideChannelHost+`="$(hostname -i | cut -d' ' -f1)"`)
+	for _, event := range f.events(engine.SideChannelBind) {
 		found.add(finding.Error, quoted(event.At), "The side channel cannot listen: %s.", strings.ToLower(event.Value(0))).
-			Fix = "Give each worker on a host its own " + sideChannelPort + ", and a " + sideChannelHost + " that is one of its own addresses."
+			Fix = "Give each worker on a host its own " + engine.SideChannelPort + ", and a " + engine.SideChannelHost + " that is one of its own addresses."
 	}
 	return found
 }
@@ -72,16 +68,16 @@ func (f *Facts) checkSideChannel() []finding.Finding {
 // sideChannelPortsDiffer is how workers that share a host are set up.
 func (f *Facts) sideChannelPortsDiffer() bool {
 	var ports []string
-	for _, sheet := range filtered(f.sheets(), func(s *settings.Sheet) bool { return s.Complete && s.Origin != settings.Log }) {
-		port, _ := sheet.Value(sideChannelPort)
+	for _, sheet := range filtered(f.sheets(), func(s *worker.Worker) bool { return s.Complete && s.Origin != worker.Log }) {
+		port, _ := sheet.Value(engine.SideChannelPort)
 		ports = appendNew(ports, cmp.Or(port, "5600"))
 	}
 	return len(ports) > 1
 }
 
 // mustMatch lists the options in which the two roles have to agree.
-var mustMatch = []settings.Option{
-	settings.Version, settings.AttentionBackend, settings.DType, settings.KVDType, settings.Connector, settings.Backend, settings.PageSize,
+var mustMatch = []engine.Option{
+	engine.Version, engine.AttentionBackend, engine.DType, engine.KVDType, engine.Connector, engine.TransferBackend, engine.PageSize,
 }
 
 // spellingsOfOneValue are replaced before two options are compared.
@@ -89,7 +85,7 @@ var spellingsOfOneValue = strings.NewReplacer("nixlpullconnector", "nixlconnecto
 
 func (f *Facts) checkEnginesMatch() []finding.Finding {
 	var found findingList
-	if events := f.events(logs.HashMismatch); len(events) > 0 {
+	if events := f.events(engine.HashMismatch); len(events) > 0 {
 		found.add(finding.Error, quoteEvents(events...),
 			"The handshake fails because the prefill and decode engines are configured differently, even where the access log says 200 OK.")
 	}
@@ -100,7 +96,7 @@ func (f *Facts) checkEnginesMatch() []finding.Finding {
 		}
 		ours, theirs := spellingsOfOneValue.Replace(prefill.Option(option)), spellingsOfOneValue.Replace(decode.Option(option))
 		// SGLang lets each role have its own attention backend, and "auto" may come to the same as the other side's value.
-		if ours == theirs || slices.Contains([]string{ours, theirs}, "auto") || (option == settings.AttentionBackend && f.runs(settings.SGLang)) {
+		if ours == theirs || slices.Contains([]string{ours, theirs}, "auto") || (option == engine.AttentionBackend && f.runs(engine.SGLang)) {
 			continue
 		}
 		found.add(warningIf(!f.works()), quoted(prefill.QuoteOption(option), decode.QuoteOption(option)),
@@ -109,7 +105,7 @@ func (f *Facts) checkEnginesMatch() []finding.Finding {
 	found.fixedBy("Compare the engine version, model, dtype, KV cache dtype and attention backend of both sides, and make them equal. "+
 		"Different GPUs pick different attention backends by themselves, so pass the same --attention-backend to both.",
 		"grep -E 'LLM engine|Detected attention backend|non-default args' prefill.log decode.log")
-	if events := f.events(logs.LayoutMismatch); len(events) > 0 {
+	if events := f.events(engine.LayoutMismatch); len(events) > 0 {
 		found.add(finding.Error, quoteEvents(events...), "The two engines lay out KV differently, as hybrid models do under different tensor parallelism.").
 			Fix = "Use the same tensor parallelism for prefill and decode."
 	}
@@ -117,17 +113,17 @@ func (f *Facts) checkEnginesMatch() []finding.Finding {
 }
 
 // hostBuffers gives the NIXL workers that stage KV in host memory.
-func (f *Facts) hostBuffers() []*settings.Sheet {
-	return filtered(f.sheets(), func(s *settings.Sheet) bool {
-		connector := s.Option(settings.Connector)
-		return s.Option(settings.BufferDevice) == "cpu" && (connector == "" || strings.HasPrefix(connector, "nixl"))
+func (f *Facts) hostBuffers() []*worker.Worker {
+	return filtered(f.sheets(), func(s *worker.Worker) bool {
+		connector := s.Option(engine.Connector)
+		return s.Option(engine.BufferDevice) == "cpu" && (connector == "" || strings.HasPrefix(connector, "nixl"))
 	})
 }
 
 func (f *Facts) checkHostBuffer() []finding.Finding {
 	var found findingList
 	for _, sheet := range f.hostBuffers() {
-		found.add(warningIf(!f.HostMemory), quoted(sheet.QuoteOption(settings.BufferDevice)),
+		found.add(warningIf(!f.HostMemory), quoted(sheet.QuoteOption(engine.BufferDevice)),
 			"kv_buffer_device=cpu mirrors the whole KV cache in pinned host memory. The copies to and from it are not counted as transfer time, "+
 				"so transfers look fast while TTFT suffers.").Gain = "published runs with the host buffer had 5 to 75 times the TTFT, or ran out of memory"
 	}
@@ -137,27 +133,27 @@ func (f *Facts) checkHostBuffer() []finding.Finding {
 
 // A backendSeen is a way of moving KV other than UCX.
 type backendSeen struct {
-	name string
+	name engine.Backend
 	at   finding.Evidence
 }
 
 // otherBackends is empty unless KV is known to move without UCX.
 func (f *Facts) otherBackends() []backendSeen {
 	var seen []backendSeen
-	usesUCX := f.logged(logs.UCXBackend, logs.Lanes)
+	usesUCX := f.logged(engine.UCXBackend, logs.Lanes)
 	// Only NIXL reports a post time.
 	usesNIXL := slices.ContainsFunc(f.transfers(), func(t traffic.Transfers) bool { return t.Post > 0 })
 	for _, sheet := range f.sheets() {
-		if other, isNIXL := backendOf(sheet); other.name != "" {
-			seen = append(seen, other)
-		} else if isNIXL {
+		if backend := sheet.Backend(); backend.IgnoresUCX() {
+			seen = append(seen, backendSeen{backend, sheet.QuoteBackend()})
+		} else if backend != "" {
 			usesNIXL = true
 		}
 	}
-	for _, event := range f.events(logs.OtherBackend, logs.Mooncake) {
+	for _, event := range f.events(engine.OtherBackend, engine.UsesMooncake) {
 		// Mooncake also serves as a cache beside a transfer over UCX.
-		if !usesUCX && (!usesNIXL || event.Kind == logs.OtherBackend) {
-			seen = append(seen, backendSeen{cmp.Or(event.Value(0), mooncake), event.At})
+		if !usesUCX && (!usesNIXL || event.Kind == engine.OtherBackend) {
+			seen = append(seen, backendSeen{cmp.Or(engine.Backend(event.Value(0)), engine.Mooncake), event.At})
 		}
 	}
 	return seen
@@ -165,40 +161,11 @@ func (f *Facts) otherBackends() []backendSeen {
 
 // backendInDoubt reports an SGLang of which nothing shows that it left its default backend.
 func (f *Facts) backendInDoubt() bool {
-	usesNIXL := func(sheet *settings.Sheet) bool {
-		_, isNIXL := backendOf(sheet)
-		return isNIXL || sheet.Origin == settings.Log && len(sheet.Variables) > 0
+	usesNIXL := func(sheet *worker.Worker) bool {
+		return sheet.Backend() == engine.NIXL || sheet.Origin == worker.Log && len(sheet.Variables) > 0
 	}
-	return f.runs(settings.SGLang) && !f.logged(logs.UCXBackend, logs.Lanes) && !slices.ContainsFunc(f.sheets(), usesNIXL) &&
+	return f.runs(engine.SGLang) && !f.logged(engine.UCXBackend, logs.Lanes) && !slices.ContainsFunc(f.sheets(), usesNIXL) &&
 		!slices.ContainsFunc(f.processes(), func(p process.Snapshot) bool { return p.Library != "" })
-}
-
-const mooncake = "Mooncake"
-
-func backendOf(sheet *settings.Sheet) (other backendSeen, isNIXL bool) {
-	const sglangPlugin = "SGLANG_DISAGGREGATION_NIXL_BACKEND"
-	backend, connector, plugins := sheet.Option(settings.Backend), sheet.Option(settings.Connector), sheet.Option(settings.NIXLBackends)
-	_, backendGiven := sheet.Options[settings.Backend]
-	plugin, _ := sheet.Value(sglangPlugin)
-	switch {
-	case sheet.Option(settings.Mode) == "null": // SGLang logs its default backend even when it does not disaggregate
-		return backendSeen{}, false
-	case strings.HasPrefix(backend, "mooncake"):
-		return backendSeen{mooncake, sheet.QuoteOption(settings.Backend)}, false
-	case backend != "" && backend != "nixl":
-		return backendSeen{backend, sheet.QuoteOption(settings.Backend)}, false
-	case !backendGiven && sheet.Engine == settings.SGLang && sheet.Option(settings.Mode) != "" && sheet.Option(settings.Launcher) != "":
-		return backendSeen{mooncake, finding.Evidence{Source: sheet.Source, Text: "--disaggregation-transfer-backend is not given, and defaults to mooncake"}}, false
-	case plugin != "" && !strings.EqualFold(plugin, "ucx"):
-		return backendSeen{plugin, sheet.Quote(sglangPlugin)}, false
-	case connector == "mooncakeconnector":
-		return backendSeen{mooncake, sheet.QuoteOption(settings.Connector)}, false
-	case connector == "p2pncclconnector", connector == "moriioconnector":
-		return backendSeen{sheet.Options[settings.Connector].Value, sheet.QuoteOption(settings.Connector)}, false
-	case plugins != "" && plugins != "ucx":
-		return backendSeen{sheet.Options[settings.NIXLBackends].Value, sheet.QuoteOption(settings.NIXLBackends)}, false
-	}
-	return backendSeen{}, backend == "nixl" || strings.HasPrefix(connector, "nixl")
 }
 
 func (f *Facts) checkBackend() []finding.Finding {
@@ -216,7 +183,7 @@ func (f *Facts) checkBackend() []finding.Finding {
 		other := found.add(warningIf(waits || len(ignored) > 0), append(quoted(backend.at), ignored...),
 			"KV moves through %s, which ignores every UCX_* variable.", backend.name)
 		other.Fix = "Tune that backend by its own means, or move to NIXL's UCX backend, which kvtune can measure."
-		if backend.name == mooncake {
+		if backend.name == engine.Mooncake {
 			other.Fix = "Over TCP, have Mooncake reuse its connections, and in SGLang use --page-size 64. " +
 				"Or move to NIXL (--disaggregation-transfer-backend nixl, or NixlConnector), which kvtune can measure."
 			other.Commands = []string{"export MC_TCP_ENABLE_CONNECTION_POOL=1"}

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
@@ -31,13 +29,14 @@ func probedWrongDevices(link *probe.Link) []finding.Finding {
 	for _, role := range unit.Roles() {
 		host := link.Host(role)
 		evidence, likely := deviceDoubts(link, role)
-		if len(evidence) > 0 {
-			f.Commands = append(f.Commands, commandOn(role, "export %s=%s", ucxenv.NetDevices, deploy.Quote(goodDevices(link, role))))
-		}
 		if routed := host.Device(host.Route.Device); routed != nil && routed.Bridge() {
 			evidence = append(evidence, probed("%s reaches the peer over the bridge %s, and UCX leaves bridges out", role, routed.Name))
 			likely = likely || len(link.Paths) < 2
-			f.Commands = append(f.Commands, commandOn(role, "export UCX_TCP_BRIDGE_ENABLE=y"))
+		}
+		if len(evidence) > 0 {
+			for _, line := range exportLines(link.DeviceEnv(role, link.GoodDevices(role))) {
+				f.Commands = append(f.Commands, commandOn(role, "%s", line))
+			}
 		}
 		if likely {
 			f.Severity = finding.Error
@@ -60,8 +59,8 @@ func deviceDoubts(link *probe.Link, role unit.Role) (evidence []finding.Evidence
 		}
 	}
 	for _, path := range link.Paths {
-		if slowOverlay(link, path, role) {
-			evidence = append(evidence, probed("the overlay %s of %s gave %s, and the best path %s", path.Device(role), role, path.Rate, fastestPath(link)))
+		if link.SlowOverlay(path, role) {
+			evidence = append(evidence, probed("the overlay %s of %s gave %s, and the best path %s", path.Device(role), role, path.Rate, link.FastestPath().Rate))
 		}
 	}
 	if extra := len(evidence) - maxDevicesNamed; extra > 0 {
@@ -77,34 +76,6 @@ func ucxRating(d probe.Device) unit.Rate {
 		headers, framing           = 40, 38
 	)
 	return min(cmp.Or(d.Speed, unknownSpeed)*unit.Rate(d.MTU-headers)/unit.Rate(d.MTU+framing), maxBandwidth)
-}
-
-func fastestPath(link *probe.Link) (best unit.Rate) {
-	for _, path := range link.Paths {
-		best = max(best, path.Rate)
-	}
-	return best
-}
-
-func slowOverlay(link *probe.Link, path probe.Path, role unit.Role) bool {
-	d := link.Host(role).Device(path.Device(role))
-	return d != nil && d.Overlay && path.Rate > 0 && path.Rate < fastestPath(link)/2
-}
-
-// goodDevices also lists the RDMA ports, which a list of TCP devices alone would hide from UCX.
-func goodDevices(link *probe.Link, role unit.Role) string {
-	var names []string
-	for _, path := range link.Paths {
-		if !slowOverlay(link, path, role) {
-			names = append(names, path.Device(role))
-		}
-	}
-	for _, port := range link.Host(role).RDMA {
-		if port.Active {
-			names = append(names, port.Name)
-		}
-	}
-	return strings.Join(names, ",")
 }
 
 func rdmaPresent(link *probe.Link) []finding.Finding {

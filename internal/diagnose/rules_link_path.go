@@ -3,8 +3,8 @@ package diagnose
 import (
 	"fmt"
 
-	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -95,7 +95,7 @@ func lowerMTU(link *probe.Link) []string {
 	var commands []string
 	for _, role := range unit.Roles() {
 		if route := link.Host(role).Route; route.MTU > link.PathMTU && link.PathMTU > 0 {
-			commands = append(commands, commandOn(role, "ip link set dev %s mtu %d", deploy.Quote(route.Device), link.PathMTU))
+			commands = append(commands, commandOn(role, "ip link set dev %s mtu %d", shell.Quote(route.Device), link.PathMTU))
 		}
 	}
 	return commands

@@ -7,8 +7,8 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
 )
@@ -47,7 +47,7 @@ func packetLoss(link *probe.Link) []finding.Finding {
 			f.Evidence = append(f.Evidence, probed("on %s, %s rose by %d during the probe", role, most, host.Drops[most]))
 		}
 		if host.Route.Device != "" {
-			f.Commands = append(f.Commands, commandOn(role, "ip -s -s link show dev %s", deploy.Quote(host.Route.Device)))
+			f.Commands = append(f.Commands, commandOn(role, "ip -s -s link show dev %s", shell.Quote(host.Route.Device)))
 		}
 	}
 	return []finding.Finding{f}
@@ -101,7 +101,7 @@ func windowTooSmall(link *probe.Link) []finding.Finding {
 		}
 		for _, name := range link.Host(role).TCP.Disabled {
 			f.Evidence = append(f.Evidence, probed("%s is off on %s", name, role))
-			f.Commands = append(f.Commands, commandOn(role, "sysctl -w %s", deploy.Quote(name+"=1")))
+			f.Commands = append(f.Commands, commandOn(role, "sysctl -w %s", shell.Quote(name+"=1")))
 		}
 	}
 	raise(unit.Prefill, "net.ipv4.tcp_wmem", link.Prefill.TCP.AutoSendBuffer, 16*unit.KiB)

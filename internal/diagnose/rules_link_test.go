@@ -132,7 +132,7 @@ func TestLinkRulesFire(t *testing.T) {
 		"slow overlay": {withOverlayAt(3), finding.WrongDevice, finding.Warning, "vxlan0", []string{"export UCX_NET_DEVICES=eth0  # on prefill"}},
 		"route over a bridge": {
 			func(l *probe.Link) { l.Prefill.Devices[0].Kind = "bridge" },
-			finding.WrongDevice, finding.Error, "bridge", []string{"export UCX_TCP_BRIDGE_ENABLE=y  # on prefill"},
+			finding.WrongDevice, finding.Error, "bridge", []string{"export UCX_NET_DEVICES=eth0  # on prefill", "export UCX_TCP_BRIDGE_ENABLE=y  # on prefill"},
 		},
 		"loss": {
 			func(l *probe.Link) { l.FromPrefill.Loss = probe.Loss{Sent: 20000, Lost: 200} },

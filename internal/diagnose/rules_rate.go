@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/plan"
 	"github.com/kvtune/kvtune/internal/unit"
@@ -21,7 +21,7 @@ func (f *Facts) requestSize() (unit.Bytes, finding.Evidence) {
 	if f.Workload != nil {
 		described = f.Workload.Bytes
 	}
-	if t, ok := medianByTime(f.transfers()); ok && (described == 0 || f.option(settings.TP) != nil) {
+	if t, ok := medianByTime(f.transfers()); ok && (described == 0 || f.option(engine.TP) != nil) {
 		return t.Size * unit.Bytes(f.ranks(unit.Decode)), t.At
 	}
 	at := finding.Evidence{Source: "workload", Text: fmt.Sprintf("one request has %s of KV", described)}
@@ -117,16 +117,16 @@ func (f *Facts) checkFragments() []finding.Finding {
 		}
 	}
 	for _, sheet := range f.sheets() {
-		if sheet.Option(settings.PageSize) == "1" && len(f.otherBackends()) == 0 {
-			found.add(warningIf(waits), quoted(sheet.QuoteOption(settings.PageSize)),
+		if sheet.Option(engine.PageSize) == "1" && len(f.otherBackends()) == 0 {
+			found.add(warningIf(waits), quoted(sheet.QuoteOption(engine.PageSize)),
 				"With a page size of 1, a transfer can fall apart into one descriptor for each token and layer.")
 		}
 	}
 	found.fixedBy("Try larger blocks on both sides (--block-size in vLLM, --page-size 64 in SGLang), and measure: it has not helped in every published run.")
-	unequal := quoteEvents(filtered(f.events(logs.UnequalTP), func(e logs.Event) bool { return e.Value(0) != e.Value(1) })...)
-	if prefill, decode := f.option(settings.TP, unit.Prefill), f.option(settings.TP, unit.Decode); prefill != nil && decode != nil &&
-		prefill.Option(settings.TP) != decode.Option(settings.TP) {
-		unequal = append(unequal, prefill.QuoteOption(settings.TP), decode.QuoteOption(settings.TP))
+	unequal := quoteEvents(filtered(f.events(engine.UnequalTP), func(e logs.Event) bool { return e.Value(0) != e.Value(1) })...)
+	if prefill, decode := f.option(engine.TP, unit.Prefill), f.option(engine.TP, unit.Decode); prefill != nil && decode != nil &&
+		prefill.Option(engine.TP) != decode.Option(engine.TP) {
+		unequal = append(unequal, prefill.QuoteOption(engine.TP), decode.QuoteOption(engine.TP))
 	}
 	if len(unequal) > 0 && f.mayUseTCP() && len(f.otherBackends()) == 0 {
 		found.add(finding.Note, unequal, "Prefill and decode differ in tensor parallelism, so no descriptors merge unless the model uses MLA.").

@@ -5,17 +5,15 @@ import (
 	"slices"
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
 const (
 	// From ampleSegment up, most of the gain is had.
 	ampleSegment = 64 * unit.KiB
-	// advisedSegment is on the plateau in every published measurement.
-	advisedSegment = unit.MiB
 	// Above costlySegment nothing is gained, and above brokenSegment UCX has failed to allocate its receive pool.
 	costlySegment, brokenSegment = 4 * unit.MiB, 16 * unit.MiB
 
@@ -23,7 +21,7 @@ const (
 )
 
 // sizeIn gives a variable's size, or UCX's default where the sheet is known to lack it.
-func sizeIn(sheet *settings.Sheet, name string, fallback unit.Bytes) (unit.Bytes, bool) {
+func sizeIn(sheet *worker.Worker, name string, fallback unit.Bytes) (unit.Bytes, bool) {
 	if value, ok := sheet.Value(name); ok {
 		size, err := ucxenv.ParseSize(value)
 		return size, err == nil
@@ -31,24 +29,24 @@ func sizeIn(sheet *settings.Sheet, name string, fallback unit.Bytes) (unit.Bytes
 	return fallback, sheet.Unset(name)
 }
 
-func txOf(sheet *settings.Sheet) (unit.Bytes, bool) {
+func txOf(sheet *worker.Worker) (unit.Bytes, bool) {
 	return sizeIn(sheet, ucxenv.TXSegSize, ucxenv.DefaultTXSegment)
 }
 
-func rxOf(sheet *settings.Sheet) (unit.Bytes, bool) {
+func rxOf(sheet *worker.Worker) (unit.Bytes, bool) {
 	return sizeIn(sheet, ucxenv.RXSegSize, ucxenv.DefaultRXSegment)
 }
 
 // senders gives the sheets that say how KV is cut up: prefill's, or decode's where nothing is known of prefill.
-func (f *Facts) senders() []*settings.Sheet {
-	known := func(s *settings.Sheet) bool { _, ok := txOf(s); return ok }
+func (f *Facts) senders() []*worker.Worker {
+	known := func(s *worker.Worker) bool { _, ok := txOf(s); return ok }
 	if prefill := filtered(f.inForce(unit.Prefill), known); len(prefill) > 0 {
 		return prefill
 	}
 	return filtered(f.inForce(unit.Decode), known)
 }
 
-func hasSmallSegments(sheet *settings.Sheet) bool {
+func hasSmallSegments(sheet *worker.Worker) bool {
 	tx, _ := txOf(sheet)
 	return tx < ampleSegment
 }
@@ -84,7 +82,7 @@ func (f *Facts) checkSegmentSize() []finding.Finding {
 	if timed {
 		found[0].Evidence = append(found[0].Evidence, typical.At)
 	}
-	env := ucxenv.SegmentsOf(advisedSegment)
+	env := ucxenv.SegmentsOf(ucxenv.PastedSegment)
 	found[0].Gain = "2 to 5 times the transfer rate in published runs on GPUs; kvtune tune measures it on your link"
 	if flow := f.flowLimit().rate; flow > 0 {
 		found[0].Gain += fmt.Sprintf(". One connection stops at %s", flow)
@@ -97,7 +95,7 @@ func (f *Facts) checkSegmentSize() []finding.Finding {
 }
 
 // whySegmentsAreHarmless is a sentence to append, or "" if small segments may well be what holds transfers back.
-func (f *Facts) whySegmentsAreHarmless(sheet *settings.Sheet) string {
+func (f *Facts) whySegmentsAreHarmless(sheet *worker.Worker) string {
 	typical, timed := f.typical()
 	link := f.linkLimit().rate
 	switch {
@@ -140,7 +138,7 @@ func (f *Facts) checkTXOverRX() []finding.Finding {
 	if events := f.events(logs.RXBelowTX); len(events) > 0 && len(found) > 0 {
 		found[0].Evidence = append(found[0].Evidence, quoteEvents(events...)...)
 	} else if len(events) > 0 {
-		largest = advisedSegment
+		largest = ucxenv.PastedSegment
 		found.add(finding.Error, quoteEvents(events...), "The worker cannot start: %s is above %s, which is 64k by default.",
 			ucxenv.TXSegSize, ucxenv.RXSegSize)
 	}
@@ -156,11 +154,11 @@ func describeRX(rx unit.Bytes) string {
 
 // A segmentEnd is the sheet with the largest TX size of a role, or with the smallest RX size.
 type segmentEnd struct {
-	sheet *settings.Sheet
+	sheet *worker.Worker
 	size  unit.Bytes
 }
 
-func segmentEnds(sheets []*settings.Sheet) (largestTX, smallestRX segmentEnd) {
+func segmentEnds(sheets []*worker.Worker) (largestTX, smallestRX segmentEnd) {
 	for _, sheet := range sheets {
 		if tx, ok := txOf(sheet); ok && tx > largestTX.size {
 			largestTX = segmentEnd{sheet, tx}
@@ -175,9 +173,9 @@ func segmentEnds(sheets []*settings.Sheet) (largestTX, smallestRX segmentEnd) {
 func (f *Facts) checkSegmentPairs() []finding.Finding {
 	var found findingList
 	largest, compared := unit.Bytes(0), 0
-	written := func(role ...unit.Role) []*settings.Sheet { return filtered(f.sheets(role...), isWritten) }
+	written := func(role ...unit.Role) []*worker.Worker { return filtered(f.sheets(role...), isWritten) }
 	// The files count too, since they are what the next restart brings.
-	for _, view := range []func(...unit.Role) []*settings.Sheet{f.inForce, written} {
+	for _, view := range []func(...unit.Role) []*worker.Worker{f.inForce, written} {
 		for _, sender := range unit.Roles() {
 			tx, _ := segmentEnds(view(sender))
 			_, rx := segmentEnds(view(sender.Other()))
@@ -205,7 +203,7 @@ func (f *Facts) checkSegmentPairs() []finding.Finding {
 				"as during a rolling update, or something other than UCX, such as a port scanner, wrote to its port.")
 	}
 	if largest < ampleSegment {
-		largest = advisedSegment
+		largest = ucxenv.PastedSegment
 	}
 	return found.fixedBy("Give every prefill and decode worker the same two sizes. "+restartTogether, exportLines(ucxenv.SegmentsOf(largest))...)
 }
@@ -228,7 +226,7 @@ func (f *Facts) checkLargeSegments() []finding.Finding {
 		}
 	}
 	return found.fixedBy("Use smaller segments. Lower TX everywhere before RX, or restart all workers together.",
-		exportLines(ucxenv.SegmentsOf(advisedSegment))...)
+		exportLines(ucxenv.SegmentsOf(ucxenv.PastedSegment))...)
 }
 
 // tightBuffer holds less than a millisecond of a 10 Gbit/s flow.

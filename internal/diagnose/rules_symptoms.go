@@ -7,6 +7,7 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/diagnose/metrics"
 	"github.com/kvtune/kvtune/internal/diagnose/traffic"
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
 )
@@ -38,7 +39,7 @@ func (f *Facts) shareOfTransfers(count *metrics.Count) float64 {
 func (f *Facts) checkFailures() []finding.Finding {
 	var found findingList
 	const summary = "KV transfers fail, whatever status the access log shows."
-	events := f.events(logs.TransferFailed, logs.BackendFailed, logs.Crash, logs.RDMAError)
+	events := f.events(engine.TransferFailed, engine.BackendFailed, logs.Crash, logs.RDMAError)
 	if len(events) == 0 {
 		events = f.events(logs.Unreachable, logs.ConnectFailed, logs.RecvFailed)
 	}
@@ -46,7 +47,7 @@ func (f *Facts) checkFailures() []finding.Finding {
 	case len(events) == 0:
 	case f.logged(logs.Crash):
 		found.add(finding.Error, quoteEvents(events...), "A worker crashed.")
-	case !f.works() && !f.logged(logs.TransferFailed) && f.logged(logs.BackendFailed):
+	case !f.works() && !f.logged(engine.TransferFailed) && f.logged(engine.BackendFailed):
 		found.add(finding.Error, quoteEvents(events...), "NIXL reports an error of its backend.")
 	case !f.works():
 		found.add(finding.Error, quoteEvents(events...), summary)
@@ -122,7 +123,7 @@ const tuneCommand = "kvtune tune PREFILL_HOST --out kv.json  # with kvtune serve
 func (f *Facts) checkTimeouts() []finding.Finding {
 	var found findingList
 	const expired = "KV leases expire on prefill before decode has read them, which follows from slow or failed transfers or from a full decode."
-	if events := f.events(logs.LeaseExpired); len(events) > 0 {
+	if events := f.events(engine.LeaseExpired); len(events) > 0 {
 		found.add(warningIf(lineCount(events) > fewLines || !f.works()), quoteEvents(events...), expired)
 	}
 	for _, reading := range f.readings() {
@@ -130,7 +131,7 @@ func (f *Facts) checkTimeouts() []finding.Finding {
 			found.add(warningIf(count.Value > fewLines && f.shareOfTransfers(count) >= someFail), quoted(count.At), expired)
 		}
 	}
-	if events := f.events(logs.WaitTimedOut); len(events) > 0 {
+	if events := f.events(engine.WaitTimedOut); len(events) > 0 {
 		found.add(finding.Warning, quoteEvents(events...), "Requests time out waiting for their KV. Either the transfer hangs, or prefill is overloaded.")
 	}
 	return found.fixedBy("A longer timeout only hides it. Pass both sides' logs and metrics to find the cause, and check the path.", probeCommand)

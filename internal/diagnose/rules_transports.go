@@ -8,9 +8,9 @@ import (
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/diagnose/process"
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -26,10 +26,10 @@ func namesIn(list string) []string {
 }
 
 // quoteTLS also shows where a worker has a UCX_TLS that none of its files sets.
-func (f *Facts) quoteTLS(sheet *settings.Sheet) []finding.Evidence {
+func (f *Facts) quoteTLS(sheet *worker.Worker) []finding.Evidence {
 	evidence := quoted(sheet.Quote(ucxenv.TLS))
 	files := filtered(f.sheets(), isWritten)
-	if !isWritten(sheet) && len(files) > 0 && len(filtered(files, func(s *settings.Sheet) bool { return s.Unset(ucxenv.TLS) })) == len(files) {
+	if !isWritten(sheet) && len(files) > 0 && len(filtered(files, func(s *worker.Worker) bool { return s.Unset(ucxenv.TLS) })) == len(files) {
 		evidence = append(evidence, finding.Evidence{Source: files[0].Source, Text: "UCX_TLS is not set here, so it comes from the image or a wrapper script"})
 	}
 	return evidence
@@ -52,7 +52,7 @@ func (f *Facts) checkTLSForCUDA() []finding.Finding {
 		}
 	}
 	for _, event := range f.events(logs.TLSWithoutCUDA) {
-		logged := &settings.Sheet{Variables: map[string]settings.Setting{ucxenv.TLS: {Value: event.Value(0)}}}
+		logged := &worker.Worker{Variables: map[string]worker.Setting{ucxenv.TLS: {Value: event.Value(0)}}}
 		found.add(finding.Error, quoted(event.At), summary, event.Value(0)).
 			Commands = exportLines(ucxenv.Set{ucxenv.TLS: withTransport(logged, "cuda_copy")})
 	}
@@ -84,7 +84,7 @@ func (f *Facts) missingCUDA() []logs.Event {
 func (f *Facts) checkCUDASupport() []finding.Finding {
 	var found findingList
 	const summary = "The UCX that the worker loaded has no working CUDA support, so it cannot move GPU memory."
-	tlsAtFault := f.blamesTLSForHostVRAM() || slices.ContainsFunc(f.sheets(), func(s *settings.Sheet) bool { return !allowsOnGPU(s, "copy") })
+	tlsAtFault := f.blamesTLSForHostVRAM() || slices.ContainsFunc(f.sheets(), func(s *worker.Worker) bool { return !allowsOnGPU(s, "copy") })
 	events := f.missingCUDA()
 	if !tlsAtFault {
 		events = append(events, f.events(logs.NoCUDASupport, logs.VRAMAsHost)...)
@@ -197,7 +197,7 @@ func (f *Facts) checkRDMA() []finding.Finding {
 				"The RDMA device %s was asked for, and UCX sees only TCP devices."+causes, strings.Join(asked, ","))
 		}
 	}
-	excluded := slices.ContainsFunc(f.inForce(), func(s *settings.Sheet) bool { return !allowsRDMA(s) })
+	excluded := slices.ContainsFunc(f.inForce(), func(s *worker.Worker) bool { return !allowsRDMA(s) })
 	overTCP := filtered(f.lanes(), func(l laneSeen) bool { return !l.sameNode && l.isTCP() })
 	if hardware := f.rdmaSeen(); len(found) == 0 && len(hardware) > 0 && len(overTCP) > 0 && !excluded {
 		found.add(finding.Warning, append(hardware, overTCP[0].At), "The hosts have RDMA hardware, and UCX chose TCP. "+

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -30,13 +30,13 @@ func sameValue(a, b string) bool {
 }
 
 // lacks reports whether the sheet is known not to have the value.
-func lacks(sheet *settings.Sheet, name, want string) bool {
+func lacks(sheet *worker.Worker, name, want string) bool {
 	have, known := sheet.Value(name)
 	if name == ucxenv.RXSegSize && sheet.Unset(name) {
 		have, known = ucxenv.FormatSize(ucxenv.DefaultRXSegment), true
 	}
 	// UCX logs only what it read, and it reads its TCP options only if it opens TCP.
-	unread := sheet.Origin == settings.Log && !allowsTransport(sheet, "tcp")
+	unread := sheet.Origin == worker.Log && !allowsTransport(sheet, "tcp")
 	if sheet.Unset(name) && unread {
 		return false
 	}
@@ -52,11 +52,11 @@ var perHost = []string{ucxenv.NetDevices, ucxenv.PortRange}
 func (f *Facts) checkEnvApplied() []finding.Finding {
 	var found findingList
 	for _, role := range unit.Roles() {
-		files := filtered(f.sheets(role), func(s *settings.Sheet) bool { return isWritten(s) && s.Complete })
+		files := filtered(f.sheets(role), func(s *worker.Worker) bool { return isWritten(s) && s.Complete })
 		for _, loaded := range filtered(f.sheets(role), isLoaded) {
 			for _, name := range decisive {
 				// Of several files, any one may be this worker's.
-				if len(files) > 0 && !slices.ContainsFunc(files, func(file *settings.Sheet) bool {
+				if len(files) > 0 && !slices.ContainsFunc(files, func(file *worker.Worker) bool {
 					want, set := file.Value(name)
 					return !set || !lacks(loaded, name, want)
 				}) {

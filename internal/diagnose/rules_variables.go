@@ -5,10 +5,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -22,12 +23,12 @@ var (
 	unusedVariable = regexp.MustCompile(`(UCX_\w+)(?: \(maybe[^)]*\))?`)
 )
 
-func switchedOn(sheet *settings.Sheet, name string) bool {
+func switchedOn(sheet *worker.Worker, name string) bool {
 	value, _ := sheet.Value(name)
 	return slices.Contains([]string{"y", "yes", "on", "1", "try"}, strings.ToLower(value))
 }
 
-func switchedOff(sheet *settings.Sheet, name string) bool {
+func switchedOff(sheet *worker.Worker, name string) bool {
 	value, _ := sheet.Value(name)
 	return slices.Contains([]string{"n", "no", "off", "0"}, strings.ToLower(value))
 }
@@ -59,8 +60,8 @@ func (f *Facts) checkNames() []finding.Finding {
 		if f.Library != nil {
 			reads, asked = f.Library.Reads[name]
 		}
-		setBy := filtered(sheets, func(s *settings.Sheet) bool { _, ok := s.Variables[name]; return ok })
-		loggedAsRead := slices.ContainsFunc(setBy, func(s *settings.Sheet) bool { return s.Origin == settings.Log })
+		setBy := filtered(sheets, func(s *worker.Worker) bool { _, ok := s.Variables[name]; return ok })
+		loggedAsRead := slices.ContainsFunc(setBy, func(s *worker.Worker) bool { return s.Origin == worker.Log })
 		if !strings.HasPrefix(strings.ToUpper(name), "UCX_") || buildVariable.MatchString(name) || reads || loggedAsRead || len(found) == mostNames {
 			continue
 		}
@@ -78,17 +79,17 @@ func (f *Facts) checkNames() []finding.Finding {
 	return found
 }
 
-func unknownName(name string, evidence []finding.Evidence, setBy []*settings.Sheet, certain bool) finding.Finding {
+func unknownName(name string, evidence []finding.Evidence, setBy []*worker.Worker, certain bool) finding.Finding {
 	unknown := finding.Finding{
 		Evidence: evidence, Summary: name + " is no UCX option, so it does nothing.",
-		Fix: "Correct or remove what UCX does not read.", Commands: []string{"unset " + deploy.Quote(name)},
+		Fix: "Correct or remove what UCX does not read.", Commands: []string{"unset " + shell.Quote(name)},
 	}
 	nearest := ucxenv.NearestOption(name)
 	unknown.Severity = warningIf(nearest != "" || strings.HasPrefix(name, "UCX_TCP_"))
 	switch {
 	case nearest != "":
 		unknown.Summary = name + " is no UCX option, so it does nothing; " + nearest + " is the nearest name."
-		if len(setBy) > 0 && ucxenv.CheckValue(nearest, setBy[0].Variables[name].Value) == nil && !setBy[0].Variables[name].Opaque {
+		if len(setBy) > 0 && ucxenv.CheckValue(nearest, setBy[0].Variables[name].Value) == nil && !setBy[0].Variables[name].Unknown {
 			unknown.Commands = append(unknown.Commands, exportLines(ucxenv.Set{nearest: setBy[0].Variables[name].Value})...)
 		}
 	case !certain && unknown.Severity == finding.Note:
@@ -111,7 +112,7 @@ func (f *Facts) checkValues() []finding.Finding {
 				continue
 			}
 			invalid := found.add(errorIf(stops && !f.works() && !rdmaVariable.MatchString(name)), quoted(sheet.Quote(name)), "%s.", problem)
-			invalid.Fix, invalid.Commands = "Correct or remove the value.", []string{"unset " + deploy.Quote(name)}
+			invalid.Fix, invalid.Commands = "Correct or remove the value.", []string{"unset " + shell.Quote(name)}
 			if slip := sizeSlip.FindStringSubmatch(value); slip != nil && ucxenv.CheckValue(name, slip[1]+slip[2]) == nil {
 				invalid.Commands = exportLines(ucxenv.Set{name: strings.ToLower(slip[1] + slip[2])})
 			}
@@ -168,8 +169,8 @@ func (f *Facts) checkInert() []finding.Finding {
 			found.add(finding.Note, quoted(sheet.Quote("NIXL_BACKEND")), "Neither engine reads NIXL_BACKEND.").
 				Fix = `vLLM takes "backends" in kv_connector_extra_config, and SGLang takes SGLANG_DISAGGREGATION_NIXL_BACKEND.`
 		}
-		if sheet.Option(settings.IBDevice) != "" && sheet.Option(settings.Backend) == "nixl" && !f.pinsDevices() {
-			found.add(warningIf(f.logged(logs.WaitTimedOut)), quoted(sheet.QuoteOption(settings.IBDevice)),
+		if sheet.Option(engine.IBDevice) != "" && sheet.Option(engine.TransferBackend) == "nixl" && !f.pinsDevices() {
+			found.add(warningIf(f.logged(engine.WaitTimedOut)), quoted(sheet.QuoteOption(engine.IBDevice)),
 				"With the nixl backend, all but recent SGLang releases ignore --disaggregation-ib-device.").
 				Fix = "Name the devices in UCX_NET_DEVICES, such as mlx5_0:1."
 		}
@@ -188,7 +189,7 @@ func (f *Facts) checkInert() []finding.Finding {
 	return found
 }
 
-func whyInert(sheet *settings.Sheet, name string) string {
+func whyInert(sheet *worker.Worker, name string) string {
 	pipelined := switchedOn(sheet, ucxenv.RMAPipeline)
 	switch {
 	case name == ucxenv.RMAPipeline && pipelined && losesPipeline(sheet):
@@ -205,7 +206,7 @@ func whyInert(sheet *settings.Sheet, name string) string {
 	return ""
 }
 
-func losesPipeline(sheet *settings.Sheet) bool {
+func losesPipeline(sheet *worker.Worker) bool {
 	threshold, hasThreshold := sheet.Value("UCX_RNDV_THRESH")
 	scheme, _ := sheet.Value(ucxenv.RndvScheme)
 	return (hasThreshold && !strings.EqualFold(threshold, "inf")) || switchedOff(sheet, ucxenv.PutEnable) || scheme == "am" || scheme == "get_zcopy"

@@ -13,9 +13,9 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose"
 	"github.com/kvtune/kvtune/internal/diagnose/collect"
 	"github.com/kvtune/kvtune/internal/diagnose/process"
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/probe"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -125,17 +125,17 @@ func gauges(running, waiting, kvUsage float64) []string {
 	return []string{fmt.Sprintf("vllm:num_requests_running %g\nvllm:num_requests_waiting %g\nvllm:kv_cache_usage_perc %g\n", running, waiting, kvUsage)}
 }
 
-func sglangDecode(running, transferring int, usage float64) string {
+func sglangDecode(busy, transferring int, usage float64) string {
 	return fmt.Sprintf("[2026-03-04 05:06:07 TP0] Decode batch, #running-req: %d, #token: 900, token usage: %.2f, #prealloc-req: 0, "+
-		"#transfer-req: %d, #retracted-req: 0, #queue-req: 0\n", running, usage, transferring)
+		"#transfer-req: %d, #retracted-req: 0, #queue-req: 0\n", busy, usage, transferring)
 }
 
-// worker is a GPU worker with tuned segments and one socket that sends 10 Gbit/s, as changed by change.
-func worker(change func(*process.Snapshot, *process.Socket)) *process.Snapshot {
+// running is a GPU worker with tuned segments and one socket that sends 10 Gbit/s, as changed by change.
+func running(change func(*process.Snapshot, *process.Socket)) *process.Snapshot {
 	p := &process.Snapshot{
 		PID: 77, Source: "pid 77", Library: "/site/nixl_cu12.libs/libucp-0a1b2c3d.so.0.0.0", CUDADriver: true, CUDAModule: true,
 		Window: unit.Duration(2 * time.Second), CPUs: 8, Threads: []process.Thread{{Name: "python3", Running: 1}},
-		Sheet: settings.Sheet{Source: "pid 77", Origin: settings.Process, Complete: true, Variables: map[string]settings.Setting{
+		Sheet: worker.Worker{Source: "pid 77", Origin: worker.Process, Complete: true, Variables: map[string]worker.Setting{
 			ucxenv.TXSegSize: {Value: "1m"}, ucxenv.RXSegSize: {Value: "1m"},
 		}},
 		Sockets: []process.Socket{{
@@ -148,6 +148,6 @@ func worker(change func(*process.Snapshot, *process.Socket)) *process.Snapshot {
 }
 
 var (
-	soundWorker = worker(func(*process.Snapshot, *process.Socket) {})
+	soundWorker = running(func(*process.Snapshot, *process.Socket) {})
 	tuneResult  = &diagnose.Tuned{Source: "kv.json", Env: ucxenv.Both(ucxenv.SegmentsOf(unit.MiB)), Basis: unit.UCXGPU, Default: 3.5, Rate: 15}
 )

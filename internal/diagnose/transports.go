@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -53,7 +53,7 @@ func unknownTransports(list string) []string {
 }
 
 // allowsTransport reports whether the sheet's UCX_TLS lets UCX use any of the transports. An unknown value allows all.
-func allowsTransport(sheet *settings.Sheet, transports ...string) bool {
+func allowsTransport(sheet *worker.Worker, transports ...string) bool {
 	value, set := sheet.Value(ucxenv.TLS)
 	list, negated := strings.CutPrefix(value, "^")
 	names := splitList(list)
@@ -67,17 +67,17 @@ func allowsTransport(sheet *settings.Sheet, transports ...string) bool {
 
 // allowsOnGPU is allowsTransport for the "copy" or "ipc" transport of the worker's GPU, which is taken to be NVIDIA's
 // unless the list asks for another's.
-func allowsOnGPU(sheet *settings.Sheet, kind string) bool {
+func allowsOnGPU(sheet *worker.Worker, kind string) bool {
 	if value, _ := sheet.Value(ucxenv.TLS); strings.HasPrefix(value, "^") {
 		return allowsTransport(sheet, "cuda_"+kind)
 	}
 	return allowsTransport(sheet, "cuda_"+kind, "rocm_"+kind, "ze_"+kind, "gaudi_gdr")
 }
 
-func allowsRDMA(sheet *settings.Sheet) bool { return allowsTransport(sheet, rdmaTransports...) }
+func allowsRDMA(sheet *worker.Worker) bool { return allowsTransport(sheet, rdmaTransports...) }
 
 // withTransport is the sheet's UCX_TLS, changed to allow one more transport.
-func withTransport(sheet *settings.Sheet, transport string) string {
+func withTransport(sheet *worker.Worker, transport string) string {
 	value, _ := sheet.Value(ucxenv.TLS)
 	list, negated := strings.CutPrefix(value, "^")
 	if !negated {
@@ -103,7 +103,7 @@ func isPhysical(device string) bool {
 }
 
 // pinnedDevices gives the devices that UCX_NET_DEVICES confines UCX to, or nil.
-func pinnedDevices(sheet *settings.Sheet) []string {
+func pinnedDevices(sheet *worker.Worker) []string {
 	value, _ := sheet.Value(ucxenv.NetDevices)
 	if value == "all" || strings.HasPrefix(value, "^") {
 		return nil
@@ -114,7 +114,7 @@ func pinnedDevices(sheet *settings.Sheet) []string {
 // pinsDevices reports whether every worker whose env is known chooses its devices.
 func (f *Facts) pinsDevices() bool {
 	sheets := f.inForce()
-	return len(sheets) > 0 && !slices.ContainsFunc(sheets, func(s *settings.Sheet) bool {
+	return len(sheets) > 0 && !slices.ContainsFunc(sheets, func(s *worker.Worker) bool {
 		setting, set := s.Variables[ucxenv.NetDevices]
 		return !set || setting.Value == "all"
 	})
@@ -153,19 +153,19 @@ func (f *Facts) mayUseTCP() bool {
 		return slices.ContainsFunc(lanes, laneSeen.isTCP)
 	}
 	sheets := f.inForce()
-	return len(sheets) == 0 || slices.ContainsFunc(sheets, func(s *settings.Sheet) bool {
+	return len(sheets) == 0 || slices.ContainsFunc(sheets, func(s *worker.Worker) bool {
 		pinsRDMA := allowsRDMA(s) && slices.ContainsFunc(pinnedDevices(s), rdmaDevice.MatchString)
 		return allowsTransport(s, "tcp") && (!pinsRDMA || f.fellBackToTCP(s))
 	})
 }
 
 // fellBackToTCP reports whether a worker that names RDMA devices lacks them, and has a TCP device to use instead.
-func (f *Facts) fellBackToTCP(sheet *settings.Sheet) bool {
+func (f *Facts) fellBackToTCP(sheet *worker.Worker) bool {
 	return f.logged(logs.MissingDevice) && slices.ContainsFunc(pinnedDevices(sheet), func(d string) bool { return !rdmaDevice.MatchString(d) })
 }
 
 // expectsRDMA reports whether a worker has RDMA or settings for it, and nothing shows that KV goes over TCP all the same.
-func (f *Facts) expectsRDMA(sheet *settings.Sheet) bool {
+func (f *Facts) expectsRDMA(sheet *worker.Worker) bool {
 	if !allowsRDMA(sheet) || len(f.lanes()) > 0 || len(f.busySockets()) > 0 || f.inDefaultBand() || f.logged(logs.MissingDevice, logs.MissingTransport) {
 		return false
 	}

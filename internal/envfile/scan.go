@@ -5,9 +5,8 @@ import (
 	"regexp"
 	"strings"
 
-	"mvdan.cc/sh/v3/expand"
-
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/textfile"
 )
 
@@ -114,15 +113,15 @@ func (s *scanner) scanAssignment(exported bool) error {
 	value, length, closed := "", 0, false
 	asShell := exported || (transferName.MatchString(a.Name) && leadsCommand(line))
 	if asShell {
-		value, length, closed = shellWord(s.text[s.at:])
+		value, length, closed = shell.FirstWord(s.text[s.at:])
 	} else if quoted {
 		// Only the opening quotation may span lines: a later quote is as likely to be plain text from env.
-		_, size := quotedPart(s.text[s.at:])
+		_, size := shell.Quotation(s.text[s.at:])
 		end := s.lineEnd
 		if s.at+size > end {
 			end, _ = textfile.LineEnd(s.text, s.at+size)
 		}
-		value, length, closed = shellWord(s.text[s.at:end])
+		value, length, closed = shell.FirstWord(s.text[s.at:end])
 	}
 	switch {
 	case closed && (asShell || endsValue(s.text[s.at+length:])):
@@ -161,7 +160,7 @@ func leadsCommand(line string) bool {
 	if next := transferAssignment.FindStringIndex(line); next != nil {
 		line = line[:next[1]]
 	}
-	_, length, closed := shellWord(line)
+	_, length, closed := shell.FirstWord(line)
 	return closed && length > 0 && line[0] != '{' && commandRest.MatchString(line[length:])
 }
 
@@ -171,63 +170,6 @@ func bareValue(line string) string {
 		line = line[:end[0]]
 	}
 	return strings.TrimRight(line, " \t\u00a0")
-}
-
-// shellWord reads one word as a shell would, but expands nothing.
-func shellWord(text string) (value string, length int, closed bool) {
-	var out strings.Builder
-	nesting := 0 // inside $( ) or ${ }, which hold spaces
-	for length < len(text) {
-		rest := text[length:]
-		switch c := rest[0]; {
-		case c == '\r' || c == '\n' || (nesting == 0 && strings.IndexByte(" \t;&", c) >= 0):
-			return out.String(), length, true
-		case c == '\'' || c == '"' || strings.HasPrefix(rest, "$'"):
-			part, size := quotedPart(rest)
-			if size == 0 {
-				return "", 0, false
-			}
-			out.WriteString(part)
-			length += size
-		case c == '\\' && len(rest) > 1:
-			if rest[1] == '\n' || rest[1] == '\r' {
-				return out.String(), length, true
-			}
-			out.WriteByte(rest[1])
-			length += 2
-		default:
-			if (c == '(' || c == '{') && length > 0 && text[length-1] == '$' {
-				nesting++
-			} else if (c == ')' || c == '}') && nesting > 0 {
-				nesting--
-			}
-			out.WriteByte(c)
-			length++
-		}
-	}
-	return out.String(), length, true
-}
-
-var doubleQuoted = strings.NewReplacer(`\"`, `"`, `\\`, `\`, `\$`, `$`, "\\`", "`", "\\\n", "", "\r\n", "\n")
-
-// quotedPart reads the quotation that text starts with. Its size is 0 if it never ends.
-func quotedPart(text string) (value string, size int) {
-	open := strings.IndexAny(text, `'"`)
-	for i := open + 1; i < len(text); i++ {
-		switch {
-		case text[i] == '\\' && text[0] != '\'':
-			i++
-		case text[i] != text[open]:
-		case text[0] == '"':
-			return doubleQuoted.Replace(text[1:i]), i + 1
-		case text[0] == '$':
-			value, _, _ = expand.Format(nil, text[2:i], nil) // without arguments it only resolves escapes, and cannot fail
-			return value, i + 1
-		default:
-			return text[1:i], i + 1
-		}
-	}
-	return "", 0
 }
 
 // Stray lines that give a file's kind away.

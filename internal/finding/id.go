@@ -50,3 +50,19 @@ const (
 	TuneInconclusive    ID = "tune-inconclusive"
 	KVTimeouts          ID = "kv-timeouts"
 )
+
+// The findings that only kvtune fleet gives.
+const (
+	NodeDead       ID = "node-dead"
+	PairFailed     ID = "pair-failed"
+	SlowNode       ID = "slow-node"
+	SlowLink       ID = "slow-link"
+	NodesDiffer    ID = "nodes-differ"
+	PickNotGeneral ID = "pick-not-general"
+)
+
+// The findings that only kvtune plan gives.
+const (
+	DoesNotFit      ID = "does-not-fit"
+	ColocatedBetter ID = "colocated-better"
+)

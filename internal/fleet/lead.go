@@ -54,7 +54,6 @@ type observed struct {
 type probed struct {
 	result.Ranks
 	link *probe.Link // nil if the probe failed
-	err  error
 }
 
 func lead(ctx context.Context, config Config, own string) (*result.Result, error) {
@@ -146,8 +145,8 @@ func (l *leader) whole(r round) round {
 
 func (l *leader) probe(pairs round) {
 	probes := inParallel(pairs, func(pair result.Ranks) probed {
-		r, err := l.members[pair.Decode].ask(order{Probe: &pair.Prefill}, nil)
-		return probed{pair, r.Link, err}
+		r, _ := l.members[pair.Decode].ask(order{Probe: &pair.Prefill}, nil) // the pair's trial fails too, and says why
+		return probed{pair, r.Link}
 	})
 	l.probes = append(l.probes, probes...)
 }

@@ -15,8 +15,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 )
 
 //go:embed start.sh
@@ -108,7 +108,7 @@ func script(options Options) string {
 	// The variables are the agent's: a PATH of the user's must not take the script's tools away.
 	exports := ""
 	for _, assignment := range options.Env {
-		export := "export " + deploy.Quote(assignment) + "; "
+		export := "export " + shell.Quote(assignment) + "; "
 		exports += export
 		if strings.HasPrefix(assignment, "TMPDIR=") { // also says where the binary goes
 			lines = append(lines, export)
@@ -121,7 +121,7 @@ func script(options Options) string {
 func quoted(words []string) string {
 	words = slices.Clone(words)
 	for i, word := range words {
-		words[i] = deploy.Quote(word)
+		words[i] = shell.Quote(word)
 	}
 	return strings.Join(words, " ")
 }

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
@@ -35,7 +35,7 @@ func Fleet(p *Printer, r *result.Result) {
 			p.gap()
 			p.comment(bold, fmt.Sprintf("%s alone, besides the env of %s", n, n.Role))
 			p.comment(plain, n.Why)
-			for line := range strings.Lines(deploy.ShellExports(n.Env)) {
+			for line := range strings.Lines(shell.Exports(n.Env)) {
 				p.line(green, line)
 			}
 		}

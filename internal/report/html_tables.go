@@ -6,6 +6,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
@@ -137,7 +138,7 @@ func nodeEnvOf(nodes []result.Node) []envBlock {
 	var blocks []envBlock
 	for _, node := range nodes {
 		if len(node.Env) > 0 {
-			blocks = append(blocks, envBlock{Title: fmt.Sprintf("Also on %s: %s", node, node.Why), Text: deploy.ShellExports(node.Env), Open: true})
+			blocks = append(blocks, envBlock{Title: fmt.Sprintf("Also on %s: %s", node, node.Why), Text: shell.Exports(node.Env), Open: true})
 		}
 	}
 	return blocks

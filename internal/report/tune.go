@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -136,7 +136,7 @@ func (p *Printer) advice(r *result.Result) {
 		if len(env) == 0 {
 			p.line(plain, "# nothing to set")
 		}
-		for line := range strings.Lines(deploy.ShellExports(env)) {
+		for line := range strings.Lines(shell.Exports(env)) {
 			p.line(green, line)
 		}
 	}

@@ -3,7 +3,7 @@ package tune
 import (
 	"cmp"
 	"fmt"
-	"slices"
+	"maps"
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/diagnose"
@@ -33,22 +33,9 @@ func judgeLink(link *probe.Link, initiator unit.Role) []finding.Finding {
 
 // workingDevices names, for each host, the devices over which it reached the other.
 func workingDevices(link *probe.Link, fallback unit.PerRole[string]) unit.PerRole[string] {
-	if len(link.Paths) == 0 {
-		return fallback
+	return unit.PerRole[string]{
+		Prefill: cmp.Or(link.GoodDevices(unit.Prefill), fallback.Prefill), Decode: cmp.Or(link.GoodDevices(unit.Decode), fallback.Decode),
 	}
-	var devices unit.PerRole[string]
-	for _, role := range unit.Roles() {
-		var names []string
-		for _, path := range link.Paths {
-			names = append(names, path.Device(role))
-		}
-		*devices.Of(role) = strings.Join(names, ",")
-	}
-	return devices
-}
-
-func fastestPath(link *probe.Link) probe.Path {
-	return slices.MaxFunc(link.Paths, func(a, b probe.Path) int { return cmp.Compare(a.Rate, b.Rate) })
 }
 
 func deviceKnob(path probe.Path) knob {
@@ -75,28 +62,23 @@ func addNetworkEnv(r *result.Result, working unit.PerRole[string], threads profi
 				wrong = append(wrong, device.Name)
 			}
 		}
+		advised := r.Link.DeviceEnv(role, cmp.Or(env[ucxenv.NetDevices], *working.Of(role)))
+		if env[ucxenv.NetDevices]+advised[ucxenv.BridgeEnable] != "" || (len(wrong) > 0 && !r.Loopback) {
+			maps.Copy(env, advised)
+		}
 		if len(wrong) > 0 && !r.Loopback {
-			env[ucxenv.NetDevices] = cmp.Or(env[ucxenv.NetDevices], *working.Of(role))
 			r.Reasons = append(r.Reasons, result.Reason{
 				Names: []string{ucxenv.NetDevices}, Role: role,
 				Why: fmt.Sprintf("keeps UCX on %s off %s, with no known path to %s", role, strings.Join(wrong, ", "), role.Other()),
 			})
 			settle(r, finding.WrongDevice)
 		}
-		if route := host.Device(host.Route.Device); route != nil && route.Bridge() && !r.Loopback {
-			// The devices are named too, or this would bring in every other bridge.
-			env[ucxenv.BridgeEnable], env[ucxenv.NetDevices] = "y", cmp.Or(env[ucxenv.NetDevices], *working.Of(role))
+		if advised[ucxenv.BridgeEnable] != "" {
 			r.Reasons = append(r.Reasons, result.Reason{
 				Names: []string{ucxenv.BridgeEnable, ucxenv.NetDevices}, Role: role,
-				Why: fmt.Sprintf("the route of %s is over the bridge %s, which UCX leaves out by default", role, route.Name),
+				Why: fmt.Sprintf("the route of %s is over the bridge %s, which UCX leaves out by default", role, host.Route.Device),
 			})
 			settle(r, finding.WrongDevice)
-		}
-		// Naming any device hides all the others.
-		for _, rdma := range host.RDMA {
-			if env[ucxenv.NetDevices] != "" && rdma.Active {
-				env[ucxenv.NetDevices] += "," + rdma.Name
-			}
 		}
 	}
 	if ports := r.Link.Ports; !ports.IsZero() {
@@ -127,4 +109,24 @@ func CheckPorts(ports unit.PortRange, t profiles.Transfer) error {
 			"open and name a wider range: each rank takes one port, and one more for each NIXL thread")
 	}
 	return nil
+}
+
+// Transplant gives what a link needs besides a pick that was made on another. The result has the link's findings,
+// and in Env and Reasons the devices that must be named. The devices are those to run the pick's trials on.
+func Transplant(link *probe.Link, initiator unit.Role, pick ucxenv.Pair) (needs *result.Result, devices unit.PerRole[string]) {
+	needs = &result.Result{Link: link, Loopback: link.Loopback, Env: ucxenv.Both(nil), Findings: judgeLink(link, initiator)}
+	if link.Stops(initiator) {
+		return needs, devices
+	}
+	devices = workingDevices(link, devices)
+	if pick.Prefill[ucxenv.NetDevices] != "" && len(link.Paths) > 1 {
+		path := link.FastestPath()
+		devices = unit.PerRole[string]{Prefill: path.PrefillDevice, Decode: path.DecodeDevice}
+		needs.Env = deviceKnob(path).env
+	}
+	// The ports are the same for every link, and the pick's result names them already.
+	portless := *link
+	portless.Ports, needs.Link = unit.PortRange{}, &portless
+	addNetworkEnv(needs, devices, profiles.Threads{})
+	return needs, devices
 }

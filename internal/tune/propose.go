@@ -14,9 +14,6 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// pastedSegment is what forums recommend, and is near the best for most transfers.
-const pastedSegment = unit.MiB
-
 // proposals are the knobs worth a trial, and what was left out of each family and why.
 type proposals struct {
 	*rig
@@ -52,7 +49,7 @@ func propose(r *rig, link *probe.Link, maxPinned unit.Bytes) *proposals {
 	p.threads()
 	if r.transport != trial.Builtin && len(link.Paths) > 1 {
 		// A transfer that uses one socket takes the device that UCX prefers, which need not be the fastest.
-		p.first = append(p.first, deviceKnob(fastestPath(link)))
+		p.first = append(p.first, deviceKnob(link.FastestPath()))
 	}
 	p.directCopy(maxPinned)
 	p.concurrency()
@@ -68,7 +65,7 @@ func propose(r *rig, link *probe.Link, maxPinned unit.Bytes) *proposals {
 func (p *proposals) segments() []knob {
 	var sizes []knob
 	for _, kib := range []unit.Bytes{1024, 256, 2048, 64, 4096, 512, 128} {
-		if size := kib * unit.KiB; size == pastedSegment || size <= 256*unit.KiB || size/4 <= largest(p.Transfer.Fresh) {
+		if size := kib * unit.KiB; size == ucxenv.PastedSegment || size <= 256*unit.KiB || size/4 <= largest(p.Transfer.Fresh) {
 			sizes = append(sizes, segmentKnob(size))
 		}
 	}
@@ -87,7 +84,7 @@ func (p *proposals) blockSize() {
 	w.BlockSize = advisedBlockSize
 	transfer, err := w.Transfer()
 	if err == nil && 2*transfer.Aged.Count() <= p.Transfer.Aged.Count() {
-		name := fmt.Sprintf("%s %d", p.Engine.BlockSizeFlag(), w.BlockSize)
+		name := fmt.Sprintf("%s %d", p.Engine.Traits().BlockSizeFlag, w.BlockSize)
 		p.extras = p.runnable(knob{Knob: race.Knob{Name: name, Slot: familyBlocks, OnlyShown: true}, family: familyBlocks, transfer: &transfer})
 	}
 }

@@ -86,7 +86,7 @@ func (t *tuning) nixl() *result.NIXL {
 func (t *tuning) blockSize() *result.BlockSize {
 	for _, k := range t.proposed.extras {
 		if e := t.outcome.Effects[k.Name]; e.Likely() && !e.Failed {
-			return &result.BlockSize{Tokens: advisedBlockSize, Flag: t.Engine.BlockSizeFlag(), Ratio: e.Ratio()}
+			return &result.BlockSize{Tokens: advisedBlockSize, Flag: t.Engine.Traits().BlockSizeFlag, Ratio: e.Ratio()}
 		}
 	}
 	return nil

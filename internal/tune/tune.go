@@ -16,7 +16,6 @@ import (
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
-	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -151,10 +150,9 @@ func (t *tuning) settingsOf(r race.Recipe) settings { return t.knobs.settings(t.
 // What is added to each delay, so that a turn or two on a busy core does not count as harm. The hold is a sum of many such turns.
 const latencySlack, holdSlack = 20 * time.Millisecond, 50 * time.Millisecond
 
-// holdsEngine reports whether trials show how long a request stalls the engine. Only vLLM's usual connector
-// posts and polls on the thread that runs decode.
+// holdsEngine reports whether trials show how long a request stalls the engine.
 func (j Job) holdsEngine(on trial.Transport) bool {
-	return on == trial.NIXL && j.Engine == profiles.VLLM
+	return on == trial.NIXL && j.Engine.Traits().HoldsEngine
 }
 
 // trialOf gives the race the small transfer's time as its first delay, and then the hold of each shape.
@@ -178,7 +176,7 @@ func (t *tuning) trialOf(r race.Recipe) (race.Sample, error) {
 // course is what to race, once the transport is settled.
 func (t *tuning) course() race.Course {
 	p := propose(t.rig, t.link, t.options.MaxPinned)
-	t.proposed, t.pasted = p, t.knobs.recipe(segmentKnob(pastedSegment))
+	t.proposed, t.pasted = p, t.knobs.recipe(segmentKnob(ucxenv.PastedSegment))
 	course := race.Course{
 		Start: t.knobs.recipe(p.start...), Heats: [][]race.Knob{t.knobs.add(p.first...), t.knobs.add(p.second...)},
 		Rivals: []race.Recipe{t.pasted}, Extras: t.knobs.add(p.extras...),

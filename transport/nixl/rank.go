@@ -12,7 +12,6 @@ import (
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
 
-	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/transport"
 )
 
@@ -41,7 +40,7 @@ func (b *backend) memory() int32 {
 // open creates the agent and its UCX backend, which listens, and registers the window.
 func (r *rank) open(name string, layout transport.Layout) error {
 	l, config := r.lib, agentConfig{progressThread: true, syncMode: syncRW}
-	if layout.Engine == profiles.SGLang {
+	if layout.Engine.Traits().StrictSync {
 		config.syncMode = syncStrict
 	}
 	var params, backend, regions uintptr

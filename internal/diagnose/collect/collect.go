@@ -13,12 +13,12 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose"
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/diagnose/process"
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/envfile"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 )
 
 // Stdin is the file name that stands for standard input.
@@ -104,8 +104,9 @@ func (c *collector) env(context.Context) error {
 				if unit.Bytes(len(data)) > envfile.MaxSize {
 					return fmt.Errorf("%s is larger than the limit of %s for an env file", name, envfile.MaxSize)
 				}
-				sheet, err := settings.Parse(name, data, &c.redactor)
-				c.addSheet(role, sheet)
+				workers, routers, err := worker.Read(name, data, role, &c.redactor)
+				c.add(role, workers...)
+				c.facts.Routers = append(c.facts.Routers, routers...)
 				return err
 			})
 			if err != nil {
@@ -116,9 +117,9 @@ func (c *collector) env(context.Context) error {
 	return nil
 }
 
-func (c *collector) addSheet(role unit.Role, sheet settings.Sheet) {
+func (c *collector) add(role unit.Role, workers ...worker.Worker) {
 	side := c.facts.Workers.Of(role)
-	side.Sheets = append(side.Sheets, sheet)
+	side.Sheets = append(side.Sheets, workers...)
 }
 
 func (c *collector) logs(ctx context.Context) error {

@@ -7,10 +7,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/diagnose/traffic"
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 )
 
 var lineForms = []lineForm{
@@ -33,8 +34,8 @@ var lineForms = []lineForm{
 	{"--kv-transfer-config", (*scanner).command},
 	{"--disaggregation-mode", (*scanner).command},
 	{"--pd-disaggregation", (*scanner).command},
-	{"Detected attention backend", optionAt(settings.AttentionBackend, `backend\S* \[?'?(\w+)`)},
-	{" LLM engine (v", optionAt(settings.Version, `engine \(v([\w.+-]+)\)`)},
+	{"Detected attention backend", optionAt(engine.AttentionBackend, `backend\S* \[?'?(\w+)`)},
+	{" LLM engine (v", optionAt(engine.Version, `engine \(v([\w.+-]+)\)`)},
 }
 
 // figure reads the number after a label. A number that runs into other output may be cut, and is not taken.
@@ -87,12 +88,12 @@ func (s *scanner) vllmTransfers(line []byte, at int) {
 	if took > reportInterval && !s.backlog {
 		window = took
 	}
-	s.backlog, s.options.Engine = took > reportInterval, settings.VLLM
+	s.backlog, s.options.Engine = took > reportInterval, engine.VLLM
 	s.transfers.add(func() traffic.Transfers {
 		post, hasPost := figure(line, "Avg post time (ms)=")
 		descriptors, _ := figure(line, "descriptors=")
 		if !hasPost && bytes.Contains(line, []byte("Num failed recvs")) && !slices.ContainsFunc(s.Events, isMooncake) {
-			s.Events = append(s.Events, Event{Kind: Mooncake, At: s.quote(line), Count: 1})
+			s.Events = append(s.Events, Event{Kind: engine.UsesMooncake, At: s.quote(line), Count: 1})
 		}
 		return traffic.Transfers{
 			At: s.quote(line), Count: count, Size: traffic.Size(mebibytes, unit.MiB), Time: took,
@@ -101,7 +102,7 @@ func (s *scanner) vllmTransfers(line []byte, at int) {
 	})
 }
 
-func isMooncake(e Event) bool { return e.Kind == Mooncake }
+func isMooncake(e Event) bool { return e.Kind == engine.UsesMooncake }
 
 func (s *scanner) sglangTransfer(line []byte, at int) {
 	line = near(line, at, 0)
@@ -110,7 +111,7 @@ func (s *scanner) sglangTransfer(line []byte, at int) {
 	if gibibytesPerSecond == 0 || mebibytes == 0 {
 		return
 	}
-	s.options.Engine = settings.SGLang
+	s.options.Engine = engine.SGLang
 	s.transfers.add(func() traffic.Transfers {
 		return traffic.Transfers{
 			At: s.quote(line), Count: 1, Size: traffic.Size(mebibytes, unit.MiB),
@@ -125,7 +126,7 @@ func (s *scanner) vllmLoad(line []byte, at int) {
 	if start < 0 || s.passesOverLoad(line[start:], "Running: ") {
 		return
 	}
-	s.options.Engine = settings.VLLM
+	s.options.Engine = engine.VLLM
 	s.load(line[start:], traffic.Load{
 		Running:      optional(line, 1, "Running: "),
 		Waiting:      optional(line, 1, "Waiting: "),
@@ -148,7 +149,7 @@ func (s *scanner) sglangLoad(line []byte, at int) {
 			break
 		}
 	}
-	s.options.Engine = settings.SGLang
+	s.options.Engine = engine.SGLang
 	load := traffic.Load{
 		Running:      optional(line, 1, "#running-req: "),
 		Waiting:      optional(line, 1, "#queue-req: "),
@@ -204,7 +205,7 @@ func (s *scanner) ucxVariables(line []byte, at int) {
 		return
 	}
 	s.lastList = [2]string{host, list}
-	sheet := settings.Sheet{Source: s.Source, Line: s.Lines, Origin: settings.Log, Complete: !s.unfinished}
+	sheet := worker.Worker{Source: s.Source, Line: s.Lines, Origin: worker.Log, Complete: !s.unfinished}
 	words := strings.Fields(list)
 	for i, word := range words {
 		match := wholeVariable.FindStringSubmatch(word)
@@ -214,7 +215,7 @@ func (s *scanner) ucxVariables(line []byte, at int) {
 			sheet.Complete = false
 			break
 		}
-		sheet.SetVariable(match[1], settings.Setting{Value: match[2], Line: s.Lines}, s.redactor)
+		sheet.SetEnv([]worker.Variable{{Name: match[1], Setting: worker.Setting{Value: match[2], Line: s.Lines}}}, s.redactor)
 	}
 	switch index := slices.Index(s.hosts, host); {
 	case len(sheet.Variables) == 0:
@@ -233,28 +234,26 @@ func (s *scanner) arguments(line []byte, at int) {
 	line = line[at:min(len(line), at+longestArguments)]
 	if s.argumentBytes <= 16*longestArguments && !s.dumps[string(line)] {
 		s.argumentBytes, s.dumps[string(line)] = s.argumentBytes+len(line), true
-		s.options.ScanOptions(strings.ReplaceAll(string(line), "\n", " "), s.Lines, s.redactor)
+		s.options.ReadText(strings.ReplaceAll(string(line), "\n", " "), s.Lines, s.redactor)
 	}
 }
 
 // command reads an echoed command line, and not a message that names a flag as advice.
 func (s *scanner) command(line []byte, at int) {
 	start := max(at-4*messageReach, 0)
-	if bytes.Contains(line[start:at], []byte("vllm")) || bytes.Contains(line[start:at], []byte("sglang")) {
-		if s.costly++; s.costly <= triesInFull && settings.IsCommand(string(line[start:at])) {
-			s.arguments(line, start)
-		}
+	if s.costly++; s.costly <= triesInFull && worker.IsCommand(string(line[start:at])) {
+		s.arguments(line, start)
 	}
 }
 
-func optionAt(option settings.Option, pattern string) func(*scanner, []byte, int) {
+func optionAt(option engine.Option, pattern string) func(*scanner, []byte, int) {
 	compiled := re(pattern)
 	return func(s *scanner, line []byte, at int) {
 		if s.costly++; s.costly > triesInFull {
 			return
 		}
 		if match := compiled.FindSubmatch(near(line, at, 0)); match != nil {
-			s.options.SetOption(option, settings.Setting{Value: s.redactor.Text(string(match[1])), Line: s.Lines})
+			s.options.SetOption(option, worker.Setting{Value: s.redactor.Text(string(match[1])), Line: s.Lines})
 		}
 	}
 }

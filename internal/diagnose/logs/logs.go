@@ -6,10 +6,11 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/diagnose/traffic"
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/redact"
+	"github.com/kvtune/kvtune/internal/worker"
 )
 
 // A Summary is what one log holds for a diagnosis.
@@ -18,7 +19,7 @@ type Summary struct {
 	Lines  int     `json:"lines"`
 	Events []Event `json:"events,omitempty"`
 	// Sheets has the engine's options, and the last list of variables that UCX printed on each host.
-	Sheets []settings.Sheet `json:"sheets,omitempty"`
+	Sheets []worker.Worker `json:"sheets,omitempty"`
 	// Transfers and Loads are spread evenly over the log.
 	Transfers []traffic.Transfers `json:"transfers,omitempty"`
 	Loads     []traffic.Load      `json:"loads,omitempty"` // only moments with requests
@@ -34,7 +35,7 @@ func (s *Summary) Empty() bool {
 
 // An Event is the first sight of a message, and how often it came with the same values: in a flood, roughly.
 type Event struct {
-	Kind   Kind             `json:"kind"`
+	Kind   engine.Event     `json:"kind"`
 	At     finding.Evidence `json:"at"`
 	Values []string         `json:"values,omitempty"`
 	Count  int              `json:"count"`
@@ -70,7 +71,7 @@ var needles = func() *needleSet {
 		all = append(all, form.needle)
 	}
 	for _, form := range eventForms {
-		all = append(all, form.needle)
+		all = append(all, form.Needle)
 	}
 	return newNeedleSet(all)
 }()
@@ -83,7 +84,7 @@ type scanner struct {
 	plain     []byte  // the line without its colour codes
 	tries     []int   // by needle
 	kept      [][]int // by event form, the indexes in Events
-	options   settings.Sheet
+	options   worker.Worker
 	hosts     []string // of the UCX lines in Sheets
 	transfers thinned[traffic.Transfers]
 	loads     thinned[traffic.Load]
@@ -103,7 +104,7 @@ func newScanner(source string, r *redact.Redactor) *scanner {
 		dumps:    map[string]bool{},
 		tries:    make([]int, len(needles.needles)),
 		kept:     make([][]int, len(eventForms)),
-		options:  settings.Sheet{Source: source, Origin: settings.Log},
+		options:  worker.Worker{Source: source, Origin: worker.Log},
 	}
 }
 
@@ -147,11 +148,11 @@ func (s *scanner) event(h hit, line []byte) {
 	form, quote := eventForms[index], line[h.at:]
 	var values []string
 	standsFor := 1
-	if form.pattern != nil {
+	if form.Pattern != nil {
 		if standsFor = s.sample(h.needle); standsFor == 0 {
 			return
 		}
-		match := form.pattern.FindSubmatch(line[max(h.at-messageReach, 0):min(h.at+messageReach, len(line))])
+		match := form.Pattern.FindSubmatch(line[max(h.at-messageReach, 0):min(h.at+messageReach, len(line))])
 		if match == nil {
 			return
 		}
@@ -168,7 +169,7 @@ func (s *scanner) event(h hit, line []byte) {
 	}
 	if len(s.kept[index]) < eventsPerForm {
 		s.kept[index] = append(s.kept[index], len(s.Events))
-		s.Events = append(s.Events, Event{Kind: form.kind, At: s.quote(quote), Values: values, Count: 1})
+		s.Events = append(s.Events, Event{Kind: form.Event, At: s.quote(quote), Values: values, Count: 1})
 	}
 }
 

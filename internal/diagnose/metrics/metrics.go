@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/diagnose/traffic"
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/unit"
@@ -20,10 +20,10 @@ import (
 
 // A Reading is one engine's metrics: over the time between scrapes, or since its start where there was one scrape.
 type Reading struct {
-	Source string    `json:"source"`
-	Worker string    `json:"worker,omitempty"` // the pod or instance, on a page that has several
-	Engine string    `json:"engine,omitempty"`
-	Role   unit.Role `json:"role,omitempty"` // as its labels have it
+	Source string      `json:"source"`
+	Worker string      `json:"worker,omitempty"` // the pod or instance, on a page that has several
+	Engine engine.Name `json:"engine,omitempty"`
+	Role   unit.Role   `json:"role,omitempty"` // as its labels have it
 	// Window is absent with one scrape, and after a restart.
 	Window    unit.Duration `json:"window_ms,omitzero"`
 	Restarted bool          `json:"restarted,omitempty"`
@@ -50,103 +50,29 @@ type Mean struct {
 	Time unit.Duration    `json:"ms"`
 }
 
-// A figure is what a series measures, whatever the engine calls it.
-type figure int
-
-const (
-	started figure = iota
-	// Gauges. Every rank of an engine may repeat one, so the largest counts.
-	running
-	waiting
-	transferring
-	preallocating
-	retracted
-	kvUsage
-	lastSeconds // older SGLang has its last transfer as gauges
-	lastBytes
-	// Counters, which are summed over ranks.
-	firstCounter
-	transferSeconds
-	transferCount
-	transferBytes
-	postSeconds
-	descriptors
-	preemptions
-	failures
-	expiries
-	promptTokens
-	requests
-	queueSeconds
-	queueCount
-	prefillSeconds
-	prefillCount
-	// NIXL's own telemetry, which repeats vLLM's where both are on.
-	agentSeconds
-	agentCount
-	agentBytes
-)
-
 const startTime = "process_start_time_seconds"
 
-// figures gives each series' meaning, and the factor to seconds or bytes.
-var figures = map[string]struct {
-	figure
-	scale float64
-}{
-	startTime: {started, 1},
+// figures gives the meaning of NIXL's series, and of each engine's.
+var figures = func() map[string]engine.Series {
+	all := map[string]engine.Series{
+		startTime:                  {Figure: engine.Started, Scale: 1},
+		"agent_xfer_time_us_sum":   {Figure: engine.AgentSeconds, Scale: 1e-6},
+		"agent_xfer_time_us_count": {Figure: engine.AgentCount, Scale: 1},
+		"agent_tx_bytes_total":     {Figure: engine.AgentBytes, Scale: 1},
+		"agent_rx_bytes_total":     {Figure: engine.AgentBytes, Scale: 1},
+		"agent_errors_total":       {Figure: engine.Failures, Scale: 1},
+	}
+	for _, e := range engine.All() {
+		maps.Copy(all, e.Metrics)
+	}
+	return all
+}()
 
-	"vllm_num_requests_running":               {running, 1},
-	"vllm_num_requests_waiting":               {waiting, 1},
-	"vllm_kv_cache_usage_perc":                {kvUsage, 1},
-	"vllm_gpu_cache_usage_perc":               {kvUsage, 1},
-	"vllm_num_preemptions_total":              {preemptions, 1},
-	"vllm_nixl_xfer_time_seconds_sum":         {transferSeconds, 1},
-	"vllm_nixl_xfer_time_seconds_count":       {transferCount, 1},
-	"vllm_nixl_bytes_transferred_sum":         {transferBytes, 1},
-	"vllm_nixl_post_time_seconds_sum":         {postSeconds, 1},
-	"vllm_nixl_num_descriptors_sum":           {descriptors, 1},
-	"vllm_nixl_num_failed_transfers_total":    {failures, 1},
-	"vllm_nixl_num_failed_transfers":          {failures, 1},
-	"vllm_nixl_num_kv_expired_reqs_total":     {expiries, 1},
-	"vllm_nixl_num_kv_expired_reqs":           {expiries, 1},
-	"vllm_request_success_total":              {requests, 1},
-	"vllm_prompt_tokens_total":                {promptTokens, 1},
-	"vllm_request_queue_time_seconds_sum":     {queueSeconds, 1},
-	"vllm_request_queue_time_seconds_count":   {queueCount, 1},
-	"vllm_request_prefill_time_seconds_sum":   {prefillSeconds, 1},
-	"vllm_request_prefill_time_seconds_count": {prefillCount, 1},
-
-	"sglang_num_running_reqs":                {running, 1},
-	"sglang_num_queue_reqs":                  {waiting, 1},
-	"sglang_num_decode_prealloc_queue_reqs":  {preallocating, 1},
-	"sglang_num_decode_transfer_queue_reqs":  {transferring, 1},
-	"sglang_num_prefill_inflight_queue_reqs": {transferring, 1},
-	"sglang_num_retracted_reqs":              {retracted, 1},
-	"sglang_token_usage":                     {kvUsage, 1},
-	"sglang_kv_transfer_latency_ms":          {lastSeconds, 1e-3},
-	"sglang_kv_transfer_total_mb":            {lastBytes, float64(unit.MiB)},
-	"sglang_kv_transfer_latency_ms_sum":      {transferSeconds, 1e-3},
-	"sglang_kv_transfer_latency_ms_count":    {transferCount, 1},
-	"sglang_kv_transfer_total_mb_sum":        {transferBytes, float64(unit.MiB)},
-	"sglang_num_transfer_failed_reqs_total":  {failures, 1},
-	"sglang_num_bootstrap_failed_reqs_total": {failures, 1},
-	"sglang_num_requests_total":              {requests, 1},
-	"sglang_prompt_tokens_total":             {promptTokens, 1},
-	"sglang_queue_time_seconds_sum":          {queueSeconds, 1},
-	"sglang_queue_time_seconds_count":        {queueCount, 1},
-
-	"agent_xfer_time_us_sum":   {agentSeconds, 1e-6},
-	"agent_xfer_time_us_count": {agentCount, 1},
-	"agent_tx_bytes_total":     {agentBytes, 1},
-	"agent_rx_bytes_total":     {agentBytes, 1},
-	"agent_errors_total":       {failures, 1},
-}
-
-// An engine gathers the figures of one Reading.
-type engine struct {
+// A tally gathers the figures of one Reading.
+type tally struct {
 	Reading
-	totals map[figure]float64
-	first  map[figure]sample // the series to quote
+	totals map[engine.Figure]float64
+	first  map[engine.Figure]sample // the series to quote
 }
 
 // Read turns successive scrapes of one page, taken interval apart, into a reading for each engine on it.
@@ -156,34 +82,34 @@ func Read(scrapes []*Scrape, interval time.Duration, r *redact.Redactor) []Readi
 		return cmp.Compare(last.series[a].line, last.series[b].line)
 	})
 	since := sinceRestart(scrapes)
-	var engines []*engine
-	byName := map[[2]string]*engine{}
+	var engines []*tally
+	byName := map[[2]string]*tally{}
 	for _, key := range keys {
 		now, meaning := last.series[key], figures[key.name]
-		if meaning.figure == started {
+		if meaning.Figure == engine.Started {
 			continue
 		}
 		e, base := byName[[2]string{now.worker, now.engine}], since[now.worker]
 		if e == nil {
-			e = &engine{totals: map[figure]float64{}, first: map[figure]sample{}}
+			e = &tally{totals: map[engine.Figure]float64{}, first: map[engine.Figure]sample{}}
 			e.Source, e.Worker, e.Restarted = last.source, r.Text(now.worker), base > 0
 			e.Window = unit.Duration(interval) * unit.Duration(len(scrapes)-1-base)
 			engines, byName[[2]string{now.worker, now.engine}] = append(engines, e), e
 		}
 		e.Role = cmp.Or(e.Role, now.role)
-		if name, _, _ := strings.Cut(key.name, "_"); name == settings.VLLM || name == settings.SGLang {
-			e.Engine = name
+		if name, _, _ := strings.Cut(key.name, "_"); engine.Of(engine.Name(name)).Name != "" {
+			e.Engine = engine.Name(name)
 		}
-		if _, seen := e.first[meaning.figure]; !seen || (meaning.figure < firstCounter && now.value*meaning.scale > e.totals[meaning.figure]) {
-			e.first[meaning.figure] = now
+		if _, seen := e.first[meaning.Figure]; !seen || (meaning.Figure < engine.FirstCounter && now.value*meaning.Scale > e.totals[meaning.Figure]) {
+			e.first[meaning.Figure] = now
 		}
 		switch {
-		case meaning.figure < firstCounter:
-			e.totals[meaning.figure] = max(e.totals[meaning.figure], now.value*meaning.scale)
+		case meaning.Figure < engine.FirstCounter:
+			e.totals[meaning.Figure] = max(e.totals[meaning.Figure], now.value*meaning.Scale)
 		case e.Window > 0:
-			e.totals[meaning.figure] += max(now.value-scrapes[base].series[key].value, 0) * meaning.scale
+			e.totals[meaning.Figure] += max(now.value-scrapes[base].series[key].value, 0) * meaning.Scale
 		default:
-			e.totals[meaning.figure] += now.value * meaning.scale
+			e.totals[meaning.Figure] += now.value * meaning.Scale
 		}
 	}
 	readings := make([]Reading, len(engines))
@@ -199,8 +125,8 @@ func sinceRestart(scrapes []*Scrape) map[string]int {
 	for i := 1; i < len(scrapes); i++ {
 		for key, now := range scrapes[i].series {
 			before, known := scrapes[i-1].series[key]
-			meaning := figures[key.name].figure
-			if known && ((meaning > firstCounter && now.value < before.value) || (meaning == started && now.value > before.value+1)) {
+			meaning := figures[key.name].Figure
+			if known && ((meaning > engine.FirstCounter && now.value < before.value) || (meaning == engine.Started && now.value > before.value+1)) {
 				since[now.worker] = i
 			}
 		}
@@ -208,52 +134,52 @@ func sinceRestart(scrapes []*Scrape) map[string]int {
 	return since
 }
 
-func (e *engine) reading() Reading {
+func (e *tally) reading() Reading {
 	e.Load = traffic.Load{
-		Running: e.level(running), Waiting: e.level(waiting), Transferring: e.level(transferring),
-		KVUsage: e.level(kvUsage), Preempted: cmp.Or(e.level(preemptions), e.level(retracted)),
+		Running: e.level(engine.Running), Waiting: e.level(engine.Waiting), Transferring: e.level(engine.Transferring),
+		KVUsage: e.level(engine.KVUsage), Preempted: cmp.Or(e.level(engine.Preemptions), e.level(engine.Retracted)),
 	}
-	if queued := e.level(preallocating); queued != nil {
-		e.Load.Waiting = new(*queued + e.totals[waiting])
+	if queued := e.level(engine.Preallocating); queued != nil {
+		e.Load.Waiting = new(*queued + e.totals[engine.Waiting])
 	}
-	for _, f := range []figure{running, waiting, preallocating, transferring, kvUsage, preemptions, retracted} {
+	for _, f := range []engine.Figure{engine.Running, engine.Waiting, engine.Preallocating, engine.Transferring, engine.KVUsage, engine.Preemptions, engine.Retracted} {
 		if e.level(f) != nil {
 			e.Load.At = append(e.Load.At, e.quote(f))
 		}
 	}
-	e.Failed, e.Expired, e.Served = e.count(failures), e.count(expiries), cmp.Or(e.count(promptTokens), e.count(requests))
-	e.QueueTime, e.PrefillTime = e.mean(queueSeconds, queueCount), e.mean(prefillSeconds, prefillCount)
+	e.Failed, e.Expired, e.Served = e.count(engine.Failures), e.count(engine.Expiries), cmp.Or(e.count(engine.PromptTokens), e.count(engine.Requests))
+	e.QueueTime, e.PrefillTime = e.mean(engine.QueueSeconds, engine.QueueCount), e.mean(engine.PrefillSeconds, engine.PrefillCount)
 	e.Transfers = cmp.Or(
-		e.transfers(transferSeconds, transferBytes, e.totals[transferCount]),
-		e.transfers(agentSeconds, agentBytes, e.totals[agentCount]),
-		e.transfers(lastSeconds, lastBytes, 1))
+		e.transfers(engine.TransferSeconds, engine.TransferBytes, e.totals[engine.TransferCount]),
+		e.transfers(engine.AgentSeconds, engine.AgentBytes, e.totals[engine.AgentCount]),
+		e.transfers(engine.LastSeconds, engine.LastBytes, 1))
 	return e.Reading
 }
 
-func (e *engine) level(f figure) *float64 {
+func (e *tally) level(f engine.Figure) *float64 {
 	if value, ok := e.totals[f]; ok {
 		return &value
 	}
 	return nil
 }
 
-func (e *engine) quote(f figure) finding.Evidence {
+func (e *tally) quote(f engine.Figure) finding.Evidence {
 	first, value := e.first[f], strconv.FormatFloat(e.totals[f], 'g', 6, 64)
 	text := first.name + " " + value
-	if f > firstCounter && e.Window > 0 {
+	if f > engine.FirstCounter && e.Window > 0 {
 		text = fmt.Sprintf("%s rose by %s in %s", first.name, value, e.Window)
 	}
 	return finding.Evidence{Source: e.Source, Line: first.line, Text: text}
 }
 
-func (e *engine) count(f figure) *Count {
+func (e *tally) count(f engine.Figure) *Count {
 	if e.level(f) == nil {
 		return nil
 	}
 	return &Count{At: e.quote(f), Value: e.totals[f]}
 }
 
-func (e *engine) mean(seconds, count figure) *Mean {
+func (e *tally) mean(seconds, count engine.Figure) *Mean {
 	if e.totals[count] == 0 || e.level(seconds) == nil {
 		return nil
 	}
@@ -262,17 +188,17 @@ func (e *engine) mean(seconds, count figure) *Mean {
 	return mean
 }
 
-func (e *engine) transfers(seconds, size figure, count float64) *traffic.Transfers {
+func (e *tally) transfers(seconds, size engine.Figure, count float64) *traffic.Transfers {
 	if count == 0 || e.totals[seconds] == 0 || e.totals[size] == 0 {
 		return nil
 	}
 	t := &traffic.Transfers{
 		At: e.quote(seconds), Count: count, Size: traffic.Size(e.totals[size]/count, 1),
-		Time: traffic.Span(e.totals[seconds]/count, time.Second), Post: traffic.Span(e.totals[postSeconds]/count, time.Second),
-		Descriptors: e.totals[descriptors] / count, Overlapped: e.Engine == settings.SGLang && seconds != agentSeconds,
+		Time: traffic.Span(e.totals[seconds]/count, time.Second), Post: traffic.Span(e.totals[engine.PostSeconds]/count, time.Second),
+		Descriptors: e.totals[engine.Descriptors] / count, Overlapped: engine.Of(e.Engine).ChunkSize > 0 && seconds != engine.AgentSeconds,
 	}
 	t.At.Text = fmt.Sprintf("%s: %.0f transfers of %s, %s each", strings.TrimSuffix(e.first[seconds].name, "_sum"), count, t.Size, t.Time)
-	if seconds > firstCounter && e.Window > 0 {
+	if seconds > engine.FirstCounter && e.Window > 0 {
 		t.Window = e.Window
 		t.At.Text += fmt.Sprintf(", in %s", e.Window)
 	}

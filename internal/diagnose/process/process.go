@@ -17,19 +17,19 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/kvtune/kvtune/internal/diagnose/settings"
 	"github.com/kvtune/kvtune/internal/envfile"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 )
 
 // A Snapshot is one process, watched for a short while.
 type Snapshot struct {
-	PID    int            `json:"pid"`
-	Source string         `json:"source"`
-	Sheet  settings.Sheet `json:"sheet"`
+	PID    int           `json:"pid"`
+	Source string        `json:"source"`
+	Sheet  worker.Worker `json:"sheet"`
 
 	Library    string   `json:"ucx_library,omitempty"`
 	CUDADriver bool     `json:"cuda_driver"`          // libcuda is loaded
@@ -208,7 +208,7 @@ const ancestors = 4
 
 // readSettings takes the env and the command line from the nearest of the process and its ancestors that still has them.
 func (t Table) readSettings(s *Snapshot, r *redact.Redactor) {
-	s.Sheet = settings.Sheet{Source: s.Source, Origin: settings.Process}
+	s.Sheet = worker.Worker{Source: s.Source, Origin: worker.Process}
 	program, _ := os.Readlink(t.path(s.PID, "exe")) // if unknown, no ancestor counts as the same program
 	haveEnv := false
 	for pid, depth := s.PID, 0; pid > 0 && depth <= ancestors; pid, depth = t.parent(pid), depth+1 {
@@ -216,12 +216,12 @@ func (t Table) readSettings(s *Snapshot, r *redact.Redactor) {
 		// A shell's environ lacks what it exported later or set for the one command.
 		sameProgram := pid == s.PID || (program != "" && exe == program)
 		environ, err := textfile.ReadBytes(t.path(pid, "environ"), envfile.MaxSize)
-		if !haveEnv && err == nil && !settings.Overwritten(environ) {
+		if !haveEnv && err == nil && !worker.Overwritten(environ) {
 			entries, _ := envfile.Parse("environ", environ) // an empty one is the only error left
 			for i := range entries {
 				entries[i].Line = 0
 			}
-			s.Sheet.SetEntries(entries, r)
+			s.Sheet.SetEnv(worker.Variables("", entries), r)
 			haveEnv, s.Sheet.Complete = true, sameProgram
 			if pid != s.PID {
 				s.Sheet.Source = fmt.Sprintf("pid %d (ancestor of %d)", pid, s.PID)
@@ -231,7 +231,7 @@ func (t Table) readSettings(s *Snapshot, r *redact.Redactor) {
 			break
 		}
 		if words, err := textfile.ReadBytes(t.path(pid, "cmdline"), envfile.MaxSize); err == nil && len(s.Sheet.Options) == 0 {
-			s.Sheet.ScanOptions(strings.ReplaceAll(string(words), "\x00", " "), 0, r)
+			s.Sheet.ReadText(strings.ReplaceAll(string(words), "\x00", " "), 0, r)
 		}
 	}
 	if !s.Sheet.Complete {

@@ -27,23 +27,17 @@ type Reader struct {
 
 // Open refuses what is empty or is no text.
 func Open(name string, source io.Reader) (*Reader, error) {
-	in := bufio.NewReaderSize(source, PieceSize)
-	head, err := in.Peek(headSize)
+	in := bufio.NewReader(source)
+	head, err := in.Peek(2)
 	if bytes.HasPrefix(head, []byte{0x1f, 0x8b}) {
 		unzipped, zipErr := gzip.NewReader(in)
 		if zipErr != nil {
 			return nil, fmt.Errorf("%s is a damaged gzip file", name)
 		}
-		in = bufio.NewReaderSize(unzipped, PieceSize)
-		head, err = in.Peek(headSize)
+		in = bufio.NewReader(unzipped)
 	}
-	for _, mark := range []string{"\xef\xbb\xbf", "\xff\xfe", "\xfe\xff"} {
-		if bytes.HasPrefix(head, []byte(mark)) {
-			in = bufio.NewReaderSize(textfile.Decoding(failing{in, err}), PieceSize)
-			head, err = in.Peek(headSize)
-			break
-		}
-	}
+	in = bufio.NewReaderSize(textfile.Decoding(failing{in, err}), PieceSize)
+	head, err = in.Peek(headSize)
 	switch blank := len(bytes.TrimSpace(head)) == 0; {
 	case blank && errors.Is(err, io.EOF):
 		return nil, fmt.Errorf("%s is empty", name)

@@ -13,7 +13,10 @@ import (
 	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/fleet"
+	"github.com/kvtune/kvtune/internal/redact"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 	"github.com/kvtune/kvtune/profiles"
 )
@@ -55,7 +58,7 @@ func (j *Job) warnf(format string, args ...any) {
 // A Worker is a role's model server in the user's files. The zero value is one of which nothing is known.
 type Worker struct {
 	deploy.Placement
-	server *deploy.Worker
+	server *deploy.Server
 }
 
 // Workers are what a job copies its machines from.
@@ -70,7 +73,7 @@ func ReadWorkers(paths []string) (Workers, error) {
 		if err != nil {
 			return workers, err
 		}
-		for _, server := range file.Workers {
+		for _, server := range file.Servers {
 			w := Worker{file.Placement(server), server}
 			switch known := workers.Of(server.Role); {
 			case w.Holder == nil:
@@ -94,10 +97,14 @@ func ReadWorkers(paths []string) (Workers, error) {
 
 // Engine is the one that the worker runs, or "" if that is not one that kvtune replays.
 func (w Worker) Engine() profiles.Engine {
-	if w.server == nil || !slices.Contains([]profiles.Engine{profiles.VLLM, profiles.VLLMPush, profiles.SGLang}, w.server.Engine) {
+	if w.server == nil {
 		return ""
 	}
-	return w.server.Engine
+	described := w.server.Worker(new(redact.Redactor))
+	if e := profiles.Engine(described.Variant()); slices.Contains(profiles.Engines(), e) {
+		return e
+	}
+	return ""
 }
 
 func (w Worker) image() string {
@@ -108,20 +115,16 @@ func (w Worker) image() string {
 }
 
 // variable is the zero value where the worker does not set it.
-func (w Worker) variable(name string) deploy.Variable {
-	if w.server != nil {
-		for _, v := range w.server.Env() {
-			if v.Name == name {
-				return v
-			}
-		}
+func (w Worker) variable(name string) worker.Variable {
+	if w.server == nil {
+		return worker.Variable{}
 	}
-	return deploy.Variable{}
+	return w.server.Env()[name]
 }
 
 // libraryEnv is the workers' variables that decide which NIXL and UCX are loaded. It warns of those that the job cannot have.
-func (s Spec) libraryEnv(job *Job) (env []deploy.Variable) {
-	isOpen := func(v deploy.Variable) bool { return v.Unknown || strings.Contains(v.Value, "$") }
+func (s Spec) libraryEnv(job *Job) (env []worker.Variable) {
+	isOpen := func(v worker.Variable) bool { return v.Unknown || strings.Contains(v.Value, "$") }
 	for _, name := range []string{"LD_LIBRARY_PATH", "UCX_MODULE_DIR", "NIXL_PLUGIN_DIR"} {
 		prefill, decode := s.Workers.Prefill.variable(name), s.Workers.Decode.variable(name)
 		switch {
@@ -194,7 +197,7 @@ func (s Spec) command(flags ...string) string {
 }
 
 // quote also parts a $ from what follows it, since dstack and Kubernetes expand $$, ${{ and $( before any shell does.
-func quote(word string) string { return strings.ReplaceAll(deploy.Quote(word), "$", "$''") }
+func quote(word string) string { return strings.ReplaceAll(shell.Quote(word), "$", "$''") }
 
 // copyKeys adds to a map each key that one of the sources has, from the first that does.
 func copyKeys(to yamldoc.Value, keys []string, sources ...*yamldoc.Node) yamldoc.Value {

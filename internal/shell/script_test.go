@@ -1,4 +1,4 @@
-package script
+package shell
 
 import (
 	"slices"
@@ -17,7 +17,6 @@ func TestWhatReachesTheServer(t *testing.T) {
 		"set -a; A=1; serve":                        Always,
 		"(export A=1; serve) &":                     Always,
 		"export A=1; serve ${{ run.args }}":         Always,
-		"A=1; serve":                                Maybe,
 		"test -e x || export A=1; serve":            Maybe,
 		"if x; then export A=1; fi; serve":          Maybe,
 		"f() { serve; }; export A=1; f":             Maybe,

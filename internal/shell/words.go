@@ -1,6 +1,7 @@
-package script
+package shell
 
 import (
+	"cmp"
 	"path"
 	"regexp"
 	"slices"
@@ -13,7 +14,7 @@ var (
 	assignmentWord = regexp.MustCompile(`^([A-Za-z_]\w*)=`)
 	// An assignment anywhere in a word or a here-document, outside its comment lines.
 	innerAssignment = regexp.MustCompile(`(?m)^\s*#.*|(?:^|[\s;&|("'=])([A-Z_][A-Z0-9_]*)=`)
-	quotedEscape    = strings.NewReplacer(`\"`, `"`, `\\`, `\`, `\$`, `$`, "\\`", "`", "\\\n", "")
+	quotedEscape    = strings.NewReplacer(`\"`, `"`, `\\`, `\`, `\$`, `$`, "\\`", "`", "\\\n", "", "\r\n", "\n")
 	bareEscape      = regexp.MustCompile(`(?s)\\(.)`)
 )
 
@@ -45,14 +46,23 @@ func (w *walker) unquote(parts []syntax.WordPart, inQuotes bool) (text string, c
 
 func (w *walker) source(node syntax.Node) string {
 	span := spanOf(node)
-	end := min(span.End, len(w.text))
-	return w.text[min(span.Start, end):end]
+	end := min(span.End, len(w.Text))
+	return w.Text[min(span.Start, end):end]
 }
 
 func (w *walker) assign(node *syntax.Assign) *Assignment {
 	a := &Assignment{Span: spanOf(node), Name: node.Name.Value}
 	if node.Value != nil {
 		a.Value, a.Computed = w.unquote(node.Value.Parts, false)
+	}
+	for _, element := range cmp.Or(node.Array, &syntax.ArrayExpr{}).Elems {
+		if element.Value != nil {
+			text, _ := w.unquote(element.Value.Parts, false)
+			a.Value += " " + text
+		}
+	}
+	if node.Append {
+		a.Value = "${" + a.Name + "}" + a.Value
 	}
 	a.Computed = a.Computed || node.Append || node.Array != nil || node.Index != nil
 	w.Assignments = append(w.Assignments, a)
@@ -72,8 +82,8 @@ func (w *walker) assignWord(word *syntax.Word) *Assignment {
 }
 
 func (w *walker) inClause(a *Assignment, clause *Clause, in *region) {
-	a.Clause, a.region, a.exported = clause, in, clause.Exports || w.exportAll
-	if !a.exported {
+	a.Clause, a.region, a.Exported = clause, in, clause.Exports || w.exportAll
+	if !a.Exported {
 		w.unexported[a.Name] = append(w.unexported[a.Name], a)
 	}
 }
@@ -86,7 +96,7 @@ func (w *walker) declaration(node *syntax.DeclClause, in *region) {
 			w.inClause(w.assign(arg), clause, in)
 		case arg.Name != nil && clause.Exports:
 			for _, earlier := range w.unexported[arg.Name.Value] {
-				earlier.exported = true
+				earlier.Exported = true
 			}
 			delete(w.unexported, arg.Name.Value)
 		case arg.Value != nil:
@@ -101,13 +111,13 @@ func (w *walker) declaration(node *syntax.DeclClause, in *region) {
 var wrappers = []string{"exec", "env", "nohup", "time", "setsid"}
 
 func (w *walker) call(node *syntax.CallExpr, in *region) {
-	call := Call{Span: spanOf(node), Statement: w.statement, deferred: w.functions > 0}
+	call := Call{Span: spanOf(node), Statement: w.statement, Function: w.function}
 	clause := &Clause{Span: call.Span, Words: len(node.Assigns), Nested: in != nil}
 	for _, assign := range node.Assigns {
 		if a := w.assign(assign); len(node.Args) == 0 {
 			w.inClause(a, clause, in)
 		} else {
-			a.call = call.Span
+			a.call, a.Exported = call.Span, true
 		}
 	}
 	for _, arg := range node.Args {
@@ -116,11 +126,14 @@ func (w *walker) call(node *syntax.CallExpr, in *region) {
 			if slices.Contains(wrappers, path.Base(word)) {
 				continue
 			} else if a := w.assignWord(arg); a != nil {
-				a.call = call.Span
+				a.call, a.Exported = call.Span, true
 				continue
 			}
 		}
-		call.Words = append(call.Words, word)
+		if len(call.Words) > 0 && call.Words[0] == "unset" {
+			w.Assignments = append(w.Assignments, &Assignment{Span: spanOf(arg), Name: word, Clause: clause, Exported: true, Unsets: true, region: in})
+		}
+		call.Words, call.Starts = append(call.Words, word), append(call.Starts, spanOf(arg).Start)
 	}
 	if len(call.Words) == 0 {
 		return
@@ -163,18 +176,15 @@ func (w *walker) hideAssignments(document *syntax.Word) {
 	}
 }
 
+// The script that enters a Python environment sets nothing that matters to transfers.
 var pythonSetup = regexp.MustCompile(`(?:activate|conda\.sh)["']?$`)
-
-// MaySetTransferEnv reports whether sourcing a file may set variables that matter to transfers.
-// The script that enters a Python environment does not.
-func MaySetTransferEnv(file string) bool { return !pythonSetup.MatchString(file) }
 
 // UnreadBefore names a file that may change the env of call: one that is sourced before it, or the shell script
 // that it runs. It is "" if there is none.
 func (s *Script) UnreadBefore(call Call) string {
 	for _, earlier := range s.Calls {
 		words := earlier.Words
-		if earlier.Start < call.Start && len(words) > 1 && (words[0] == "source" || words[0] == ".") && MaySetTransferEnv(words[1]) {
+		if earlier.Start < call.Start && len(words) > 1 && (words[0] == "source" || words[0] == ".") && !pythonSetup.MatchString(words[1]) {
 			return words[1]
 		}
 	}

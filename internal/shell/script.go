@@ -1,7 +1,9 @@
-// Package script finds the commands in a shell script, and the assignments that reach each of them.
-package script
+// Package shell is kvtune's one reader and quoter of shell text. It finds the commands in a script, and the
+// assignments that reach each of them.
+package shell
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
@@ -28,15 +30,16 @@ type Script struct {
 	Assignments []*Assignment
 	// Hidden are names that the script may set or unset in a way that is no plain assignment.
 	Hidden []Mention
-	text   string
+	Text   string
 }
 
 // A Call is one command. Its words are unquoted, and nothing in them is expanded.
 type Call struct {
 	Span
 	Words     []string
-	Statement Span // the top-level statement around it
-	deferred  bool // it is in a function, so it may run after any later line
+	Starts    []int  // of the words
+	Statement Span   // the top-level statement around it
+	Function  string // the one that it is in, so that it may run after any later line
 }
 
 // A Mention is a variable's name at an offset.
@@ -45,14 +48,15 @@ type Mention struct {
 	Offset int
 }
 
-// An Assignment is one NAME=value word.
+// An Assignment is one NAME=value word, or one name that unset takes away.
 type Assignment struct {
 	Span
 	Name, Value string
 	Computed    bool    // Value holds an expansion
 	Clause      *Clause // nil for a prefix such as A=1 command, and for env A=1 command
-	call        Span    // the command that a prefix belongs to
-	exported    bool
+	Exported    bool    // otherwise it reaches a command only if the name is in the environment already
+	Unsets      bool
+	call        Span // the command that a prefix belongs to
 	region      *region
 }
 
@@ -82,20 +86,17 @@ const (
 	Always
 )
 
-// Reaches judges a by the structure of the script.
+// Reaches judges a by the structure of the script, whether it is exported or not.
 func (a *Assignment) Reaches(call Call) Reach {
 	switch {
 	case a.Clause == nil && a.call == call.Span:
 		return Always
-	case call.deferred && (a.Clause == nil || a.Start > call.Start):
+	case call.Function != "" && (a.Clause == nil || a.Start > call.Start):
 		return Maybe
 	case a.Clause == nil, a.Start > call.Start:
 		return Never
 	}
 	reach := Always
-	if !a.exported {
-		reach = Maybe // it counts only if the name is in the environment already
-	}
 	for r := a.region; r != nil && !r.Holds(call.Start); r = r.outer {
 		if r.isolated || r.choice.Holds(call.Start) {
 			return Never
@@ -121,7 +122,7 @@ func Parse(text string) (*Script, error) {
 	if err != nil {
 		return nil, fmt.Errorf("a shell cannot read the script: %w", err)
 	}
-	w := walker{Script: &Script{text: text}, unexported: map[string][]*Assignment{}}
+	w := walker{Script: &Script{Text: text}, unexported: map[string][]*Assignment{}}
 	for _, statement := range file.Stmts {
 		w.statement = spanOf(statement)
 		w.walk(statement, nil)
@@ -151,8 +152,8 @@ type walker struct {
 	*Script
 	statement  Span
 	unexported map[string][]*Assignment
-	functions  int  // how many the walk is inside
-	exportAll  bool // set -a
+	function   string // that the walk is inside
+	exportAll  bool   // set -a
 }
 
 func (w *walker) walk(root syntax.Node, in *region) {
@@ -221,9 +222,10 @@ func (w *walker) compound(node syntax.Node, in *region) bool {
 	case *syntax.ForClause:
 		enter(node.Do, region{})
 	case *syntax.FuncDecl:
-		w.functions++
+		outer := w.function
+		w.function = cmp.Or(node.Name, &syntax.Lit{Value: "function"}).Value
 		enter([]*syntax.Stmt{node.Body}, region{})
-		w.functions--
+		w.function = outer
 	default:
 		return false
 	}

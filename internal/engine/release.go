@@ -1,4 +1,4 @@
-package profiles
+package engine
 
 import (
 	"fmt"

@@ -5,10 +5,8 @@ import (
 	"time"
 
 	"github.com/kvtune/kvtune/internal/agent"
-	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
-	"github.com/kvtune/kvtune/probe"
 	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/transport"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -65,24 +63,4 @@ func (g Gauge) TrialOnCue(env ucxenv.Pair, threads profiles.Threads, senders int
 	}
 	m := measurements[1]
 	return m.Bytes, time.Duration(float64(m.Elapsed) * g.rig.slowdown(m, request, 1)), nil
-}
-
-// Transplant gives what a link needs besides a pick that was made on another. The result has the link's findings,
-// and in Env and Reasons the devices that must be named. The devices are those to run the pick's trials on.
-func Transplant(link *probe.Link, initiator unit.Role, pick ucxenv.Pair) (needs *result.Result, devices unit.PerRole[string]) {
-	needs = &result.Result{Link: link, Loopback: link.Loopback, Env: ucxenv.Both(nil), Findings: judgeLink(link, initiator)}
-	if link.Stops(initiator) {
-		return needs, devices
-	}
-	devices = workingDevices(link, devices)
-	if pick.Prefill[ucxenv.NetDevices] != "" && len(link.Paths) > 1 {
-		path := fastestPath(link)
-		devices = unit.PerRole[string]{Prefill: path.PrefillDevice, Decode: path.DecodeDevice}
-		needs.Env = deviceKnob(path).env
-	}
-	// The ports are the same for every link, and the pick's result names them already.
-	portless := *link
-	portless.Ports, needs.Link = unit.PortRange{}, &portless
-	addNetworkEnv(needs, devices, profiles.Threads{})
-	return needs, devices
 }

@@ -1,0 +1,127 @@
+package deploy
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/kvtune/kvtune/internal/engine"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/redact"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
+)
+
+// A Server is where a file defines one worker or router: a dstack group, a container, a Compose service or an env file.
+type Server struct {
+	Name  string
+	File  string
+	Line  int
+	Role  unit.Role // "" where nothing shows it
+	Image string
+
+	words    []worker.Setting // its command line, with the variables that the file defines filled in
+	engine   engine.Name      // "" where the file does not show it
+	backend  engine.Backend
+	sends    bool                // it is set up to move KV
+	aliases  []string            // other names that --prefill and --decode accept
+	hints    []string            // text around it that may name its role
+	settings []*setting          // every definition of a variable that may reach it, the weakest first
+	locals   []worker.Definition // those that only fill in its command line
+	hidden   []worker.Variable   // names that its command sets in a way that cannot be edited
+	home     home                // where a variable of its own goes
+	common   *commonEnv          // the env that it shares with its file's other workers, if any
+	refusal  error               // why no edit can be trusted to reach it
+	unread   string              // a source of env that the file only refers to
+	identity string              // the same for a Kubernetes container and for the patches to it
+	patch    bool
+	runsOnce bool   // a task or a Job, which never meets an older version of itself
+	label    string // its name in the ledger
+}
+
+// A setting is one definition of a variable.
+type setting struct {
+	worker.Definition
+	place         place // nil where it cannot be edited
+	common        bool  // it belongs to a commonEnv
+	passedThrough bool  // it has no value here, and takes that of whoever deploys the file
+	keyLine       int   // the line above which a comment about it can stand
+}
+
+func variable(name, value, file string, line int, unknown bool) worker.Variable {
+	return worker.Variable{Name: name, Setting: worker.Setting{Value: value, File: file, Line: line, Unknown: unknown}}
+}
+
+// A commonEnv reaches all the workers of a dstack run or a Dynamo graph, and its router too.
+type commonEnv struct {
+	settings []*setting
+	home     home   // nil where new variables go to each worker instead
+	sole     bool   // one script gets it, so it is that script's own
+	label    string // its name in the ledger
+	caveat   string // what to say if it changes
+}
+
+func newCommonEnv(settings []*setting, home home) *commonEnv {
+	for _, s := range settings {
+		s.common = true
+	}
+	return &commonEnv{settings: settings, home: home}
+}
+
+// all is every definition that may reach w, the weakest first.
+func (w *Server) all() []*setting {
+	if w.common == nil {
+		return w.settings
+	}
+	return slices.Concat(w.common.settings, w.settings)
+}
+
+// Env is the variables in force when the server starts.
+func (w *Server) Env() worker.Env { return inForce(w.all()) }
+
+func inForce(settings []*setting) worker.Env {
+	env := make(worker.Env, len(settings))
+	for _, s := range settings {
+		env.Define(s.Definition)
+	}
+	return env
+}
+
+// Worker describes the server, and teaches r its secrets.
+func (w *Server) Worker(r *redact.Redactor) worker.Worker { return w.describe(w.Env().List(), r) }
+
+func (w *Server) describe(env []worker.Variable, r *redact.Redactor) worker.Worker {
+	described := worker.Worker{Source: finding.Printable(w.File), Line: w.Line, Origin: worker.File, Complete: w.unread == ""}
+	described.SetEnv(env, r)
+	described.ReadCommand(w.words, r)
+	server, release := engine.InImage(w.Image)
+	if described.Name, described.Engine = r.Text(w.Name), cmp.Or(described.Engine, server); release != "" {
+		described.SetOption(engine.ImageRelease, worker.Setting{Value: release, Line: w.Line})
+	}
+	return described
+}
+
+// Roles are the server's role, or both if it moves KV and nothing shows which way.
+func (w *Server) Roles() []unit.Role {
+	switch {
+	case w.Role != "":
+		return []unit.Role{w.Role}
+	case w.sends:
+		return []unit.Role{unit.Prefill, unit.Decode}
+	}
+	return nil
+}
+
+// Unread names a source of w's env that its file only refers to, or is "".
+func (w *Server) Unread() string { return w.unread }
+
+func (w *Server) String() string { return fmt.Sprintf("%s:%d: %s", w.File, w.Line, w.title()) }
+
+// title is the name as a sentence can use it: a dstack group without a name goes by its index.
+func (w *Server) title() string {
+	if _, err := strconv.Atoi(w.Name); err == nil {
+		return "group " + w.Name
+	}
+	return w.Name
+}

@@ -1,0 +1,93 @@
+package engine
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+// SGLang has its nixl backend: prefill writes each chunk as it is computed.
+const SGLang Name = "sglang"
+
+// SGLangBackendParams is the variable in which SGLang takes NIXL's backend parameters, as JSON.
+const SGLangBackendParams = "SGLANG_DISAGGREGATION_NIXL_BACKEND_PARAMS"
+
+var sglang = Engine{
+	Name: SGLang, Title: "SGLang", Server: SGLang,
+	launchers:     `sglang\.launch_server|sglang\s+serve|dynamo\.sglang`,
+	images:        `sglang`,
+	releaseImages: `lmsysorg[/+]sglang`,
+	Variables:     "SGLANG_DISAGG",
+	flags: map[string]Option{
+		"disaggregation_transfer_backend": TransferBackend, "disaggregation_ib_device": IBDevice, "page_size": PageSize,
+		"chunked_prefill_size": ChunkSize, "enable_dp_attention": DPAttention, "disaggregation_decode_enable_radix_cache": DecodeCache,
+	},
+	backend: sglangBackend,
+	ToNIXL:  "give both roles --disaggregation-transfer-backend nixl",
+	Transfer: Transfer{
+		Initiator: unit.Prefill, Threads: 8, StrictSync: true,
+		BlockSize: 1, BlockSizeFlag: "--page-size", ChunkSize: 8192, // on a GPU of 80 GB
+		layouts: []layoutFrom{{release{}, Separate}},
+		setting: sglangSetting,
+	},
+	Metrics: map[string]Series{
+		"sglang_num_running_reqs":                {Running, 1},
+		"sglang_num_queue_reqs":                  {Waiting, 1},
+		"sglang_num_decode_prealloc_queue_reqs":  {Preallocating, 1},
+		"sglang_num_decode_transfer_queue_reqs":  {Transferring, 1},
+		"sglang_num_prefill_inflight_queue_reqs": {Transferring, 1},
+		"sglang_num_retracted_reqs":              {Retracted, 1},
+		"sglang_token_usage":                     {KVUsage, 1},
+		"sglang_kv_transfer_latency_ms":          {LastSeconds, 1e-3},
+		"sglang_kv_transfer_total_mb":            {LastBytes, float64(unit.MiB)},
+		"sglang_kv_transfer_latency_ms_sum":      {TransferSeconds, 1e-3},
+		"sglang_kv_transfer_latency_ms_count":    {TransferCount, 1},
+		"sglang_kv_transfer_total_mb_sum":        {TransferBytes, float64(unit.MiB)},
+		"sglang_num_transfer_failed_reqs_total":  {Failures, 1},
+		"sglang_num_bootstrap_failed_reqs_total": {Failures, 1},
+		"sglang_num_requests_total":              {Requests, 1},
+		"sglang_prompt_tokens_total":             {PromptTokens, 1},
+		"sglang_queue_time_seconds_sum":          {QueueSeconds, 1},
+		"sglang_queue_time_seconds_count":        {QueueCount, 1},
+	},
+	Messages: []Message{
+		Says(LayoutMismatch, "does NOT support PD different TP sizes", `(?:PD Disaggregation )?does NOT support PD different TP sizes.*`),
+		// A request that its client gave up is no failure of the transfer, and a timeout has a kind of its own.
+		Says(TransferFailed, " transfer failed for request", `(?:Prefill|Decode) transfer failed for request.*(?:be dead|not alive|NIXL|KV(?:Sender|Receiver) Exception|Failed to send|Lo(?:st|sing) connection|NOT support).*`),
+		Says(TransferFailed, " connection with prefill instance", `Lo(?:st|sing) connection with prefill instance`),
+		Says(TransferFailed, "NIXL transport error for room", ""),
+		Says(TransferFailed, "NIXL transfer encountered ERR", ""),
+		Says(TransferFailed, "NIXL KVReceiver Exception", ""),
+		Says(TransferFailed, "NIXL KVSender Exception", ""),
+		Says(WaitTimedOut, "in KVPoll.", `timed out after [\d.]+s in KVPoll\.\w+`),
+		Says(WaitTimedOut, " waiting_timeout", `Request \d+ waiting_timeout`),
+		Says(UCXBackend, "initialized with backend: UCX", ""),
+		Says(OtherBackend, "initialized with backend: ", `NIXL KVManager initialized with backend: (LIBFABRIC|UCCL\w*|Mooncake|GPUNETIO)`),
+		Says(UsesMooncake, "remote mooncake session", ""),
+		Says(UsesMooncake, "Failed to get kvcache from prefill instance", ""),
+		Says(Preemption, "KV cache pool is full. Retract", ""),
+	},
+}
+
+// sglangSetting has only strings, since SGLang refuses other values.
+func sglangSetting(threads, split int) Setting {
+	value := fmt.Sprintf(`{"num_threads":"%d"}`, threads)
+	if split != SplitBatchSize {
+		value = fmt.Sprintf(`{"num_threads":"%d","split_batch_size":"%d"}`, threads, split)
+	}
+	return Setting{Variable: SGLangBackendParams, Value: value, from: release{0, 5, 12}}
+}
+
+func sglangBackend(s Setup) Choice {
+	switch backend := s.Option(TransferBackend); {
+	case s.Option(Mode) == "null": // it logs its default backend even when it does not disaggregate
+		return Choice{}
+	case backend == "nixl":
+		return withPlugins(Choice{Backend: NIXL, Option: TransferBackend}, pluginIn(s, "SGLANG_DISAGGREGATION_NIXL_BACKEND"))
+	case strings.HasPrefix(backend, "mooncake"), s.Option(Mode) != "" && s.Lacks(TransferBackend):
+		return Choice{Backend: Mooncake, Option: TransferBackend}
+	default:
+		return Choice{Backend: Backend(backend), Option: TransferBackend}
+	}
+}

@@ -1,0 +1,34 @@
+package engine
+
+import "github.com/kvtune/kvtune/internal/unit"
+
+// TensorRT is TensorRT-LLM.
+const TensorRT Name = "trtllm"
+
+// transceiver is cache_transceiver_config.backend. It mostly stands in a file of the engine's own, out of sight.
+const transceiver Option = "cache_transceiver_backend"
+
+var tensorRT = Engine{
+	Name: TensorRT, Title: "TensorRT-LLM", Server: TensorRT,
+	launchers: `trtllm-serve(?:\s+serve)?|dynamo\.trtllm`,
+	images:    `trtllm|tensorrt-?llm`,
+	Variables: "TRTLLM_NIXL_",
+	flags: map[string]Option{
+		"cache_transceiver_config.backend": transceiver, "server_role": Mode, "kv_cache_config.dtype": KVDType,
+		"tokens_per_block": BlockSize, "kv_block_size": BlockSize, "enable_attention_dp": DPAttention,
+	},
+	RoleWords: map[string]unit.Role{"context": unit.Prefill, "ctx": unit.Prefill, "generation": unit.Decode, "gen": unit.Decode},
+	backend:   tensorRTBackend,
+	ToNIXL:    "set cache_transceiver_config.backend to NIXL on both roles",
+	Messages: []Message{
+		Says(TransferFailed, "wait returned non-SUCCESS state", ""),
+	},
+}
+
+func tensorRTBackend(s Setup) Choice {
+	backend := map[string]Backend{"default": NIXL, "nixl": NIXL, "ucx": UCX, "mooncake": Mooncake}[s.Option(transceiver)]
+	if backend == UCX || backend == Mooncake {
+		return Choice{Backend: backend, Option: transceiver}
+	}
+	return withPlugins(Choice{Backend: backend, Option: transceiver}, pluginIn(s, "TRTLLM_NIXL_KVCACHE_BACKEND"))
+}

@@ -1,0 +1,124 @@
+package worker
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/shell"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// A Variable is a name and its setting. The zero value is one that is not set.
+type Variable struct {
+	Name string
+	Setting
+}
+
+// A Definition is one place that may set a variable for a server.
+type Definition struct {
+	Variable
+	Branch     bool // it may not be run
+	Unexported bool // it reaches the server only if the name is in the environment already
+	Outside    bool // it fills in the command line, and does not reach the server
+	// Assignment is nil unless the definition is a plain word of the outermost script.
+	Assignment *shell.Assignment
+}
+
+// Conditional reports whether the definition may not take effect.
+func (d Definition) Conditional() bool { return d.Branch || d.Unexported }
+
+// Over is what holds after d, where earlier held before it.
+func (d Definition) Over(earlier Variable) Variable {
+	if d.Outside {
+		return earlier
+	}
+	d.Unknown = d.Unknown || (d.Conditional() && (earlier.Name == "" || earlier.Unknown || earlier.Value != d.Value))
+	return d.Variable
+}
+
+// An Env is variables by name.
+type Env map[string]Variable
+
+// Define lays a definition over the env.
+func (env Env) Define(d Definition) {
+	if !d.Outside {
+		env[d.Name] = d.Over(env[d.Name])
+	}
+}
+
+// List gives the variables in order of name.
+func (env Env) List() []Variable {
+	return slices.SortedFunc(maps.Values(env), func(a, b Variable) int { return strings.Compare(a.Name, b.Name) })
+}
+
+// Set gives the values alone.
+func (env Env) Set() ucxenv.Set {
+	set := make(ucxenv.Set, len(env))
+	for name, v := range env {
+		set[name] = v.Value
+	}
+	return set
+}
+
+// $NAME, ${NAME}, a whole array, a name with a default, Kubernetes' $(NAME), and Compose's $$NAME.
+var reference = regexp.MustCompile(`\$\$?(?:(\w+)|\{(\w+)(?:\[[@*]\]|:?[-=?][^{}]*)?\}|\((\w+)\))`)
+
+// Refers lists the variables that text refers to.
+func Refers(text string) (names []string) {
+	for _, match := range reference.FindAllStringSubmatch(text, -1) {
+		names = append(names, match[1]+match[2]+match[3])
+	}
+	return names
+}
+
+// FillIn replaces each reference to a variable in words whose value the definitions, the weakest first, leave in no doubt.
+func FillIn(words []Setting, definitions []Definition) []Setting {
+	if !slices.ContainsFunc(words, func(word Setting) bool { return strings.Contains(word.Value, "$") }) {
+		return words
+	}
+	values, room := map[string]string{}, 256*unit.KiB // so that a long value that is used often cannot blow up
+	fill := func(text string) string {
+		return reference.ReplaceAllStringFunc(text, func(written string) string {
+			value := values[Refers(written)[0]]
+			if room -= unit.Bytes(len(value)); value == "" || room < 0 {
+				return written
+			}
+			return value
+		})
+	}
+	doubted := map[string]bool{}
+	for _, d := range definitions {
+		value, earlier := fill(d.Value), values[d.Name]
+		// A branch that adds to a list of flags leaves the earlier ones as they were.
+		doubted[d.Name] = d.Branch && (doubted[d.Name] || (earlier != "" && !strings.Contains(value, earlier)))
+		if values[d.Name] = value; doubted[d.Name] {
+			delete(values, d.Name)
+		}
+	}
+	filled := slices.Clone(words)
+	for i := range filled {
+		filled[i].Value = fill(filled[i].Value)
+	}
+	return filled
+}
+
+// Texts gives the words alone.
+func Texts(words []Setting) []string {
+	texts := make([]string, len(words))
+	for i, word := range words {
+		texts[i] = word.Value
+	}
+	return texts
+}
+
+// WordsAt gives texts one place.
+func WordsAt(place Setting, texts []string) []Setting {
+	words := make([]Setting, len(texts))
+	for i, text := range texts {
+		words[i] = Setting{Value: text, File: place.File, Line: place.Line}
+	}
+	return words
+}

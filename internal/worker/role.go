@@ -1,0 +1,104 @@
+package worker
+
+import (
+	"cmp"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/engine"
+	"github.com/kvtune/kvtune/internal/shell"
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+var (
+	routerCommand = regexp.MustCompile(`\bsmg\s+launch\b|sglang[_-]router|vllm[_-]router|dynamo\.frontend|\bmini_lb\b|_proxy\w*\.py|--pd-disaggregation\b`)
+	// TensorRT-LLM's router is a subcommand of its server.
+	routerSubcommand = regexp.MustCompile(`-serve\s+disaggregated`)
+	// What only a disaggregated server is given, whatever starts it.
+	transferFlag = regexp.MustCompile(`--(?:disaggregation[-_]mode|is-(?:prefill|decode)-worker|kv[-_]transfer[-_]config)|kv[-_]role\W+kv_(?:producer|consumer)`)
+	// What runs beside the servers, and often carries their role in its name or labels.
+	helperName  = regexp.MustCompile(`(?i)router|routing|proxy|sidecar|frontend|gateway|exporter|envoy|redis|etcd|nats|monitor|planner|\b(?:epp|lb)\b`)
+	wordsOfName = regexp.MustCompile(`[A-Z]?[a-z]+|[A-Z]+`)
+)
+
+// Commands that may name or await a server, but start none.
+var bystanders = strings.Fields("pip pip3 apt apt-get git echo printf log curl wget cd pkill pgrep killall grep wait sleep tail tee true exit unset")
+
+// commandLine joins words for matching. It is "" for a command that starts nothing.
+func commandLine(words []string) string {
+	if len(words) == 0 || slices.Contains(bystanders, path.Base(words[0])) ||
+		(shell.Argument(words) < 0 && slices.Contains(words[:min(len(words), 4)], "install")) {
+		return ""
+	}
+	return strings.Join(words, " ")
+}
+
+// startOf is the offset of the first sign of a server or a router in a command line, or else past its end.
+func startOf(line string) int {
+	start := len(line) + len(" ")
+	_, launcher := engine.StartedBy(line)
+	for _, at := range [][]int{launcher, routerCommand.FindStringIndex(line), transferFlag.FindStringIndex(line)} {
+		if at != nil {
+			start = min(start, at[0])
+		}
+	}
+	return start
+}
+
+// IsRouter reports whether a command line starts a P/D router or frontend.
+func IsRouter(words []string) bool {
+	line := commandLine(words)
+	server, _ := engine.StartedBy(line)
+	return (server == "" && routerCommand.MatchString(line)) || (server != "" && routerSubcommand.MatchString(line))
+}
+
+// IsServer reports whether a command line starts a model server.
+func IsServer(words []string) bool {
+	line := commandLine(words)
+	server, _ := engine.StartedBy(line)
+	return (server != "" || transferFlag.MatchString(line)) && !IsRouter(words)
+}
+
+// IsHelper reports whether a name is that of something that runs beside the servers.
+func IsHelper(name string) bool { return helperName.MatchString(name) }
+
+// RoleNamed is the role that text spells, or "".
+func RoleNamed(text string) unit.Role {
+	role, _ := unit.ParseRole(text) // any other text names no role
+	return role
+}
+
+// RoleIn finds the one role that a name holds. Unless loose, it must be a word of its own, which "decoder" is not.
+func RoleIn(name string, loose bool) unit.Role {
+	var found []unit.Role
+	for _, role := range unit.Roles() {
+		if strings.Contains(strings.ToLower(name), string(role)) {
+			found = append(found, role)
+		}
+	}
+	isRole := func(word string) bool { return RoleNamed(word) != "" }
+	if len(found) == 1 && (loose || slices.ContainsFunc(wordsOfName.FindAllString(name, -1), isRole)) {
+		return found[0]
+	}
+	return ""
+}
+
+// Role is the role that the options give the worker, or else the first of its names that holds one. It may be "".
+func (w *Worker) Role(names ...string) unit.Role {
+	own := engine.Of(cmp.Or(w.Engine, engine.VLLM)).RoleWords
+	role := cmp.Or(RoleNamed(w.Option(engine.Mode)), own[w.Option(engine.Mode)], own[w.Option(engine.KVRole)])
+	for _, name := range names {
+		role = cmp.Or(role, RoleIn(name, w.Engine != "" || w.Transfers()))
+		for _, word := range wordsOfName.FindAllString(name, -1) {
+			role = cmp.Or(role, own[strings.ToLower(word)])
+		}
+	}
+	return role
+}
+
+// Transfers reports whether the worker is set up to send or receive KV, through a backend that is known or not.
+func (w *Worker) Transfers() bool {
+	return w.Backend() != "" || (w.Has(engine.Mode) && w.Option(engine.Mode) != "null") || (w.Has(engine.ConnectorConfig) && w.Option(engine.Connector) == "")
+}
