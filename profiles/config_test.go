@@ -50,29 +50,37 @@ func TestConfigsGiveTheBuiltInModels(t *testing.T) {
 }
 
 func TestConfigGeometry(t *testing.T) {
-	for keys, want := range map[string]Model{
-		`"num_key_value_heads": null, "head_dim": null`:                           {FullLayers: 4, KVHeads: 8, HeadDim: 64},
-		`"num_key_value_heads": 2.0, "head_dim": 128`:                             {FullLayers: 4, KVHeads: 2, HeadDim: 128},
-		`"multi_query": true, "num_kv_heads": 8`:                                  {FullLayers: 4, KVHeads: 1, HeadDim: 64},
-		`"multi_query_attention": true, "multi_query_group_num": 2`:               {FullLayers: 4, KVHeads: 2, HeadDim: 64},
-		`"limit": [0.0, Infinity], "name": "NaN \" Infinity"`:                     {FullLayers: 4, KVHeads: 8, HeadDim: 64},
-		`"is_encoder_decoder": false, "num_kv_shared_layers": 0`:                  {FullLayers: 4, KVHeads: 8, HeadDim: 64},
-		`"sliding_window": 4096, "use_sliding_window": false`:                     {FullLayers: 4, KVHeads: 8, HeadDim: 64},
-		`"attn_type_list": [1, 1, 1, 1]`:                                          {FullLayers: 4, KVHeads: 8, HeadDim: 64},
-		`"model_type": "longcat_flash", "num_layers": 3`:                          {FullLayers: 6, KVHeads: 8, HeadDim: 64},
-		`"sliding_window": 4096`:                                                  {SlidingLayers: 4, Window: 4096, KVHeads: 8, HeadDim: 64},
-		`"sliding_window": 64, "max_window_layers": 3`:                            {FullLayers: 3, SlidingLayers: 1, Window: 64, KVHeads: 8, HeadDim: 64},
-		`"sliding_window": 64, "sliding_window_pattern": 2`:                       {FullLayers: 2, SlidingLayers: 2, Window: 64, KVHeads: 8, HeadDim: 64},
-		`"sliding_window": 64, "sliding_window_pattern": "LLLG"`:                  {FullLayers: 1, SlidingLayers: 3, Window: 64, KVHeads: 8, HeadDim: 64},
-		`"sliding_window": 64, "layer_types": ` + layerTypes("sliding_attention"): {FullLayers: 3, SlidingLayers: 1, Window: 64, KVHeads: 8, HeadDim: 64},
+	plain := func(layers int) LayerKind { return gqa(layers, 8, 64) }
+	for keys, want := range map[string][]LayerKind{
+		`"num_key_value_heads": null, "head_dim": null`:                                     {plain(4)},
+		`"num_key_value_heads": 2.0, "head_dim": 128`:                                       {gqa(4, 2, 128)},
+		`"multi_query": true, "num_kv_heads": 8`:                                            {gqa(4, 1, 64)},
+		`"multi_query_attention": true, "multi_query_group_num": 2`:                         {gqa(4, 2, 64)},
+		`"limit": [0.0, Infinity], "name": "NaN \" Infinity"`:                               {plain(4)},
+		`"is_encoder_decoder": false, "num_kv_shared_layers": 0`:                            {plain(4)},
+		`"sliding_window": 4096, "use_sliding_window": false`:                               {plain(4)},
+		`"model_type": "qwen2", "num_key_value_heads": 8, "sliding_window": 64`:             {plain(4)},
+		`"attn_type_list": [1, 1, 1, 1]`:                                                    {plain(4)},
+		`"sparse_attention_config": {"use_sparse_attention": false, "sparse_index_dim": 8}`: {plain(4)},
+		`"model_type": "longcat_flash", "num_layers": 3`:                                    {plain(6)},
+		`"v_head_dim": 32`:                                                        {{Count: 4, KVHeads: 8, KeyDim: 64, ValueDim: 32}},
+		`"sliding_window": 4096`:                                                  {windowed(4096, plain(4))},
+		`"sliding_window": 64, "max_window_layers": 3`:                            {plain(3), windowed(64, plain(1))},
+		`"sliding_window": 64, "sliding_window_pattern": 2`:                       {plain(2), windowed(64, plain(2))},
+		`"sliding_window": 64, "sliding_window_pattern": "LLLG"`:                  {plain(1), windowed(64, plain(3))},
+		`"sliding_window": 64, "layer_types": ` + layerTypes("sliding_attention"): {plain(3), windowed(64, plain(1))},
+
+		`"sliding_window": 64, "sliding_window_pattern": 2, "num_kv_shared_layers": 1`: {plain(1), windowed(64, plain(2))},
+		`"sparse_attention_config": {"sparse_index_dim": 8, "sparse_attention_freq": [0, 0, 0, 1], "sparse_disable_index_value": [0, 0, 0, 0]}`: {
+			plain(3), {Count: 1, KVHeads: 8, KeyDim: 64, ValueDim: 64, Index: Index{Dim: 16}},
+		},
 		`"hybrid_override_pattern": "M-*M", "n_groups": 2, "ssm_state_size": 16, "mamba_num_heads": 4, "mamba_head_dim": 8, "conv_kernel": 4`: {
-			FullLayers: 1, LinearLayers: 2, KVHeads: 8, HeadDim: 64, State: LinearState{KeyConv: 96, ValueConv: 96, Recurrent: 512},
+			plain(1), {Count: 2, State: LinearState{KeyConv: 96, ValueConv: 96, Recurrent: 512, Float32: true}},
 		},
 	} {
 		got, err := parseConfig(`{` + smallKeys + `, ` + keys + `}`)
 		require.NoError(t, err, keys)
-		want.Heads = 8
-		assert.Equal(t, want, got, keys)
+		assert.Equal(t, Model{Heads: 8, Layers: want}, got, keys)
 	}
 }
 
@@ -127,10 +135,19 @@ func TestAConfigThatCannotBeSizedNamesItsKey(t *testing.T) {
 		small(`"layer_types": ` + layerTypes("sliding_attention")): "sliding_window is missing",
 		small(`"layer_types": ` + layerTypes("conv")):              `layer_types has "conv"`,
 		small(`"layer_types": ["full_attention"]`):                 "layer_types lists 1 layers of 4",
-		small(`"compress_ratios": [4, 128]`):                       "compress_ratios stands for",
-		small(`"global_head_dim": 512`):                            "global_head_dim stands for",
 		small(`"attn_type_list": [0, 0, 0, 1]`):                    "attn_type_list stands for",
-		small(`"v_head_dim": 32`):                                  "v_head_dim",
+		small(`"kv_source_layer_ids": [2]`):                        "kv_source_layer_ids stands for layers that share their KV",
+		small(`"layers_block_type": ` + layerTypes("hybrid")):      `layers_block_type has "hybrid"`,
+		small(`"hybrid_override_pattern": "**"`):                   "a letter for each of the 4 layers",
+		small(`"hybrid_layer_pattern": [0, 0, 0, 2]`):              `hybrid_layer_pattern has "2"`,
+		small(`"hybrid_layer_pattern": [0, 0, 0, "a"]`):            `hybrid_layer_pattern cannot have the entry "a"`,
+		small(`"block_configs": [{}, {}, {}, {}]`):                 "block_configs.attention must be an object",
+		small(`"linear_attn_config": {"kda_layers": [1, 2]}`):      "must have layer 3 in either",
+		small(`"sparse_attention_config": {"kind": "new"}`):        "sparse_attention_config.sparse_index_dim is missing",
+		small(`"model_type": "deepseek_v4"`):                       "compress_ratios is missing",
+
+		small(`"sliding_window": 64, "sliding_window_pattern": "LGLG"`):               `sliding_window_pattern is "LGLG"`,
+		small(`"head_dim": 64, "sliding_window": 8, "compress_ratios": [0, 0, 2, 1]`): "compress_ratios has the ratio 2",
 	} {
 		_, err := parseConfig(text)
 		assert.ErrorContains(t, err, want, text)
@@ -140,6 +157,9 @@ func TestAConfigThatCannotBeSizedNamesItsKey(t *testing.T) {
 func FuzzConfig(f *testing.F) {
 	for _, keys := range []string{llamaKeys, deepSeekKeys, qwenNextKeys, smallKeys} {
 		f.Add(`{` + keys + `}`)
+	}
+	for _, c := range mixedModels {
+		f.Add(`{` + c.keys + `}`)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		model, err := parseConfig(text)

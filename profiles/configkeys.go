@@ -6,17 +6,26 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
 )
 
-// A config is one object of a config.json. Its readers keep the first fault in err, so that a caller can read many
-// keys and check once. A null is an absent key.
+// A config is one object of a config.json. A null is an absent key.
 type config struct {
 	prefix string // the path of this object, as it goes before a key in messages
 	keys   map[string]json.RawMessage
-	err    error
+	*reading
+}
+
+// A reading is shared by all objects of one file. It keeps the first fault, so that a caller can read many keys and
+// check once, and it notes which keys were understood.
+type reading struct {
+	err        error
+	understood map[string]bool // by path
+	guessed    []string        // the paths of keys that were read in a way that the family may not mean
+	opened     []*config       // the objects within the file that were read
 }
 
 // pythonNumber matches what Python's json module writes for numbers that JSON lacks, and strings, so as to pass over them.
@@ -32,7 +41,7 @@ func decodeConfig(text string) (*config, error) {
 		}
 		return "null"
 	})
-	var c config
+	c := config{reading: &reading{understood: map[string]bool{}}}
 	err := json.Unmarshal([]byte(text), &c.keys)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		line := 1 + strings.Count(text[:min(int(syntax.Offset), len(text))], "\n")
@@ -54,7 +63,7 @@ func (c *config) fail(format string, args ...any) {
 func (c *config) unmodelled(key, what string) {
 	if c.err == nil {
 		c.err = finding.WithHint(fmt.Errorf("cannot size the KV cache: %s%s %s, which kvtune does not model", c.prefix, key, what),
-			"take the size and the descriptors of a transfer from the engine's log, and give --descriptors and --descriptor-size")
+			"%s", measureInstead)
 	}
 }
 
@@ -63,22 +72,77 @@ func (c *config) has(key string) bool {
 	return ok && string(raw) != "null"
 }
 
+// isSet reports a key that is present, and is neither zero, false nor empty.
+func (c *config) isSet(key string) bool {
+	return c.has(key) && !emptyValue.Match(c.keys[key])
+}
+
+var emptyValue = regexp.MustCompile(`^(0|0\.0|false|""|\[\s*\]|\{\s*\})$`)
+
+// understand notes keys whose effect on the cache is accounted for, even if that is none.
+func (c *config) understand(keys ...string) {
+	for _, key := range keys {
+		c.understood[c.prefix+key] = true
+	}
+}
+
 // read decodes a key, or gives the zero value where it is absent.
-func read[T bool | float64 | string | []string | []int](c *config, key, want string) T {
+func read[T bool | float64 | string | []string | []int | []json.RawMessage](c *config, key, want string) T {
 	var value T
+	c.understand(key)
 	if c.has(key) && json.Unmarshal(c.keys[key], &value) != nil {
 		c.fail("%s%s must be %s", c.prefix, key, want)
 	}
 	return value
 }
 
+// perLayer reads a list with an entry for each layer. Entries past the last layer belong to a draft head, and are
+// dropped. After a fault the entries are zero.
+func perLayer[T string | int | json.RawMessage](c *config, key string, layers int) []T {
+	entries := read[[]json.RawMessage](c, key, "a list with an entry for each layer")
+	values := make([]T, layers)
+	if len(entries) < layers {
+		c.fail("%s%s lists %d layers of %d", c.prefix, key, len(entries), layers)
+		return values
+	}
+	for i := range values {
+		if json.Unmarshal(entries[i], &values[i]) != nil {
+			c.fail("%s%s cannot have the entry %.100s", c.prefix, key, entries[i])
+		}
+	}
+	return values
+}
+
 // object is the object under key, or nil.
-func (c *config) object(key string) *config {
-	inner := config{prefix: c.prefix + key + "."}
-	if !c.has(key) || json.Unmarshal(c.keys[key], &inner.keys) != nil {
+func (c *config) object(key string) *config { return c.open(key, c.keys[key]) }
+
+// open decodes an object that lies under key, or gives nil.
+func (c *config) open(key string, raw json.RawMessage) *config {
+	inner := config{prefix: c.prefix + key + ".", reading: c.reading}
+	if json.Unmarshal(raw, &inner.keys) != nil || inner.keys == nil {
 		return nil
 	}
+	c.understand(key)
+	c.opened = append(c.opened, &inner)
 	return &inner
+}
+
+// section is object for one that must be there. After a fault it is empty.
+func (c *config) section(key string, raw json.RawMessage) *config {
+	inner := c.open(key, raw)
+	if inner == nil {
+		c.fail("%s%s must be an object", c.prefix, key)
+		return &config{reading: c.reading}
+	}
+	return inner
+}
+
+// firstKey is the first of keys that is present, or "".
+func (c *config) firstKey(keys ...string) string {
+	if i := slices.IndexFunc(keys, c.has); i >= 0 {
+		return keys[i]
+	}
+	return ""
 }
 
 func (c *config) text(key string) string { return read[string](c, key, "a string") }
@@ -96,6 +160,7 @@ const maxConfigNumber = maxTokens
 
 // optional is the first of keys that is present, or zero. The keys are names for one number in different model families.
 func (c *config) optional(keys ...string) int {
+	c.understand(keys...)
 	for _, key := range keys {
 		if !c.has(key) {
 			continue
@@ -123,4 +188,14 @@ func (c *config) required(keys ...string) int {
 		c.fail("cannot size the KV cache: %s%s is missing", c.prefix, keys[0])
 	}
 	return 1
+}
+
+// dimension is a required number that is small enough to be multiplied with others.
+func (c *config) dimension(key string) int {
+	number := c.required(key)
+	if number > maxDim {
+		c.fail("%s%s must be at most %d, not %d", c.prefix, key, maxDim, number)
+		return 1
+	}
+	return number
 }

@@ -12,6 +12,8 @@ const (
 	vllmBlockSize   = 16
 	sglangPageSize  = 1
 	sglangChunkSize = 8192
+	// compressedBlockSize is the block of a model with compressed attention, which must hold whole compressed entries.
+	compressedBlockSize = 256
 )
 
 // Transfer works out what crosses the link for one request.
@@ -24,10 +26,7 @@ func (w Workload) Transfer() (Transfer, error) {
 		return Transfer{}, err
 	}
 	pair := w.rankPair(layout)
-	// Checked in floating point, before any sum can overflow.
-	padded := float64(ceilDiv(w.InputTokens, pair.blockSize) * pair.blockSize)
-	layers := float64(w.Model.FullLayers + w.Model.SlidingLayers)
-	if padded*layers*float64(pair.tokenBytes)*float64(pair.count) > float64(maxTransferSize) {
+	if pair.roughBytes()*float64(pair.count) > float64(maxTransferSize) {
 		return Transfer{}, errTooLarge
 	}
 
@@ -54,54 +53,105 @@ func (w Workload) Transfer() (Transfer, error) {
 // A rankPair is one prefill rank and one decode rank that share heads. All pairs of a request send the same.
 type rankPair struct {
 	Workload
-	count      int
-	blockSize  int
-	tokenBytes Bytes // of one token in one layer
-	regions    int   // for each layer
-	// entryTokens is how many tokens one entry of the engine's list holds, before NIXL merges.
-	entryTokens int
+	count     int
+	blockSize int
+	streams   []stream
+}
+
+// A stream is the regions of memory that hold one part of the cache, such as K, in all layers of one kind.
+type stream struct {
+	regions    int
+	blockSize  int // in tokens
+	window     int // in tokens; zero for the whole prompt
+	entries    int // of the engine's list for one block of one region, before NIXL merges
+	entryBytes Bytes
 	// strided entries have gaps between them on one side, so NIXL can never merge them.
 	strided bool
 }
 
 func (w Workload) rankPair(layout engine.Layout) rankPair {
-	prefillHeads, decodeHeads := w.Model.headsPerRank(w.PrefillTP), w.Model.headsPerRank(w.DecodeTP)
-	heads := min(prefillHeads, decodeHeads)
-	pair := rankPair{
-		Workload: w,
-		// Every decode rank needs all its heads, even where another rank holds a copy of them.
-		count:      w.DecodeTP * decodeHeads / heads,
-		blockSize:  w.tokensPerBlock(),
-		tokenBytes: w.Model.tokenBytes(heads, w.KVDType),
-		regions:    1,
+	// Every decode rank needs all its heads, even where another rank holds a copy of them.
+	sources := max(1, w.Model.headsPerRank(w.DecodeTP)/w.Model.headsPerRank(w.PrefillTP))
+	caches, onPrefill := w.Model.caches(w.DecodeTP, w.KVDType), w.Model.caches(w.PrefillTP, w.KVDType)
+	var widest Bytes
+	for _, c := range caches {
+		widest = max(widest, c.slotBytes())
 	}
-	pair.entryTokens = pair.blockSize
-	if w.Model.latent() {
-		return pair
+	pair := rankPair{Workload: w, count: w.DecodeTP * sources, blockSize: w.tokensPerBlock(widest)}
+	for i, c := range caches {
+		s := stream{regions: c.layers, blockSize: pair.blockOf(c, widest), window: c.window, entries: 1}
+		parts := []Bytes{c.slotBytes()}
+		if c.byHead() {
+			if layout != engine.Packed {
+				parts = []Bytes{c.keyBytes, c.valueBytes}
+			}
+			s.strided = layout == engine.Interleaved || c.keyBytes != onPrefill[i].keyBytes
+			if w.Engine == SGLang && w.PrefillTP != w.DecodeTP {
+				// SGLang keeps a token's heads together, so a slice of the heads is one entry for each token.
+				s.entries, s.strided = s.blockSize, true
+			}
+		}
+		for _, part := range parts {
+			s.entryBytes = Bytes(part.CeilDiv(Bytes(sources))) * Bytes(ceilDiv(s.blockSize/s.entries, c.slotTokens))
+			pair.streams = append(pair.streams, s)
+		}
 	}
-	if layout != engine.Packed {
-		pair.regions = 2
-	}
-	pair.strided = layout == engine.Interleaved || prefillHeads != decodeHeads
-	if w.Engine == SGLang && w.PrefillTP != w.DecodeTP {
-		// SGLang keeps a token's heads together, so a slice of the heads is one entry for each token.
-		pair.entryTokens, pair.strided = 1, true
+	if layout == engine.Packed && w.Model.compression() > 0 {
+		pair.streams = acrossLayers(pair.streams)
 	}
 	return pair
 }
 
-func (w Workload) tokensPerBlock() int {
+// tokensPerBlock is the engine's block, given the most bytes that a token takes in one layer of a decode rank.
+func (w Workload) tokensPerBlock(widest Bytes) int {
+	if ratio := w.Model.compression(); ratio > 0 {
+		return ratio * ceilDiv(cmp.Or(w.BlockSize, compressedBlockSize), ratio)
+	}
 	if w.Engine == SGLang {
 		return cmp.Or(w.BlockSize, sglangPageSize)
 	}
-	size := cmp.Or(w.BlockSize, vllmBlockSize)
-	if w.Model.LinearLayers == 0 {
-		return size
-	}
 	// vLLM gives all layers pages of one size, so it grows the block until a page can hold a linear layer's state.
-	state := Bytes(w.Model.State.bytes().CeilDiv(Bytes(w.DecodeTP)))
-	token := w.Model.tokenBytes(w.Model.headsPerRank(w.DecodeTP), w.KVDType)
-	return max(size, vllmBlockSize*int(state.CeilDiv(vllmBlockSize*token)))
+	size := cmp.Or(w.BlockSize, vllmBlockSize)
+	for _, kind := range w.Model.Layers {
+		state := Bytes(kind.State.bytes().CeilDiv(Bytes(w.DecodeTP)))
+		size = max(size, vllmBlockSize*int(state.CeilDiv(vllmBlockSize*widest)))
+	}
+	return size
+}
+
+// blockOf is the tokens in a block of one cache.
+func (p rankPair) blockOf(c cache, widest Bytes) int {
+	switch {
+	case p.Model.compression() > 0 && c.window > 0:
+		return min(p.blockSize, c.window)
+	case p.Engine != SGLang && c.byHead() && widest%c.slotBytes() == 0:
+		// To keep its pages equal, vLLM puts more tokens in the blocks of a layer with fewer or smaller heads.
+		return p.blockSize * int(widest/c.slotBytes())
+	}
+	return p.blockSize
+}
+
+// acrossLayers lays the layers of a block side by side in one region, as vLLM does for compressed attention.
+func acrossLayers(streams []stream) []stream {
+	var joined []stream
+	for _, s := range streams {
+		s.regions, s.entryBytes = 1, Bytes(s.regions)*s.entryBytes
+		if i := slices.IndexFunc(joined, func(j stream) bool { return j.window == s.window }); i >= 0 {
+			joined[i].entryBytes += s.entryBytes
+		} else {
+			joined = append(joined, s)
+		}
+	}
+	return joined
+}
+
+// roughBytes is at least the KV that the pair sends. It is in floating point, so that it cannot overflow.
+func (p rankPair) roughBytes() float64 {
+	size := 0.0
+	for _, s := range p.streams {
+		size += float64(s.regions) * float64(ceilDiv(p.InputTokens, s.blockSize)*s.entries) * float64(s.entryBytes)
+	}
+	return size
 }
 
 // A post is one list, at both ends of a server's life.
@@ -109,49 +159,44 @@ type post struct{ fresh, aged List }
 
 // posts gives the list of a chunk that is sent while prefill goes on, how many such chunks there are, and the last list.
 func (p rankPair) posts() (early post, earlyPosts int, last post) {
-	blocks := ceilDiv(p.InputTokens, p.blockSize)
-	window := ceilDiv(p.Model.Window, p.blockSize)
-	lastBlocks := blocks
+	// vLLM's decode leaves out the whole blocks that its prefix cache holds, and a window can straddle one more block.
+	chunkBlocks, cachedTokens, straddled := 0, p.SharedPrefixTokens, 1
 	if p.Engine == SGLang {
 		// Its decode workers keep no prefix cache, so a shared prefix travels with every request.
-		chunk := max(1, cmp.Or(p.ChunkedPrefillSize, sglangChunkSize)/p.blockSize)
-		earlyPosts = (blocks - 1) / chunk
-		lastBlocks -= earlyPosts * chunk
-		if earlyPosts > 0 {
-			p.addAttention(&early, p.Model.FullLayers, chunk)
-		}
-	} else {
-		// Decode leaves out the whole blocks that its prefix cache holds, and a window can straddle one more block.
-		blocks -= p.SharedPrefixTokens / p.blockSize
-		lastBlocks = blocks
-		window++
+		chunkBlocks, cachedTokens, straddled = max(1, cmp.Or(p.ChunkedPrefillSize, sglangChunkSize)/p.blockSize), 0, 0
+		earlyPosts = (ceilDiv(p.InputTokens, p.blockSize) - 1) / chunkBlocks
 	}
-	p.addAttention(&last, p.Model.FullLayers, lastBlocks)
-	p.addAttention(&last, p.Model.SlidingLayers, min(blocks, window))
-	p.addState(&last)
+	for _, s := range p.streams {
+		blocks := ceilDiv(p.InputTokens, s.blockSize) - cachedTokens/s.blockSize
+		if s.window > 0 {
+			last.add(s, min(blocks, ceilDiv(s.window, s.blockSize)+straddled))
+			continue
+		}
+		if earlyPosts > 0 {
+			early.add(s, chunkBlocks)
+		}
+		last.add(s, blocks-earlyPosts*chunkBlocks)
+	}
+	for _, kind := range p.Model.Layers {
+		p.addState(&last, kind)
+	}
 	return early, earlyPosts, last
 }
 
-func (p rankPair) addAttention(to *post, layers, blocks int) {
-	tokens := blocks * p.blockSize
-	p.addRegions(to, layers*p.regions, tokens, p.tokenBytes/Bytes(p.regions))
-	p.addRegions(to, layers, tokens, p.Model.indexBytes())
-}
-
-// addRegions applies NIXL's rule: entries merge only where they are adjacent on both sides. A fresh server hands
+// add applies NIXL's rule: entries merge only where they are adjacent on both sides. A fresh server hands
 // out blocks in rising order, so each region merges whole. On an aged one, nothing does.
-func (p rankPair) addRegions(to *post, regions, tokens int, tokenBytes Bytes) {
-	entries := Group{Count: regions * (tokens / p.entryTokens), Size: Bytes(p.entryTokens) * tokenBytes}
-	merged := Group{Count: regions, Size: Bytes(tokens) * tokenBytes}
-	if p.strided {
+func (to *post) add(s stream, blocks int) {
+	entries := Group{Count: s.regions * blocks * s.entries, Size: s.entryBytes}
+	merged := Group{Count: s.regions, Size: Bytes(blocks*s.entries) * s.entryBytes}
+	if s.strided {
 		merged = entries
 	}
 	to.fresh, to.aged = to.fresh.with(merged), to.aged.with(entries)
 }
 
 // addState adds the linear layers, whose state is shared out among the pairs and does not scatter with age.
-func (p rankPair) addState(to *post) {
-	state := p.Model.State
+func (p rankPair) addState(to *post, kind LayerKind) {
+	state := kind.State
 	key, value := state.convBytes()
 	parts := []Bytes{key, key, value}
 	if p.Engine == SGLang {
@@ -159,7 +204,7 @@ func (p rankPair) addState(to *post) {
 		parts, state.Float32 = []Bytes{2*key + value}, true
 	}
 	for _, part := range append(parts, state.recurrentBytes()) {
-		group := Group{Count: p.Model.LinearLayers, Size: Bytes(part.CeilDiv(Bytes(p.count)))}
+		group := Group{Count: kind.Count, Size: Bytes(part.CeilDiv(Bytes(p.count)))}
 		to.fresh, to.aged = to.fresh.with(group), to.aged.with(group)
 	}
 }

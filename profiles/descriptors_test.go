@@ -51,7 +51,7 @@ func TestListsFollowTheEngine(t *testing.T) {
 			8, 1, 2 * 1024 * 192512, List{{94, 512 * KiB}}, List{{94 * 64, 8 * KiB}}},
 		{"MLA goes whole to every decode rank", "DeepSeek-R1", 1024, func(w *Workload) { w.PrefillTP, w.DecodeTP, w.BlockSize = 16, 8, 64 },
 			8, 1, 8 * 1024 * 70272, List{{61, 1152 * KiB}}, List{{61 * 16, 72 * KiB}}},
-		{"DeepSeek's packed latent", "DeepSeek-V3", 16, func(w *Workload) { w.KVDType = KVDeepSeek },
+		{"DeepSeek's engine.Packed latent", "DeepSeek-V3", 16, func(w *Workload) { w.KVDType = KVDeepSeek },
 			1, 1, 61 * 16 * 656, List{{61, 16 * 656}}, List{{61, 16 * 656}}},
 		{"a window sends its last blocks", "gpt-oss-20b", 1024, nil,
 			1, 1, 12 * (64 + 9) * 32 * KiB, List{{12, 2 * MiB}, {12, 9 * 32 * KiB}}, List{{12 * (64 + 9), 32 * KiB}}},
@@ -61,6 +61,16 @@ func TestListsFollowTheEngine(t *testing.T) {
 			1, 1, 12*2*1088*KiB + 36*1072*KiB,
 			List{{12, 2 * 1088 * KiB}, {72, 12 * KiB}, {36, 24 * KiB}, {36, MiB}},
 			List{{24, 1088 * KiB}, {72, 12 * KiB}, {36, 24 * KiB}, {36, MiB}}},
+		{"smaller heads get longer blocks, so that pages are equal", "Gemma-4-31B", 2048, nil,
+			1, 1, (10*64 + 50*65) * 256 * KiB, List{{10, 64 * 256 * KiB}, {50, 65 * 256 * KiB}}, List{{10*64 + 50*65, 256 * KiB}}},
+		{"K and V of different sizes", "MiMo-V2-Flash", 128, func(w *Workload) { w.Engine = SGLang },
+			1, 1, 128 * 222720, List{{9, 192 * KiB}, {9, 128 * KiB}, {39, 384 * KiB}, {39, 256 * KiB}},
+			List{{9 * 128, 1536}, {9 * 128, KiB}, {39 * 128, 3 * KiB}, {39 * 128, 2 * KiB}}},
+		{"only some layers send an index key", "GLM-5.2", 64, func(w *Workload) { w.BlockSize = 64 },
+			1, 1, 64 * 92628, List{{78, 64 * 1152}, {21, 64 * 132}}, List{{78, 64 * 1152}, {21, 64 * 132}}},
+		{"a compressed block holds all layers", "DeepSeek-V4-Flash", 1024, func(w *Workload) { w.KVDType = KVDeepSeek },
+			1, 1, 2*128*43*584 + 4*985_664, List{{1, 2 * 128 * 43 * 584}, {1, 4 * 985_664}},
+			List{{2, 128 * 43 * 584}, {4, 21*64*(584+132) + 20*2*584}}},
 		{"decode keeps the whole blocks of a shared prefix", "Llama-3.1-8B", 1024, func(w *Workload) { w.SharedPrefixTokens = 527 },
 			1, 1, 64 * MiB, List{{32, 2 * MiB}}, List{{1024, 64 * KiB}}},
 		{"SGLang posts each chunk, prefix and all", "Llama-3.1-8B", 10000,
@@ -102,7 +112,7 @@ func TestOnlySGLangsLastChunkIsExposed(t *testing.T) {
 func mergedByAddress(w Workload, layout engine.Layout, blockIDs []int) map[Bytes]int {
 	type entry struct{ from, to, size int }
 	heads := min(w.Model.headsPerRank(w.PrefillTP), w.Model.headsPerRank(w.DecodeTP))
-	halves, size := 2, w.BlockSize*heads*w.Model.HeadDim*2
+	halves, size := 2, w.BlockSize*heads*w.Model.Layers[0].KeyDim*2
 	if layout == engine.Packed {
 		halves, size = 1, 2*size
 	}
@@ -115,7 +125,7 @@ func mergedByAddress(w Workload, layout engine.Layout, blockIDs []int) map[Bytes
 		return ((layer*halves+half)*poolBlocks + block) * stride
 	}
 	var merged []entry
-	for layer := range w.Model.FullLayers {
+	for layer := range w.Model.Layers[0].Count {
 		for half := range halves {
 			for _, block := range blockIDs {
 				next := entry{address(w.PrefillTP, layer, half, block), address(w.DecodeTP, layer, half, block), size}
@@ -138,7 +148,7 @@ func TestVLLMListsMatchAMergeByAddress(t *testing.T) {
 	versions := map[engine.Layout]string{engine.Separate: "0.21", engine.Interleaved: "0.24", engine.Packed: "0.30"}
 	rapid.Check(t, func(t *rapid.T) {
 		w := DefaultWorkload()
-		w.Model = Model{FullLayers: rapid.IntRange(1, 4).Draw(t, "layers"), Heads: 16, KVHeads: 4, HeadDim: 8}
+		w.Model = Model{Layers: []LayerKind{gqa(rapid.IntRange(1, 4).Draw(t, "layers"), 4, 8)}, Heads: 16}
 		w.PrefillTP, w.DecodeTP = 1<<rapid.IntRange(0, 4).Draw(t, "prefill"), 1<<rapid.IntRange(0, 4).Draw(t, "decode")
 		w.BlockSize, w.InputTokens = rapid.IntRange(1, 32).Draw(t, "block"), rapid.IntRange(65, 400).Draw(t, "tokens")
 		layout := rapid.SampledFrom([]engine.Layout{engine.Separate, engine.Interleaved, engine.Packed}).Draw(t, "layout")
@@ -164,6 +174,9 @@ func TestEveryTransferIsConsistentAndSurvivesJSON(t *testing.T) {
 		w.Engine = rapid.SampledFrom([]Engine{VLLM, VLLMPush, SGLang}).Draw(t, "engine")
 		w.KVDType = rapid.SampledFrom([]KVDType{KV16, KV8}).Draw(t, "dtype")
 		w.PrefillTP, w.DecodeTP = 1<<rapid.IntRange(0, 3).Draw(t, "prefill"), 1<<rapid.IntRange(0, 3).Draw(t, "decode")
+		for w.Model.CheckTP(w.PrefillTP) != nil || w.Model.CheckTP(w.DecodeTP) != nil {
+			w.PrefillTP, w.DecodeTP = max(1, w.PrefillTP/2), max(1, w.DecodeTP/2)
+		}
 		w.InputTokens = rapid.IntRange(1, 1<<20).Draw(t, "tokens")
 		w.SharedPrefixTokens = rapid.IntRange(0, w.InputTokens-1).Draw(t, "prefix")
 		w.BlockSize, w.ChunkedPrefillSize = rapid.IntRange(0, 256).Draw(t, "block"), rapid.IntRange(0, 16384).Draw(t, "chunk")
@@ -188,6 +201,30 @@ func TestEveryTransferIsConsistentAndSurvivesJSON(t *testing.T) {
 	})
 }
 
+func TestDecodeReceivesWhatItHoldsForAnyMixOfLayers(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		power := func(low, high int, label string) int { return 1 << rapid.IntRange(low, high).Draw(t, label) }
+		w := DefaultWorkload()
+		w.Model = Model{Heads: 16}
+		for range rapid.IntRange(1, 4).Draw(t, "kinds") {
+			kind := LayerKind{Count: power(0, 3, "layers"), KVHeads: power(0, 3, "heads"), KeyDim: power(5, 7, "key")}
+			kind.ValueDim = kind.KeyDim
+			if rapid.Bool().Draw(t, "latent") {
+				kind.KVHeads, kind.LatentDim = 0, 512
+			}
+			kind.Index.Dim = rapid.SampledFrom([]int{0, 128}).Draw(t, "index")
+			w.Model.Layers = append(w.Model.Layers, kind)
+		}
+		w.Engine = rapid.SampledFrom([]Engine{VLLM, SGLang}).Draw(t, "engine")
+		w.EngineVersion = rapid.SampledFrom([]string{"0.21", "0.24", ""}).Draw(t, "release")
+		// No block is longer than 1,024 tokens, so none is partly filled.
+		w.PrefillTP, w.DecodeTP, w.InputTokens = power(0, 4, "prefill"), power(0, 4, "decode"), 1024*rapid.IntRange(1, 20).Draw(t, "tokens")
+		got, err := w.Transfer()
+		require.NoError(t, err)
+		require.Equal(t, w.Model.CacheBytes(w.InputTokens, w.DecodeTP, KV16), got.Bytes)
+	})
+}
+
 func TestAWrongWorkloadIsRefused(t *testing.T) {
 	for want, change := range map[string]func(*Workload){
 		"input tokens must be from 1":          func(w *Workload) { w.InputTokens = 0 },
@@ -197,15 +234,18 @@ func TestAWrongWorkloadIsRefused(t *testing.T) {
 		"8 KV heads of Llama-3.2-3B":           func(w *Workload) { w.DecodeTP = 3 },
 		"24 attention heads":                   func(w *Workload) { w.PrefillTP = 16 },
 		"tensor parallelism must be from 1":    func(w *Workload) { w.PrefillTP = 0 },
-		"multiple of the other's":              func(w *Workload) { w.Model.KVHeads, w.PrefillTP, w.DecodeTP = 6, 2, 3 },
+		"multiple of the other's":              func(w *Workload) { w.Model.Layers[0].KVHeads, w.PrefillTP, w.DecodeTP = 6, 2, 3 },
 		"unknown engine":                       func(w *Workload) { w.Engine = "tgi" },
 		"not an engine version":                func(w *Workload) { w.EngineVersion = "latest" },
 		"unknown KV precision":                 func(w *Workload) { w.KVDType = "" },
 		"needs DeepSeek's latent":              func(w *Workload) { w.KVDType = KVDeepSeek },
 		"the TTFT cap":                         func(w *Workload) { w.MaxTTFT = -1 },
-		"no attention layer":                   func(w *Workload) { w.Model.FullLayers = 0 },
+		"no attention layer":                   func(w *Workload) { w.Model.Layers = nil },
+		"cannot also keep KV": func(w *Workload) {
+			w.Model.Layers = append(w.Model.Layers, LayerKind{Count: 1, KVHeads: 1, State: LinearState{Recurrent: 1}})
+		},
 		"larger than the limit": func(w *Workload) {
-			w.Model, w.InputTokens = Model{FullLayers: maxLayers, Heads: maxHeads, KVHeads: maxHeads, HeadDim: maxDim}, maxTokens
+			w.Model, w.InputTokens = Model{Layers: []LayerKind{gqa(maxLayers, maxHeads, maxDim)}, Heads: maxHeads}, maxTokens
 		},
 	} {
 		_, err := workloadOf(t, "Llama-3.2-3B", 10000, change).Transfer()

@@ -31,14 +31,22 @@ func GPUs() []GPU {
 		{"H100-SXM", 989, 1979, 80, 3350},
 		{"H100-PCIe", 756, 1513, 80, 2000},
 		{"H200-SXM", 989, 1979, 141, 4800},
+		{"H20-96GB", 148, 296, 96, 4000},
+		{"H20-141GB", 148, 296, 141, 4800},
 		{"B200", 2250, 4500, 180, 8000},
-		{"RTX-PRO-6000", 468, 936, 96, 1792},
+		{"B300", 2250, 4500, 288, 8000},
+		{"GB200", 2500, 5000, 186, 8000},
+		{"GB300", 2500, 5000, 288, 8000},
+		{"RTX-PRO-6000-Server", 468, 936, 96, 1597},
+		{"RTX-PRO-6000-Workstation", 504, 1008, 96, 1792},
 		{"MI300X", 1307, 2615, 192, 5300},
+		{"MI325X", 1307, 2615, 256, 6000},
+		{"MI355X", 2500, 5000, 288, 8000},
 	}
 }
 
 var (
-	gpuNoise = regexp.MustCompile(`\b(nvidia|amd|instinct|tesla|blackwell|server|edition|hbm\d?e?)\b`)
+	gpuNoise = regexp.MustCompile(`\b(nvidia|amd|instinct|tesla|blackwell|edition|ac|oam|nvl72|hbm\d?e?)\b`)
 	gpuWord  = regexp.MustCompile(`sxm|pcie|\d+ ?gb\b|rtx.?pro.?6000|[a-z]*\d+[a-z]*|[a-z]+`)
 	sxmModel = regexp.MustCompile(`sxm\d`)
 )
@@ -69,7 +77,6 @@ func FindGPU(name string) (GPU, error) {
 			return gpu, nil
 		}
 	}
-	closest := nearest(name, names, func(text string) string { return append(gpuWords(text), "")[0] })
-	return GPU{}, finding.WithHint(fmt.Errorf("unknown GPU %q", name),
-		"the nearest built-in name is %s, of: %s", closest, strings.Join(names, ", "))
+	// Cards whose names differ by one letter are different cards, so none is offered as what was meant.
+	return GPU{}, finding.WithHint(fmt.Errorf("unknown GPU %q", name), "the built-in GPUs are %s", strings.Join(names, ", "))
 }

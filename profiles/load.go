@@ -53,8 +53,16 @@ func LoadModel(name string) (Model, error) {
 	case looksLikePath(name) || errors.Is(statErr, fs.ErrPermission):
 		return Model{}, statErr
 	}
-	return Model{}, finding.WithHint(fmt.Errorf("%w %.200q: it is not built in, and not in the Hugging Face cache", ErrUnknownModel, name),
-		"the nearest built-in name is %s; for another model, give its config.json with --model", nearestModel(name))
+	return Model{}, unknownModel(name, name)
+}
+
+// unknownModel is the error for a name as it was written, of which id is the part that was looked up.
+func unknownModel(name, id string) error {
+	err := fmt.Errorf("%w %.200q: it is not built in, and not in the Hugging Face cache", ErrUnknownModel, name)
+	if meant, ok := meantModel(id); ok {
+		return finding.WithHint(err, "if you meant %s, write that; for another model, give its config.json with --model", meant)
+	}
+	return finding.WithHint(err, "give its config.json with --model; kvtune models lists the built-in names")
 }
 
 func looksLikePath(name string) bool {

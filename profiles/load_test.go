@@ -1,9 +1,12 @@
 package profiles
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
+	"pgregory.net/rapid"
 
 	"github.com/kvtune/kvtune/internal/finding"
 )
@@ -35,21 +39,29 @@ func TestBuiltInNames(t *testing.T) {
 		bytesPerToken Bytes
 		bits          float64
 	}{
-		"meta-llama/Llama-3.2-3B-Instruct":            {114688, 16},
-		"llama3.2-3b":                                 {114688, 16},
-		"meta-llama/Meta-Llama-3.1-8B-Instruct":       {131072, 16},
-		"RedHatAI/Llama-3.3-70B-Instruct-FP8-dynamic": {327680, 8},
-		"Llama-3.1-405B-Instruct-quantized.w4a16":     {516096, fourBits},
-		"QWEN/QWEN3-32B-AWQ":                          {262144, fourBits},
-		"Qwen/Qwen3-235B-A22B-Thinking-2507":          {192512, 16},
-		"mistralai/Mistral-7B-Instruct-v0.3":          {131072, 16},
-		"mistralai/Mixtral-8x7B-Instruct-v0.1":        {131072, 16},
-		"openai/gpt-oss-120b":                         {73728, 4.46},
-		"deepseek-ai/DeepSeek-R1-0528":                {70272, 8},
-		"moonshotai/Kimi-K2-Instruct-0905":            {70272, 8},
-		"zai-org/GLM-4.5":                             {376832, 16},
-		"google/gemma-3-27b-it":                       {507904, 16},
-		"Qwen3.5-397B-A17B":                           {30720, 16},
+		"meta-llama/Llama-3.2-3B-Instruct":             {114688, 16},
+		"llama3.2-3b":                                  {114688, 16},
+		"meta-llama/Meta-Llama-3.1-8B-Instruct":        {131072, 16},
+		"RedHatAI/Llama-3.3-70B-Instruct-FP8-dynamic":  {327680, 8},
+		"Llama-3.1-405B-Instruct-quantized.w4a16":      {516096, fourBits},
+		"QWEN/QWEN3-32B-AWQ":                           {262144, fourBits},
+		"Qwen/Qwen3-235B-A22B-Thinking-2507":           {192512, 16},
+		"mistralai/Mistral-7B-Instruct-v0.3":           {131072, 16},
+		"mistralai/Mixtral-8x7B-Instruct-v0.1":         {131072, 16},
+		"openai/gpt-oss-120b":                          {73728, 4.46},
+		"deepseek-ai/DeepSeek-R1-0528":                 {70272, 8},
+		"moonshotai/Kimi-K2-Instruct-0905":             {70272, 8},
+		"zai-org/GLM-4.5":                              {376832, 16},
+		"google/gemma-3-27b-it":                        {507904, 16},
+		"Qwen/Qwen3-0.6B":                              {114688, 16},
+		"zai-org/GLM-4.5-Air-FP8":                      {188416, 8},
+		"amd/Llama-3.1-405B-Instruct-FP8-KV":           {516096, 8},
+		"nvidia/DeepSeek-R1-0528-NVFP4-v2":             {70272, fourBits},
+		"nvidia/NVIDIA-Nemotron-3-Super-120B-A12B-FP8": {8192, 8},
+		"nvidia/Llama-3_3-Nemotron-Super-49B-v1":       {200704, 16},
+		"deepseek-ai/deepseek-r1-distill-llama-8b":     {131072, 16},
+		"gptoss20b":         {49152, 5.25},
+		"Qwen3.5-397B-A17B": {30720, 16},
 	} {
 		model, err := LoadModel(name)
 		require.NoError(t, err, name)
@@ -63,21 +75,82 @@ func TestBuiltInNames(t *testing.T) {
 	}
 }
 
-func TestARelativeOfABuiltInModelIsNotTakenForIt(t *testing.T) {
+func TestOnlyAMisspellingGetsASuggestion(t *testing.T) {
 	emptyCache(t)
-	for name, nearest := range map[string]string{
-		"zai-org/GLM-4.5-Air":       "GLM-4.5",
-		"DeepSeek-R1-0528-Qwen3-8B": "DeepSeek-R1",
-		"deepseek-ai/DeepSeek-V3.2": "DeepSeek-V3.1",
-		"lama-3.1-8b":               "Llama-3.1-8B",
-		"Qwen3-14B":                 "Qwen3-",
-		"":                          "",
-		strings.Repeat("x", 1<<20):  "",
+	for name, meant := range map[string]string{
+		"lama-3.1-8b": "Llama-3.1-8B", "Llamma-3.1-8B": "Llama-3.1-8B", "Qwne3-32B": "Qwen3-32B", "qwen3-8": "Qwen3-8B",
+		"Llama-3.3-70B-Instrct": "Llama-3.3-70B", "Qwen3-235B": "Qwen3-235B-A22B",
+
+		"Qwen3-14B": "", "Qwen-38B": "", "GLM-4.5V": "", "GLM-4.6": "", "DeepSeek-R1-0528-Qwen3-8B": "", "DeepSeek-V4.1-Flash": "",
+		"DeepSeek-R3": "", "Llava-3.1-8B": "", "Mistral-8x7B": "", "Llama-3.3-Nemotron-Super-49B-v1.5": "", "gemma-3n-27b": "",
+		"": "", strings.Repeat("x", 1<<20): "",
 	} {
 		_, err := LoadModel(name)
-		require.ErrorIs(t, err, ErrUnknownModel)
-		assert.Contains(t, finding.Hint(err), "name is "+nearest)
+		require.ErrorIs(t, err, ErrUnknownModel, "%.50s", name)
+		if meant == "" {
+			assert.NotContains(t, finding.Hint(err), "meant", "%.50s", name)
+		} else {
+			assert.Contains(t, finding.Hint(err), "if you meant "+meant+",", name)
+		}
 	}
+}
+
+func TestANameWithAnotherNumberIsNeverTakenForTheOriginal(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		original := rapid.SampledFrom(Models()).Draw(t, "model").Name
+		at := rapid.SampledFrom(regexp.MustCompile(`\d`).FindAllStringIndex(original, -1)).Draw(t, "digit")[0]
+		other := (int(original[at]-'0') + rapid.IntRange(1, 9).Draw(t, "step")) % 10
+		name := original[:at] + strconv.Itoa(other) + original[at+1:]
+		if model, ok := builtinModel(name); ok {
+			require.Equal(t, name, model.Name)
+		} else {
+			meant, _ := meantModel(name)
+			require.Empty(t, meant, name)
+		}
+	})
+}
+
+func TestServedModel(t *testing.T) {
+	cache := emptyCache(t)
+	write(t, filepath.Join(cache, "models--Acme--Tiny", "snapshots", "a", "config.json"), `{`+smallKeys+`}`)
+	local := filepath.Dir(write(t, filepath.Join(t.TempDir(), "Qwen3-8B", "config.json"), `{`+smallKeys+`}`))
+	model, err := ServedModel(local)
+	require.NoError(t, err)
+	assert.Equal(t, []LayerKind{gqa(4, 8, 64)}, model.Layers, "a config counts for more than its folder's name")
+
+	absent := filepath.Join(t.TempDir(), "absent")
+	for name, want := range map[string]string{
+		"openai/gpt-oss-120b":                                "gpt-oss-120b",
+		"Qwen/Qwen2.5-7B-Instruct@a09a354":                   "Qwen2.5-7B",
+		absent + "/Llama-3.1-8B-Instruct":                    "Llama-3.1-8B",
+		absent + "/Qwen/Qwen3-32B/":                          "Qwen3-32B",
+		absent + "/Qwen--Qwen3-32B/1/config.json":            "Qwen3-32B",
+		absent + "/hub/models--Qwen--Qwen3-8B/snapshots/abc": "Qwen3-8B",
+		absent + "/hub/models--Acme--Tiny/snapshots/abc":     "Acme/Tiny",
+		absent + "/tiny":                                     "Acme/Tiny",
+		"Acme/Tiny":                                          "Acme/Tiny",
+		absent + "/Qwen3-8B/my-draft":                        "",
+		absent + "/model":                                    "",
+		"/":                                                  "",
+		"":                                                   "",
+	} {
+		model, err := ServedModel(name)
+		assert.Equal(t, want, model.Name, name)
+		assert.Equal(t, want == "", errors.Is(err, ErrUnknownModel), name)
+	}
+}
+
+func TestBuiltinLike(t *testing.T) {
+	model, err := parseConfig(`{` + llamaKeys + `}`)
+	require.NoError(t, err)
+	for name, want := range map[string]string{"Acme/Tuned": "Llama-3.1-8B", "mistralai/Mixtral-8x7B-v0.1": "Mixtral-8x7B", "Acme/Qwen3-8B": "Llama-3.1-8B"} {
+		model.Name = name
+		like, _ := BuiltinLike(model)
+		assert.Equal(t, want, like.Name)
+	}
+	model.UnknownKeys = []string{"kv_trick"}
+	_, ok := BuiltinLike(model)
+	assert.False(t, ok, "the warning would be lost")
 }
 
 func TestFilesAndFolders(t *testing.T) {
@@ -110,7 +183,7 @@ func TestTheHuggingFaceCache(t *testing.T) {
 	layersOf := func(name string) int {
 		model, err := LoadModel(name)
 		require.NoError(t, err)
-		return model.FullLayers
+		return model.Layers[0].Count
 	}
 	assert.Equal(t, 4, layersOf("acme/qwen3-8b"), "the newest snapshot")
 	write(t, filepath.Join(repo, "refs", "main"), "bbb\n")
@@ -147,7 +220,10 @@ func TestFindGPU(t *testing.T) {
 		"l40s": "L40S", "NVIDIA L4": "L4", "L40S:48GB": "L40S", "A10G": "A10G", "a10": "A10",
 		"H100": "H100-SXM", "h100_pcie": "H100-PCIe", "NVIDIA H100 80GB HBM3": "H100-SXM", "H200": "H200-SXM",
 		"A100": "A100-80GB-SXM", "A100:40GB": "A100-40GB", "NVIDIA A100-SXM4-40GB": "A100-40GB", "NVIDIA A100 80GB PCIe": "A100-80GB-PCIe",
-		"RTXPRO6000": "RTX-PRO-6000", "NVIDIA RTX PRO 6000 Blackwell Server Edition": "RTX-PRO-6000", "AMD Instinct MI300X": "MI300X",
+		"RTXPRO6000": "RTX-PRO-6000-Server", "NVIDIA RTX PRO 6000 Blackwell Server Edition": "RTX-PRO-6000-Server",
+		"NVIDIA RTX PRO 6000 Blackwell Workstation Edition": "RTX-PRO-6000-Workstation", "RTX PRO 6000 Max-Q": "",
+		"H20": "H20-96GB", "H20:141GB": "H20-141GB", "NVIDIA B300 SXM6 AC": "B300", "gb200": "GB200", "MI325X": "MI325X",
+		"AMD Instinct MI355X": "MI355X", "MI350X": "", "AMD Instinct MI300X": "MI300X",
 		"L40": "", "H100 NVL": "", "H100:94GB": "", "GH200": "", "": "", "nvidia": "",
 	} {
 		gpu, err := FindGPU(name)
@@ -158,6 +234,12 @@ func TestFindGPU(t *testing.T) {
 		found, _ := FindGPU(gpu.Name)
 		assert.Equal(t, gpu, found)
 	}
+}
+
+func TestTheServerEditionHasItsOwnBandwidth(t *testing.T) {
+	gpu, err := FindGPU("RTX PRO 6000 Server Edition")
+	require.NoError(t, err)
+	assert.Equal(t, 1597.0, gpu.MemoryGBs)
 }
 
 func TestPresets(t *testing.T) {

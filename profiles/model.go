@@ -3,37 +3,23 @@ package profiles
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // A Model is the part of a language model's architecture that decides the size of its KV cache and the cost of a token.
 type Model struct {
 	Name string `json:"name"`
-
-	FullLayers    int `json:"full_layers"`             // keep KV for every token
-	SlidingLayers int `json:"sliding_layers,omitzero"` // keep KV for the last Window tokens
-	Window        int `json:"window,omitzero"`
-	LinearLayers  int `json:"linear_layers,omitzero"` // keep one State, however long the prompt
-
-	Heads   int `json:"heads"`             // query heads
-	KVHeads int `json:"kv_heads,omitzero"` // zero with MLA
-	// HeadDim is the size of a head. With MLA it is the mean of the key's and the value's, and sizes only the compute.
-	HeadDim int `json:"head_dim"`
-	// LatentDim is what MLA keeps for a token and layer in place of K and V: kv_lora_rank + qk_rope_head_dim.
-	LatentDim int `json:"latent_dim,omitzero"`
-	// IndexDim is the key that sparse attention keeps for a token and layer beside the latent.
-	IndexDim int         `json:"index_dim,omitzero"`
-	State    LinearState `json:"state,omitzero"`
+	// Layers has one entry for each kind of layer. Layers that cache nothing of their own are left out.
+	Layers []LayerKind `json:"layers"`
+	Heads  int         `json:"heads"` // query heads
 
 	Weights    Weights `json:"weights,omitzero"`     // zero where a config.json does not give enough to count them
 	MaxContext int     `json:"max_context,omitzero"` // as configured; engines can stretch it
-}
 
-// LinearState is what one linear-attention or Mamba2 layer keeps for a request, in elements.
-type LinearState struct {
-	KeyConv   int  `json:"key_conv"` // kept twice: for queries and keys, or for Mamba's B and C
-	ValueConv int  `json:"value_conv"`
-	Recurrent int  `json:"recurrent"`
-	Float32   bool `json:"float32,omitzero"` // the model asks for the recurrent part in four bytes
+	// UnknownKeys are the keys of its config.json that may change the cache, and that the sizes leave out.
+	UnknownKeys []string `json:"unknown_keys,omitempty"`
+	// QuantizedKV marks a checkpoint that asks for a quantised cache, which an engine may then choose unasked.
+	QuantizedKV bool `json:"quantized_kv,omitzero"`
 }
 
 // Weights counts a model's parameters.
@@ -56,14 +42,6 @@ const (
 	KVDeepSeek KVDType = "fp8_ds_mla" // DeepSeek's packed latent
 )
 
-const (
-	// A packed latent is 512 fp8 values, four float32 scales and 64 bf16 rotary values.
-	packedLatentDim         = 512 + 64
-	packedLatentBytes Bytes = 512 + 4*4 + 64*2
-	// An index key is fp8, with a float32 scale for each 128 values.
-	indexScaleGroup = 128
-)
-
 // Limits far above any real model, and low enough that no size overflows.
 const (
 	maxLayers = 1024
@@ -72,17 +50,58 @@ const (
 	maxState  = 1 << 30
 )
 
-// BytesPerToken is the KV of one token in all attention layers, as if none had a window.
+// BytesPerToken is the KV that a token adds to all layers while the prompt is within every window.
 func (m Model) BytesPerToken(dtype KVDType) Bytes {
-	return Bytes(m.FullLayers+m.SlidingLayers) * (m.tokenBytes(m.KVHeads, dtype) + m.indexBytes())
+	return m.bytesPerToken(dtype, func(cache) bool { return true })
+}
+
+// BytesPerTokenPastWindow is the KV that a token adds once the prompt is longer than every window.
+func (m Model) BytesPerTokenPastWindow(dtype KVDType) Bytes {
+	return m.bytesPerToken(dtype, func(c cache) bool { return c.window == 0 })
+}
+
+func (m Model) bytesPerToken(dtype KVDType, counts func(cache) bool) Bytes {
+	var size Bytes
+	for _, c := range m.caches(1, dtype) {
+		if counts(c) {
+			size += Bytes((Bytes(c.layers) * c.slotBytes()).CeilDiv(Bytes(c.slotTokens)))
+		}
+	}
+	return size
+}
+
+// StateBytes is what the linear-attention and Mamba layers keep for a request, however long it is.
+func (m Model) StateBytes() Bytes {
+	var size Bytes
+	for _, kind := range m.Layers {
+		size += Bytes(kind.Count) * kind.State.bytes()
+	}
+	return size
 }
 
 // CacheBytes is the cache that a request of so many tokens holds on all tp ranks of a worker together.
 // It grows with tp where ranks keep copies: with MLA, or with more ranks than KV heads.
 func (m Model) CacheBytes(tokens, tp int, dtype KVDType) Bytes {
-	kept := Bytes(m.FullLayers)*Bytes(tokens) + Bytes(m.SlidingLayers)*Bytes(min(tokens, m.Window))
-	perRank := kept * (m.tokenBytes(m.headsPerRank(tp), dtype) + m.indexBytes())
-	return Bytes(tp)*perRank + Bytes(m.LinearLayers)*m.State.bytes()
+	var perRank Bytes
+	for _, c := range m.caches(tp, dtype) {
+		perRank += Bytes(c.layers) * Bytes(c.slots(tokens)) * c.slotBytes()
+	}
+	return Bytes(tp)*perRank + m.StateBytes()
+}
+
+// Window is the longest sliding window of any layer, or zero.
+func (m Model) Window() int { return m.largest(func(kind LayerKind) int { return kind.Window }) }
+
+func (m Model) compression() int {
+	return m.largest(func(kind LayerKind) int { return kind.Compression })
+}
+
+func (m Model) largest(number func(LayerKind) int) int {
+	most := 0
+	for _, kind := range m.Layers {
+		most = max(most, number(kind))
+	}
+	return most
 }
 
 // CheckTP reports why the model's heads cannot be spread over tp ranks, or nil.
@@ -92,93 +111,48 @@ func (m Model) CheckTP(tp int) error {
 		return fmt.Errorf("tensor parallelism must be from 1 to %d, not %d", maxTP, tp)
 	case m.Heads%tp != 0:
 		return fmt.Errorf("the %d attention heads of %s do not divide among %d ranks", m.Heads, m.Name, tp)
-	case !m.latent() && m.KVHeads%tp != 0 && tp%m.KVHeads != 0:
-		return fmt.Errorf("the %d KV heads of %s do not divide among %d ranks", m.KVHeads, m.Name, tp)
+	}
+	for _, kind := range m.Layers {
+		if kind.KVHeads%tp != 0 && tp%kind.KVHeads != 0 {
+			return fmt.Errorf("the %d KV heads of %s do not divide among %d ranks", kind.KVHeads, m.Name, tp)
+		}
 	}
 	return nil
 }
 
+// headsPerRank is the most KV heads that one of tp ranks holds in any layer.
+func (m Model) headsPerRank(tp int) int {
+	return m.largest(func(kind LayerKind) int { return kind.headsPerRank(tp) })
+}
+
 // CheckKVDType reports why the model's cache cannot have that precision, or nil.
 func (m Model) CheckKVDType(dtype KVDType) error {
+	unpackable := func(kind LayerKind) bool { return kind.Attends() && m.packedLatentBytes(kind) == 0 }
 	switch {
 	case dtype != KV16 && dtype != KV8 && dtype != KVDeepSeek:
 		return fmt.Errorf("unknown KV precision %q; the precisions are %s, %s and %s", string(dtype), KV16, KV8, KVDeepSeek)
-	case dtype == KVDeepSeek && m.LatentDim != packedLatentDim:
+	case dtype == KVDeepSeek && slices.ContainsFunc(m.Layers, unpackable):
 		return fmt.Errorf("%s needs DeepSeek's latent attention, which %s does not have", KVDeepSeek, m.Name)
 	}
 	return nil
 }
 
-func (m Model) latent() bool { return m.LatentDim > 0 }
-
-func (m Model) headsPerRank(tp int) int { return max(1, m.KVHeads/tp) }
-
-// tokenBytes is K and V together, or the latent, of one token in one layer.
-func (m Model) tokenBytes(heads int, dtype KVDType) Bytes {
-	element := Bytes(2)
-	switch dtype {
-	case KVDeepSeek:
-		return packedLatentBytes
-	case KV8:
-		element = 1
-	}
-	if m.latent() {
-		return Bytes(m.LatentDim) * element
-	}
-	return 2 * Bytes(heads*m.HeadDim) * element
-}
-
-func (m Model) indexBytes() Bytes { return Bytes(m.IndexDim + m.IndexDim/indexScaleGroup*4) }
-
-// The convolution state has the model's own 16 bits, whatever the precision of the KV cache.
-func (s LinearState) convBytes() (key, value Bytes) {
-	return 2 * Bytes(s.KeyConv), 2 * Bytes(s.ValueConv)
-}
-
-func (s LinearState) recurrentBytes() Bytes {
-	if s.Float32 {
-		return 4 * Bytes(s.Recurrent)
-	}
-	return 2 * Bytes(s.Recurrent)
-}
-
-func (s LinearState) bytes() Bytes {
-	key, value := s.convBytes()
-	return 2*key + value + s.recurrentBytes()
-}
-
 // check guards the arithmetic against a Model that was written by hand or read from a damaged file.
 func (m Model) check() error {
-	present := func(needed bool) int {
-		if needed {
-			return 1
-		}
-		return 0
-	}
-	linear := present(m.LinearLayers > 0)
-	err := firstOutOfRange(
-		bound{"full-attention layers", m.FullLayers, 0, maxLayers},
-		bound{"sliding-window layers", m.SlidingLayers, 0, maxLayers},
-		bound{"linear-attention layers", m.LinearLayers, 0, maxLayers},
-		bound{"the sliding window", m.Window, present(m.SlidingLayers > 0), maxTokens},
-		bound{"attention heads", m.Heads, 1, maxHeads},
-		bound{"KV heads", m.KVHeads, present(!m.latent()), maxHeads},
-		bound{"the head size", m.HeadDim, 1, maxDim},
-		bound{"the latent size", m.LatentDim, 0, maxDim},
-		bound{"the index size", m.IndexDim, 0, maxDim},
-		bound{"the key convolution state", m.State.KeyConv, linear, maxState},
-		bound{"the value convolution state", m.State.ValueConv, linear, maxState},
-		bound{"the recurrent state", m.State.Recurrent, linear, maxState},
-	)
-	switch {
-	case err != nil:
-		return err
-	case m.FullLayers+m.SlidingLayers == 0:
+	if !slices.ContainsFunc(m.Layers, LayerKind.Attends) {
 		return errors.New("the model has no attention layer, and so no KV cache")
-	case m.KVHeads > m.Heads:
-		return fmt.Errorf("%d KV heads are more than the model's %d attention heads", m.KVHeads, m.Heads)
 	}
-	return nil
+	layers := 0
+	for _, kind := range m.Layers {
+		if err := kind.check(); err != nil {
+			return err
+		}
+		if kind.KVHeads > m.Heads {
+			return fmt.Errorf("%d KV heads are more than the model's %d attention heads", kind.KVHeads, m.Heads)
+		}
+		layers += kind.Count
+	}
+	return firstOutOfRange(bound{"attention heads", m.Heads, 1, maxHeads}, bound{"layers", layers, 1, maxLayers})
 }
 
 // A bound is a named number and the range that it must lie in.

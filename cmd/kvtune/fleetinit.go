@@ -197,13 +197,9 @@ func (c *fleetInitCommand) shipModel(model profiles.Model) error {
 	info, err := os.Stat(source)
 	if err != nil {
 		// A model from the cache is as good as the built-in one that its transfer cannot tell it from.
-		for _, builtin := range profiles.Models() {
-			same := model
-			same.Name, same.Weights, same.MaxContext = builtin.Name, builtin.Weights, builtin.MaxContext
-			if same == builtin && (builtin.Name == model.Name || !slices.Contains(profiles.Models(), model)) {
-				c.typed["model"] = builtin.Name
-				return nil
-			}
+		if builtin, ok := profiles.BuiltinLike(model); ok {
+			c.typed["model"] = builtin.Name
+			return nil
 		}
 		return usageError{finding.WithHint(fmt.Errorf("%s is in this machine's cache, which the nodes lack", source),
 			"give the path of its config.json with --model, and the job ships that")}

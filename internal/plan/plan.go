@@ -101,7 +101,7 @@ func (f *fleet) workers() Workers {
 }
 
 func (f *fleet) notes() []string {
-	notes := f.Network.caveats(f.transfer)
+	notes := append(f.Workload.Model.Notes(f.Workload.KVDType), f.Network.caveats(f.transfer)...)
 	if f.Shape != nil {
 		notes = append(notes, fmt.Sprintf("The transfer is the bare shape that was given. Compute and memory are those of %s.", f.Workload.Model.Name))
 	}

@@ -69,7 +69,7 @@ func (w worker) maxBatch() int {
 	each := w.cacheBytes(tokens)
 	room := each * float64(w.kvTokens()) / float64(tokens)
 	batch := float64(w.kvTokens()) / float64(tokens)
-	if load.Engine != profiles.SGLang && load.Model.SlidingLayers == 0 {
+	if load.Engine != profiles.SGLang && load.Model.Window() == 0 {
 		// vLLM's decode workers keep each shared prefix once.
 		prefix := w.cacheBytes(load.SharedPrefixTokens) - w.cacheBytes(0)
 		batch = max(batch, (room-prefix*float64(max(w.PrefixGroups, 1)))/(each-prefix))
@@ -111,9 +111,26 @@ func (w worker) memoryTime(tokens, kvBytes float64) seconds {
 	return seconds((reached*weights.Bits/8 + kvBytes) / (w.GPU.MemoryGBs * giga * w.gpus() * w.Assumptions.BandwidthEfficiency))
 }
 
-// attentionFLOPs is for so many pairs of a query and a key: a multiply and an add, for the scores and for the values.
-func (w worker) attentionFLOPs(pairs float64, dim int) float64 {
-	return 4 * pairs * float64(w.model().Heads*dim)
+// attentionFLOPs is for so many pairs of a query and a key in each layer of a kind: a multiply and an add, for the
+// scores and for the values.
+func (w worker) attentionFLOPs(kind profiles.LayerKind, pairs float64) float64 {
+	return 2 * pairs * float64(kind.Count) * float64(w.model().Heads*(kind.KeyDim+kind.ValueDim))
+}
+
+// keysSeen is how many keys the last of so many tokens attends to in one layer. Sparse attention counts as dense.
+func keysSeen(kind profiles.LayerKind, tokens int) float64 {
+	keys := float64(min(tokens, cmp.Or(kind.Window, tokens)))
+	if kind.Compression > 0 {
+		keys += float64(tokens) / float64(kind.Compression)
+	}
+	return keys
+}
+
+// pairsIn adds keysSeen up over all tokens of a prompt.
+func pairsIn(kind profiles.LayerKind, tokens int) float64 {
+	length, window := float64(tokens), float64(min(tokens, cmp.Or(kind.Window, tokens)))
+	compressed := keysSeen(kind, tokens) - window
+	return window*(length-window/2) + compressed*length/2
 }
 
 // newTokens is the part of a prompt that is computed, once the shared prefix is cached.
@@ -125,24 +142,25 @@ func (w worker) prefillTime() seconds {
 	if rate := w.Measured.PrefillTokensPerSecond; rate > 0 {
 		return seconds(w.newTokens() / rate)
 	}
-	m := w.model()
-	// Each token attends to those before it, up to the window.
-	pairsIn := func(tokens int) float64 {
-		length, window := float64(tokens), float64(min(tokens, m.Window))
-		return float64(m.FullLayers)*length*length/2 + float64(m.SlidingLayers)*window*(length-window/2)
+	attention := 0.0
+	for _, kind := range w.model().Layers {
+		attention += w.attentionFLOPs(kind, pairsIn(kind, w.Workload.InputTokens)-pairsIn(kind, w.Workload.SharedPrefixTokens))
 	}
-	pairs := pairsIn(w.Workload.InputTokens) - pairsIn(w.Workload.SharedPrefixTokens)
-	return max(w.computeTime(w.newTokens(), w.attentionFLOPs(pairs, m.HeadDim)), w.memoryTime(w.newTokens(), 0))
+	return max(w.computeTime(w.newTokens(), attention), w.memoryTime(w.newTokens(), 0))
 }
 
 // stepTime is the roofline of one decode step, with each request halfway through its answer.
 func (w worker) stepTime(batch int) seconds {
-	m, requests := w.model(), float64(batch)
-	context := w.Workload.InputTokens + w.Workload.OutputTokens/2
-	pairs := requests * (float64(m.FullLayers)*float64(context) + float64(m.SlidingLayers)*float64(min(context, m.Window)))
-	// MLA decodes on the latent itself.
-	compute := w.computeTime(requests, w.attentionFLOPs(pairs, cmp.Or(m.LatentDim, m.HeadDim)))
-	return max(compute, w.memoryTime(requests, requests*w.cacheBytes(context)))
+	requests, context := float64(batch), w.Workload.InputTokens+w.Workload.OutputTokens/2
+	attention := 0.0
+	for _, kind := range w.model().Layers {
+		if kind.LatentDim > 0 {
+			// MLA decodes on the latent itself.
+			kind.KeyDim, kind.ValueDim = kind.LatentDim, kind.LatentDim
+		}
+		attention += w.attentionFLOPs(kind, requests*keysSeen(kind, context))
+	}
+	return max(w.computeTime(requests, attention), w.memoryTime(requests, requests*w.cacheBytes(context)))
 }
 
 // reachableBatch is the largest batch that memory and the number of clients allow.

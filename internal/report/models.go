@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -25,13 +26,14 @@ type ListedModel struct {
 	// PastWindow is what each token adds once the prompt is longer than the sliding window.
 	PastWindow unit.Bytes `json:"bytes_per_token_past_window,omitzero"`
 	StateBytes unit.Bytes `json:"state_bytes,omitzero"` // of the linear layers, for each request
+	Notes      []string   `json:"notes,omitempty"`      // why the sizes may differ from an engine's
 }
 
 // ListModel works out the sizes of a model's row.
 func ListModel(model profiles.Model, dtype profiles.KVDType) ListedModel {
-	listed := ListedModel{Model: model, BytesPerToken: model.BytesPerToken(dtype), StateBytes: model.CacheBytes(0, 1, dtype)}
-	if model.SlidingLayers > 0 {
-		listed.PastWindow = model.CacheBytes(model.Window+1, 1, dtype) - model.CacheBytes(model.Window, 1, dtype)
+	listed := ListedModel{Model: model, BytesPerToken: model.BytesPerToken(dtype), StateBytes: model.StateBytes(), Notes: model.Notes(dtype)}
+	if model.Window() > 0 {
+		listed.PastWindow = model.BytesPerTokenPastWindow(dtype)
 	}
 	return listed
 }
@@ -39,25 +41,16 @@ func ListModel(model profiles.Model, dtype profiles.KVDType) ListedModel {
 // Models prints the list.
 func (p *Printer) Models(list ModelList) {
 	rows := [][]string{{"model", "parameters", "layers", "KV heads", "bytes/token", ""}}
+	var notes []string
 	for _, m := range list.Models {
-		heads := fmt.Sprintf("%d x %d", m.KVHeads, m.HeadDim)
-		if m.LatentDim > 0 {
-			heads = fmt.Sprintf("MLA %d", m.LatentDim)
-		}
-		var remarks []string
-		if m.SlidingLayers > 0 {
-			remarks = append(remarks, fmt.Sprintf("%d past %d tokens", m.PastWindow, m.Window))
-		}
-		if m.StateBytes > 0 {
-			remarks = append(remarks, fmt.Sprintf("plus %s of state", m.StateBytes))
-		}
-		rows = append(rows, []string{
-			m.Name, parameters(m.Weights), strconv.Itoa(m.FullLayers + m.SlidingLayers + m.LinearLayers), heads,
-			strconv.FormatInt(int64(m.BytesPerToken), 10), strings.Join(remarks, ", "),
-		})
+		rows, notes = append(rows, m.row()), append(notes, m.Notes...)
 	}
 	p.heading(fmt.Sprintf("Models, with KV in %s", list.KVDType))
 	p.table(rows)
+	for _, note := range notes {
+		p.gap()
+		p.wrap(plain, "", "Note: "+note)
+	}
 	if len(list.GPUs) == 0 {
 		return
 	}
@@ -73,6 +66,40 @@ func (p *Printer) Models(list ModelList) {
 	p.table(rows)
 	p.gap()
 	p.wrap(plain, "", "--model also takes a config.json, its folder, or an id in the local Hugging Face cache.")
+}
+
+func (m ListedModel) row() []string {
+	layers := 0
+	var heads, remarks []string
+	for _, kind := range m.Layers {
+		layers += kind.Count
+		if shape := headShape(kind); kind.Attends() && !slices.Contains(heads, shape) {
+			heads = append(heads, shape)
+		}
+	}
+	if m.Window() > 0 {
+		remarks = append(remarks, fmt.Sprintf("%d past %d tokens", m.PastWindow, m.Window()))
+	}
+	if m.StateBytes > 0 {
+		remarks = append(remarks, fmt.Sprintf("plus %s of state", m.StateBytes))
+	}
+	if len(m.Notes) > 0 {
+		remarks = append(remarks, "see note")
+	}
+	return []string{
+		m.Name, parameters(m.Weights), strconv.Itoa(layers), strings.Join(heads, ", "),
+		strconv.FormatInt(int64(m.BytesPerToken), 10), strings.Join(remarks, ", "),
+	}
+}
+
+func headShape(kind profiles.LayerKind) string {
+	switch {
+	case kind.LatentDim > 0:
+		return fmt.Sprintf("MLA %d", kind.LatentDim)
+	case kind.KeyDim != kind.ValueDim:
+		return fmt.Sprintf("%d x %d/%d", kind.KVHeads, kind.KeyDim, kind.ValueDim)
+	}
+	return fmt.Sprintf("%d x %d", kind.KVHeads, kind.KeyDim)
 }
 
 func parameters(weights profiles.Weights) string {

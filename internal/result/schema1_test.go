@@ -9,20 +9,31 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kvtune/kvtune/internal/testenv"
+	"github.com/kvtune/kvtune/profiles"
 )
 
 const schema1 = "../../testdata/schema1/"
 
+// flatLayers are the fields of a saved model that became its list of layer kinds.
+var flatLayers = []string{".workload.model.full_layers", ".workload.model.kv_heads", ".workload.model.head_dim"}
+
 func TestResultsOfSchema1OpenWhole(t *testing.T) {
-	tuned := testenv.OpenWhole(t, schema1+"tune.json", Decode[Result])
+	tuned := testenv.OpenWhole(t, schema1+"tune.json", Decode[Result], flatLayers...)
 	assert.Equal(t, tuned.Rate, tuned.Candidate(Pick).Fresh.Median)
 	assert.NoError(t, tuned.Env.Check())
 
-	fleet := testenv.OpenWhole(t, schema1+"fleet.json", Decode[Result])
+	fleet := testenv.OpenWhole(t, schema1+"fleet.json", Decode[Result], flatLayers...)
 	assert.Len(t, fleet.Pairs, 2)
 	fromLog, err := Load(schema1 + "fleet.log")
 	require.NoError(t, err)
 	assert.Equal(t, fleet, fromLog)
+
+	for _, saved := range []*Result{tuned, fleet} {
+		assert.Equal(t, []profiles.LayerKind{{Count: 28, KVHeads: 8, KeyDim: 128, ValueDim: 128}}, saved.Workload.Model.Layers)
+		transfer, err := saved.Workload.Transfer()
+		require.NoError(t, err)
+		assert.Equal(t, saved.Transfer, transfer)
+	}
 }
 
 func TestANewerOrACutResultIsRefusedByName(t *testing.T) {
