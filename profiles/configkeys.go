@@ -156,7 +156,7 @@ func (c *config) flag(key string, fallback bool) bool {
 }
 
 // maxConfigNumber is above any dimension or vocabulary, and keeps products of three of them within a float64's range.
-const maxConfigNumber = maxTokens
+const maxConfigNumber = MaxTokens
 
 // optional is the first of keys that is present, or zero. The keys are names for one number in different model families.
 func (c *config) optional(keys ...string) int {

@@ -7,20 +7,15 @@ import (
 	"github.com/kvtune/kvtune/internal/engine"
 )
 
-// The engines' defaults.
-const (
-	vllmBlockSize   = 16
-	sglangPageSize  = 1
-	sglangChunkSize = 8192
-	// compressedBlockSize is the block of a model with compressed attention, which must hold whole compressed entries.
-	compressedBlockSize = 256
-)
+// compressedBlockSize is the block of a model with compressed attention, which must hold whole compressed entries.
+const compressedBlockSize = 256
 
 // Transfer works out what crosses the link for one request.
 func (w Workload) Transfer() (Transfer, error) {
 	if err := w.check(); err != nil {
 		return Transfer{}, err
 	}
+	w = w.OneGroup()
 	layout, err := w.Engine.Traits().Layout(w.EngineVersion)
 	if err != nil {
 		return Transfer{}, err
@@ -86,8 +81,8 @@ func (w Workload) rankPair(layout engine.Layout) rankPair {
 				parts = []Bytes{c.keyBytes, c.valueBytes}
 			}
 			s.strided = layout == engine.Interleaved || c.keyBytes != onPrefill[i].keyBytes
-			if w.Engine == SGLang && w.PrefillTP != w.DecodeTP {
-				// SGLang keeps a token's heads together, so a slice of the heads is one entry for each token.
+			if w.Engine.Traits().ByToken && w.PrefillTP != w.DecodeTP {
+				// A slice of the heads is one entry for each token.
 				s.entries, s.strided = s.blockSize, true
 			}
 		}
@@ -107,14 +102,15 @@ func (w Workload) tokensPerBlock(widest Bytes) int {
 	if ratio := w.Model.compression(); ratio > 0 {
 		return ratio * ceilDiv(cmp.Or(w.BlockSize, compressedBlockSize), ratio)
 	}
-	if w.Engine == SGLang {
-		return cmp.Or(w.BlockSize, sglangPageSize)
+	step := w.Engine.Traits().BlockSize
+	size := cmp.Or(w.BlockSize, step)
+	if !w.Engine.Traits().EqualPages {
+		return size
 	}
-	// vLLM gives all layers pages of one size, so it grows the block until a page can hold a linear layer's state.
-	size := cmp.Or(w.BlockSize, vllmBlockSize)
+	// The block grows until a page can hold a linear layer's state.
 	for _, kind := range w.Model.Layers {
 		state := Bytes(kind.State.bytes().CeilDiv(Bytes(w.DecodeTP)))
-		size = max(size, vllmBlockSize*int(state.CeilDiv(vllmBlockSize*widest)))
+		size = max(size, step*int(state.CeilDiv(Bytes(step)*widest)))
 	}
 	return size
 }
@@ -124,8 +120,8 @@ func (p rankPair) blockOf(c cache, widest Bytes) int {
 	switch {
 	case p.Model.compression() > 0 && c.window > 0:
 		return min(p.blockSize, c.window)
-	case p.Engine != SGLang && c.byHead() && widest%c.slotBytes() == 0:
-		// To keep its pages equal, vLLM puts more tokens in the blocks of a layer with fewer or smaller heads.
+	case p.Engine.Traits().EqualPages && c.byHead() && widest%c.slotBytes() == 0:
+		// A layer with fewer or smaller heads has more tokens in its blocks.
 		return p.blockSize * int(widest/c.slotBytes())
 	}
 	return p.blockSize
@@ -159,12 +155,14 @@ type post struct{ fresh, aged List }
 
 // posts gives the list of a chunk that is sent while prefill goes on, how many such chunks there are, and the last list.
 func (p rankPair) posts() (early post, earlyPosts int, last post) {
-	// vLLM's decode leaves out the whole blocks that its prefix cache holds, and a window can straddle one more block.
-	chunkBlocks, cachedTokens, straddled := 0, p.SharedPrefixTokens, 1
-	if p.Engine == SGLang {
-		// Its decode workers keep no prefix cache, so a shared prefix travels with every request.
-		chunkBlocks, cachedTokens, straddled = max(1, cmp.Or(p.ChunkedPrefillSize, sglangChunkSize)/p.blockSize), 0, 0
-		earlyPosts = (ceilDiv(p.InputTokens, p.blockSize) - 1) / chunkBlocks
+	// Decode leaves out the whole blocks that its prefix cache holds, and a window can straddle one more block.
+	chunkBlocks, cachedTokens, straddled := 0, 0, 1
+	if p.CachesPrefix() {
+		cachedTokens = p.SharedPrefixTokens
+	}
+	if p.ChunkedPrefillSize > 0 {
+		chunkBlocks, straddled = max(1, p.ChunkedPrefillSize/p.blockSize), 0
+		earlyPosts = (ceilDiv(p.InputTokens, p.blockSize) - cachedTokens/p.blockSize - 1) / chunkBlocks
 	}
 	for _, s := range p.streams {
 		blocks := ceilDiv(p.InputTokens, s.blockSize) - cachedTokens/s.blockSize
@@ -179,6 +177,14 @@ func (p rankPair) posts() (early post, earlyPosts int, last post) {
 	}
 	for _, kind := range p.Model.Layers {
 		p.addState(&last, kind)
+	}
+	if staging := p.Engine.Traits().Staging; staging != engine.InPlace {
+		size, pages := last.fresh.Bytes(), ceilDiv(p.InputTokens, p.blockSize)
+		if staging == engine.ByRequest {
+			pages = int(size.CeilDiv(maxDescriptorSize))
+		}
+		last.fresh = List{{Count: pages, Size: Bytes(size.CeilDiv(Bytes(pages)))}}
+		last.aged = last.fresh
 	}
 	return early, earlyPosts, last
 }
@@ -199,8 +205,8 @@ func (p rankPair) addState(to *post, kind LayerKind) {
 	state := kind.State
 	key, value := state.convBytes()
 	parts := []Bytes{key, key, value}
-	if p.Engine == SGLang {
-		// SGLang has one convolution buffer a layer, and keeps the recurrent part in float32.
+	if p.Engine.Traits().ByToken {
+		// Such an engine also keeps the recurrent part in float32.
 		parts, state.Float32 = []Bytes{2*key + value}, true
 	}
 	for _, part := range append(parts, state.recurrentBytes()) {

@@ -245,7 +245,7 @@ func TestAWrongWorkloadIsRefused(t *testing.T) {
 			w.Model.Layers = append(w.Model.Layers, LayerKind{Count: 1, KVHeads: 1, State: LinearState{Recurrent: 1}})
 		},
 		"larger than the limit": func(w *Workload) {
-			w.Model, w.InputTokens = Model{Layers: []LayerKind{gqa(maxLayers, maxHeads, maxDim)}, Heads: maxHeads}, maxTokens
+			w.Model, w.InputTokens = Model{Layers: []LayerKind{gqa(maxLayers, maxHeads, maxDim)}, Heads: maxHeads}, MaxTokens
 		},
 	} {
 		_, err := workloadOf(t, "Llama-3.2-3B", 10000, change).Transfer()

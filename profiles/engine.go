@@ -15,14 +15,14 @@ const (
 	VLLM     = Engine(engine.VLLM)     // NixlConnector: decode reads once prefill has ended
 	VLLMPush = Engine(engine.VLLMPush) // NixlPushConnector: prefill writes once it has ended
 	SGLang   = Engine(engine.SGLang)   // the nixl backend: prefill writes each chunk as it is computed
+	LMCache  = Engine(engine.LMCache)  // vLLM with LMCache's connector: prefill writes pages from a buffer
+	TensorRT = Engine(engine.TensorRT) // TensorRT-LLM: prefill writes one buffer for each rank
 )
 
 // Engines lists them all.
 func Engines() (all []Engine) {
 	for _, e := range engine.All() {
-		if e.Initiator != "" {
-			all = append(all, Engine(e.Name))
-		}
+		all = append(all, Engine(e.Name))
 	}
 	return all
 }

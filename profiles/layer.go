@@ -133,5 +133,5 @@ func (k LayerKind) check() error {
 		bound{"the latent size", k.LatentDim, 0, maxDim},
 		bound{"the index size", k.Index.Dim, 0, maxDim},
 		bound{"the compression ratio", k.Compression, 0, maxBlockSize},
-		bound{"the sliding window", k.Window, min(k.Compression, 1), maxTokens})
+		bound{"the sliding window", k.Window, min(k.Compression, 1), MaxTokens})
 }

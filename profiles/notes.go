@@ -7,7 +7,7 @@ import (
 )
 
 // measureInstead is the way out wherever a model cannot be sized with confidence.
-const measureInstead = "take the size and the descriptors of a transfer from the engine's log, and give --descriptors and --descriptor-size"
+const measureInstead = "give the decode worker's log with --from-log, which takes the size that the engine measured"
 
 // Notes says, in whole sentences, why the model's sizes at that precision may differ from an engine's.
 // Whatever prints a size prints these with it.

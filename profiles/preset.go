@@ -56,11 +56,11 @@ func LoadPreset(path string) (Preset, error) {
 		target    *int
 		low, high int
 	}{
-		{"input_tokens", &preset.InputTokens, 1, maxTokens},
-		{"output_tokens", &preset.OutputTokens, 1, maxTokens},
-		{"shared_prefix_tokens", &preset.SharedPrefixTokens, 0, maxTokens},
+		{"input_tokens", &preset.InputTokens, 1, MaxTokens},
+		{"output_tokens", &preset.OutputTokens, 1, MaxTokens},
+		{"shared_prefix_tokens", &preset.SharedPrefixTokens, 0, MaxTokens},
 		{"concurrency", &preset.Concurrency, 1, maxConcurrency},
-		{"min_context_length", &preset.MinContextLength, 1, maxTokens},
+		{"min_context_length", &preset.MinContextLength, 1, MaxTokens},
 		{"max_ttft", &milliseconds, 1, int(maxTTFT.Milliseconds())},
 	} {
 		if err := misspelt(root, field.key); err != nil {

@@ -23,6 +23,11 @@ type Workload struct {
 	EngineVersion string  `json:"engine_version,omitempty"` // empty for the newest
 	PrefillTP     int     `json:"prefill_tp"`
 	DecodeTP      int     `json:"decode_tp"`
+	// PrefillDP and DecodeDP are the groups into which data-parallel attention splits a worker's TP ranks. Zero is one.
+	PrefillDP int `json:"prefill_dp_attention,omitzero"`
+	DecodeDP  int `json:"decode_dp_attention,omitzero"`
+	// DecodePrefixCache means that decode keeps a prefix cache, on an engine that does so only if asked.
+	DecodePrefixCache bool `json:"decode_prefix_cache,omitzero"`
 	// BlockSize is the tokens in a vLLM block or an SGLang page. Zero is the engine's default.
 	BlockSize int `json:"block_size,omitzero"`
 	// ChunkedPrefillSize is the tokens that SGLang computes, and then sends, at a time. Zero is its default on an 80 GB GPU.
@@ -36,10 +41,13 @@ type Workload struct {
 	MinContextLength   int      `json:"min_context_length,omitzero"` // the longest request that a worker must be able to hold
 }
 
+// MaxTokens is the longest prompt, answer or chunk.
+const MaxTokens = 1 << 24
+
 // The limits of a workload and of a bare shape.
 const (
-	maxTokens         = 1 << 24
 	maxTP             = 64
+	maxGroups         = 1024
 	maxBlockSize      = 1 << 16
 	maxConcurrency    = 1 << 16
 	maxTTFT           = Duration(time.Hour)
@@ -59,19 +67,46 @@ func DefaultWorkload() Workload {
 	}
 }
 
+// OneGroup is the workload as one request meets it: with the ranks that hold its KV, and the chunk size that those use.
+func (w Workload) OneGroup() Workload {
+	prefill, decode, chunk := max(w.PrefillDP, 1), max(w.DecodeDP, 1), w.Engine.Traits().ChunkSize
+	if chunk > 0 {
+		chunk = max(1, cmp.Or(w.ChunkedPrefillSize, chunk)/prefill)
+	}
+	w.PrefillTP, w.DecodeTP, w.PrefillDP, w.DecodeDP, w.ChunkedPrefillSize = w.PrefillTP/prefill, w.DecodeTP/decode, 0, 0, chunk
+	return w
+}
+
+// CachesPrefix reports whether decode keeps a shared prefix, which then does not travel with every request.
+func (w Workload) CachesPrefix() bool { return w.DecodePrefixCache || w.Engine.Traits().PrefixCache }
+
+// Notes says, in whole sentences, why the workload's transfer may differ from the engine's.
+func (w Workload) Notes() []string {
+	if caveat := w.Engine.Traits().Caveat; caveat != "" {
+		return append(w.Model.Notes(w.KVDType), caveat)
+	}
+	return w.Model.Notes(w.KVDType)
+}
+
 func (w Workload) check() error {
 	err := cmp.Or(w.Model.check(), w.Engine.check(), firstOutOfRange(
-		bound{"input tokens", w.InputTokens, 1, maxTokens},
-		bound{"output tokens", w.OutputTokens, 1, maxTokens},
+		bound{"input tokens", w.InputTokens, 1, MaxTokens},
+		bound{"output tokens", w.OutputTokens, 1, MaxTokens},
 		bound{"shared prefix tokens, which are part of the input,", w.SharedPrefixTokens, 0, w.InputTokens - 1},
 		bound{"concurrency", w.Concurrency, 1, maxConcurrency},
 		bound{"the block size", w.BlockSize, 0, maxBlockSize},
-		bound{"the chunked prefill size", w.ChunkedPrefillSize, 0, maxTokens},
-		bound{"the context length", w.MinContextLength, 0, maxTokens},
+		bound{"the chunked prefill size", w.ChunkedPrefillSize, 0, MaxTokens},
+		bound{"the context length", w.MinContextLength, 0, MaxTokens},
 	))
 	if err != nil {
 		return err
 	}
+	for _, side := range [][2]int{{w.PrefillTP, w.PrefillDP}, {w.DecodeTP, w.DecodeDP}} {
+		if ranks, groups := side[0], side[1]; groups < 0 || groups > maxGroups || (groups > 0 && ranks%groups != 0) {
+			return fmt.Errorf("a tensor parallelism of %d does not divide into %d groups of data-parallel attention", ranks, groups)
+		}
+	}
+	w = w.OneGroup()
 	if err := cmp.Or(w.Model.CheckTP(w.PrefillTP), w.Model.CheckTP(w.DecodeTP)); err != nil {
 		return err
 	}
@@ -107,3 +142,15 @@ func Shape(engine Engine, descriptors int, size Bytes) (Transfer, error) {
 }
 
 var errTooLarge = fmt.Errorf("one transfer would be larger than the limit of %s", maxTransferSize)
+
+// Measured is a transfer as an engine logged it: the bytes of one rank, in the fewest and in the most descriptors that it took.
+func Measured(engine Engine, size Bytes, fewest, most, ranks int) (Transfer, error) {
+	if err := firstOutOfRange(bound{"descriptors", fewest, 1, most}, bound{"ranks", ranks, 1, maxTP}); err != nil {
+		return Transfer{}, err
+	}
+	t, err := Shape(engine, fewest, Bytes(size.CeilDiv(Bytes(fewest))))
+	aged, agedErr := Shape(engine, most, Bytes(size.CeilDiv(Bytes(most))))
+	t.Bytes, t.ExposedBytes, t.Ranks = t.Bytes*Bytes(ranks), t.Bytes*Bytes(ranks), ranks
+	t.Descriptors, t.AgedDescriptors, t.Aged = fewest*ranks, most*ranks, aged.Aged
+	return t, cmp.Or(err, agedErr)
+}

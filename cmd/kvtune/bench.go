@@ -32,7 +32,6 @@ func newBenchCommand() *cobra.Command {
 		Example: `  kvtune bench 10.0.0.5                        # UCX's defaults
   kvtune bench 10.0.0.5 --env UCX_TCP_TX_SEG_SIZE=1m --env UCX_TCP_RX_SEG_SIZE=1m
   kvtune bench 10.0.0.5 --prefill-env prefill.env --decode-env decode.env --min-gbps 10`,
-		Args: cobra.MaximumNArgs(1),
 		RunE: c.run,
 	}
 	flags := cmd.Flags()
@@ -52,6 +51,10 @@ func (c *benchCommand) run(cmd *cobra.Command, args []string) error {
 	const mostRounds = 1000
 	if c.bench.Rounds < 1 || c.bench.Rounds > mostRounds {
 		return usagef("--rounds must be from 1 to %d", mostRounds)
+	}
+	args, err := c.trials.job.configure(cmd, args, 1)
+	if err != nil {
+		return err
 	}
 	job, err := c.trials.job.resolve()
 	if err != nil {
@@ -74,12 +77,15 @@ func (c *benchCommand) run(cmd *cobra.Command, args []string) error {
 	}, report.Bench)
 }
 
-// env is the files' variables under those of --env.
+// env is the deployment's variables, or a role's file in their place, under those of --env.
 func (c *benchCommand) env() (ucxenv.Pair, error) {
-	var fromFiles unit.PerRole[ucxenv.Set]
+	present, err := c.trials.job.config.env()
+	if err != nil {
+		return present, err
+	}
+	fromFiles := unit.PerRole[ucxenv.Set](present)
 	for _, role := range unit.Roles() {
 		if path := *c.files.Of(role); path != "" {
-			var err error
 			if *fromFiles.Of(role), err = readTrialEnv(path); err != nil {
 				return ucxenv.Pair{}, err
 			}

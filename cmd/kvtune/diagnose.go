@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/tune"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 )
 
 type diagnoseFlags struct {
@@ -72,16 +74,16 @@ func (f *diagnoseFlags) run(cmd *cobra.Command, args []string) error {
 	if err := checkOutput(cmd, "save", f.save, f.evidence.files()...); err != nil {
 		return err
 	}
-	workload, err := f.describedWorkload()
-	if err != nil {
-		return err
-	}
 	progress := report.NewProgress(cmd.ErrOrStderr())
 	sources.Role, sources.Stdin, sources.Progress = f.peer.role, cmd.InOrStdin(), progress.Step
 	sources.Secrets = []string{os.Getenv(tokenVariable)}
 	// The workers are watched before the probe, whose traffic would disturb them.
 	facts, err := collect.Facts(cmd.Context(), sources)
 	progress.Done()
+	if err != nil {
+		return err
+	}
+	workload, err := f.describedWorkload(facts)
 	if err != nil {
 		return err
 	}
@@ -129,26 +131,43 @@ func (f *diagnoseFlags) deliver(cmd *cobra.Command, facts *diagnose.Facts) error
 	return verdictOf(diagnosis.Findings)
 }
 
-// describedWorkload takes from the workload flags only what was given.
-func (f *diagnoseFlags) describedWorkload() (*diagnose.Workload, error) {
-	if !f.workload.given() {
-		return nil, nil
+// describedWorkload takes only what the flags give, or the workers say of themselves.
+func (f *diagnoseFlags) describedWorkload(facts *diagnose.Facts) (*diagnose.Workload, error) {
+	load := &f.workload
+	typed := load.given()
+	if !typed && facts.Workload != nil {
+		return nil, nil // a saved diagnosis has its own
 	}
-	j, err := f.workload.resolve()
-	if err != nil {
+	read, unsized := worker.WorkloadOf(facts.Accounts())
+	if read.Warnings = nil; unsized == nil {
+		unsized = load.fill(load.set, read)
+	}
+	if load.needsModel() {
+		unsized = cmp.Or(unsized, read.ModelError)
+	}
+	j, err := load.resolve()
+	if err != nil && typed && (unsized == nil || !load.needsModel()) {
 		return nil, err
 	}
-	given := func(names ...string) bool { return f.workload.firstGiven(names) != "" }
-	described := &diagnose.Workload{MaxTTFT: j.MaxTTFT}
-	switch {
+	given := func(names ...string) bool { return load.firstGiven(names) != "" }
+	described := &diagnose.Workload{MaxTTFT: cmp.Or(j.MaxTTFT, load.values.MaxTTFT)}
+	switch unsized = cmp.Or(unsized, err); {
+	case unsized != nil:
+		described.Unsized = finding.Printable(unsized.Error())
 	case given("preset") || given(shapeFlagNames...) || (given("model") && given("input-tokens")):
 		described.Bytes = j.Transfer.Bytes
 	case given("model", "input-tokens"):
 		// Half a description still says what the user has in mind, as long as the rest is not passed off as known.
 		described.Bytes, described.Assumed = j.Transfer.Bytes, describeDefault(j, given("model"))
+	case !typed:
+		return nil, nil
+	}
+	if described.Bytes > 0 && j.Workload != nil {
+		described.Notes = j.Workload.Notes()
+		described.Stated = slices.DeleteFunc(load.stated, func(s worker.Stated) bool { return s.From == worker.FromDefault })
 	}
 	if given("preset", "concurrency") {
-		described.Concurrency = j.Concurrency
+		described.Concurrency = cmp.Or(j.Concurrency, load.values.Concurrency)
 	}
 	if j.Workload != nil && given("preset", "shared-prefix-tokens") {
 		described.SharedPrefix = &j.Workload.SharedPrefixTokens

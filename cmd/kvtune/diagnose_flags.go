@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -21,37 +20,12 @@ import (
 // evidenceFlags name what diagnose reads.
 type evidenceFlags struct {
 	sources collect.Sources
-	named   []namedFile // in the order of the command line
-	pids    []string
-}
-
-// A namedFile is one use of a flag that takes files.
-type namedFile struct {
-	list       *[]string
-	path       string
-	argsBefore int // how many plain arguments came before it
-}
-
-// A filesFlag may be repeated, or be followed by more files, as a shell's wildcard leaves them.
-type filesFlag struct {
-	owner *evidenceFlags
-	flags *pflag.FlagSet
-	list  *[]string
-}
-
-func (filesFlag) Type() string   { return "file" }
-func (filesFlag) String() string { return "" }
-
-func (f filesFlag) Set(path string) error {
-	if path == "" {
-		return errors.New("want the name of a file")
-	}
-	f.owner.named = append(f.owner.named, namedFile{f.list, path, f.flags.NArg()})
-	return nil
+	fileFlags
+	pids []string
 }
 
 func (f *evidenceFlags) register(flags *pflag.FlagSet) {
-	files := func(list *[]string, name, usage string) { flags.Var(filesFlag{f, flags, list}, name, usage) }
+	files := func(list *[]string, name, usage string) { f.add(flags, list, name, usage) }
 	for _, role := range unit.Roles() {
 		files(f.sources.Env.Of(role), string(role)+"-env", fmt.Sprintf("a %s worker's env, launch script or command line", role))
 		files(f.sources.Logs.Of(role), string(role)+"-log", "its log, plain or gzip; - is standard input")
@@ -59,7 +33,7 @@ func (f *evidenceFlags) register(flags *pflag.FlagSet) {
 	}
 	flags.DurationVar(&f.sources.Interval, "interval", 0, fmt.Sprintf(
 		"time between a role's metrics files, which are otherwise different workers; or how long to watch a URL (%s) or a --pid", collect.ScrapeInterval))
-	files(&f.sources.Configs, "config", "a deployment file, read as inject reads it")
+	files(&f.sources.Configs, "config", "a deployment file or folder, read as inject reads it; - is standard input")
 	flags.StringSliceVar(&f.pids, "pid", nil, "a running worker's `pid`, or auto for every process that has loaded UCX")
 	files(&f.sources.Saved, "from", "a result of probe or tune, or a saved diagnosis to judge again")
 	flags.StringVar(&f.sources.Library, "ucx-lib", "", "`path` of the workers' libucp, to check names against (default "+ucxVariable+", then the one that --pid finds)")
@@ -80,9 +54,9 @@ const shortestInterval, longestInterval = 100 * time.Millisecond, 30 * 24 * time
 
 // resolve gives the sources, and the host if the arguments name one.
 func (f *evidenceFlags) resolve(args []string) (collect.Sources, string, error) {
-	hosts := f.assignFiles(args)
+	hosts := f.assign(args)
 	s := &f.sources
-	all := slices.Concat(s.Env.Prefill, s.Env.Decode, s.Logs.Prefill, s.Logs.Decode, s.Metrics.Prefill, s.Metrics.Decode)
+	all := slices.Concat(s.Configs, s.Env.Prefill, s.Env.Decode, s.Logs.Prefill, s.Logs.Decode, s.Metrics.Prefill, s.Metrics.Decode)
 	watches := len(f.pids) > 0 || slices.ContainsFunc(slices.Concat(s.Metrics.Prefill, s.Metrics.Decode), collect.IsURL)
 	err := f.resolvePIDs()
 	switch stdin := slices.Index(all, collect.Stdin); {
@@ -106,33 +80,6 @@ func (f *evidenceFlags) resolve(args []string) (collect.Sources, string, error) 
 		}
 	}
 	return *s, optionalHost(hosts), err
-}
-
-func isFile(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && !info.IsDir()
-}
-
-// assignFiles gives each flag the files that follow it, and returns the other arguments.
-func (f *evidenceFlags) assignFiles(args []string) (others []string) {
-	next := 0
-	take := func(upTo int, list *[]string) {
-		for ; next < upTo; next++ {
-			if list != nil && (isFile(args[next]) || collect.IsURL(args[next])) {
-				*list = append(*list, args[next])
-			} else {
-				others = append(others, args[next])
-			}
-		}
-	}
-	var list *[]string
-	for _, file := range f.named {
-		take(file.argsBefore, list)
-		list = file.list
-		*list = append(*list, file.path)
-	}
-	take(len(args), list)
-	return others
 }
 
 func (f *evidenceFlags) resolvePIDs() error {

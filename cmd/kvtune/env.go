@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kvtune/kvtune/internal/deploy"
+	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -86,8 +87,12 @@ func checkEnvFlags(cmd *cobra.Command, block deploy.Block) error {
 func runEnv(cmd *cobra.Command, source envSource, folder string, block deploy.Block) (err error) {
 	document := envDocument{Header: result.HeaderOf("env"), Format: block.Format, Role: block.Role}
 	source.withDevices = source.withDevices || !block.Format.ForContainers()
-	if block.Tuning, document.Warnings, err = source.loadResult(); err != nil {
+	var tuned *result.Result
+	if block.Tuning, tuned, document.Warnings, err = source.loadResult(); err != nil {
 		return err
+	}
+	if caveat := report.ConnectorCaveat(tuned); caveat != "" {
+		document.Warnings = append(document.Warnings, caveat)
 	}
 	document.Warnings = append(document.Warnings, blockCaveats(block)...)
 	step, pending, err := block.Step()

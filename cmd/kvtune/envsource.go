@@ -24,7 +24,8 @@ type envSource struct {
 func (s envSource) load() (deploy.Tuning, []string, error) {
 	switch {
 	case s.result != "" && s.envFiles == unit.PerRole[string]{}:
-		return s.loadResult()
+		tuning, _, caveats, err := s.loadResult()
+		return tuning, caveats, err
 	case s.result != "" || s.envFiles.Prefill == "" || s.envFiles.Decode == "":
 		return deploy.Tuning{}, nil, usagef("give either --from, or both --prefill-env and --decode-env")
 	}
@@ -33,35 +34,34 @@ func (s envSource) load() (deploy.Tuning, []string, error) {
 		return deploy.Tuning{}, nil, err
 	}
 	decode, err := loadWantedEnv(s.envFiles.Decode)
-	env, caveats := withoutSecrets(ucxenv.Pair{Prefill: prefill, Decode: decode})
-	return deploy.Tuning{Env: env}, caveats, err
+	env, leftOut := deploy.Settings(ucxenv.Pair{Prefill: prefill, Decode: decode})
+	return deploy.Tuning{Env: env}, secretCaveats(leftOut), err
 }
 
 func (s envSource) files() []string { return []string{s.result, s.envFiles.Prefill, s.envFiles.Decode} }
 
-// withoutSecrets also gives a warning, if it leaves something out. The list is never nil.
-func withoutSecrets(env ucxenv.Pair) (ucxenv.Pair, []string) {
-	env, leftOut := deploy.Settings(env)
+// secretCaveats is never nil.
+func secretCaveats(leftOut string) []string {
 	if leftOut == "" {
-		return env, []string{}
+		return []string{}
 	}
-	return env, []string{"left out " + leftOut + ": only settings of UCX, NIXL and the engines are copied, and none that may hold a secret"}
+	return []string{"left out " + leftOut + ": only settings of UCX, NIXL and the engines are copied, and none that may hold a secret"}
 }
 
-func (s envSource) loadResult() (deploy.Tuning, []string, error) {
+func (s envSource) loadResult() (deploy.Tuning, *result.Result, []string, error) {
 	tuned, err := loadTuned(s.result)
 	if err != nil {
-		return deploy.Tuning{}, nil, err
+		return deploy.Tuning{}, nil, nil, err
 	}
-	env, caveats := withoutSecrets(tuned.Env)
-	tuning := deploy.Tuning{Env: env, Evidence: report.TuningEvidence(tuned), Doubt: tuned.Doubt()}
-	caveats = append(caveats, report.TuningCaveats(tuned)...)
+	tuning, secrets := deploy.TuningOf(tuned)
+	tuning.Evidence = report.TuningEvidence(tuned)
+	caveats := append(secretCaveats(secrets), report.TuningCaveats(tuned)...)
 	if !s.withDevices {
 		var leftOut []string
 		tuning, leftOut = tuning.WithoutDevices()
 		caveats = append(caveats, leftOut...)
 	}
-	return tuning, caveats, nil
+	return tuning, tuned, caveats, nil
 }
 
 // loadTuned reads a result that holds an env to deploy.

@@ -1,15 +1,18 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/profiles"
 )
 
 // A parsedFlag fills a typed variable through its parser.
@@ -70,5 +73,47 @@ func choiceFlag[T ~string](target *T, choices ...T) pflag.Value {
 			return choice, nil
 		}
 		return "", fmt.Errorf("want one of %s", strings.Join(names, ", "))
+	}}
+}
+
+// countFlag takes a whole number of at least least. Unlike pflag's own, it reads 010 as ten.
+func countFlag(target *int, least int) pflag.Value {
+	return parsedFlag[int]{target, "n", func(text string) (int, error) {
+		count, err := strconv.Atoi(text)
+		switch {
+		case errors.Is(err, strconv.ErrRange):
+			return 0, errors.New("the number is too large")
+		case err != nil || count < least:
+			return 0, fmt.Errorf("want a whole number of at least %d", least)
+		}
+		return count, nil
+	}}
+}
+
+// ttftFlag insists on a unit, since a preset counts milliseconds and a person may mean seconds.
+func ttftFlag(target *unit.Duration) pflag.Value {
+	return parsedFlag[unit.Duration]{target, "duration", func(text string) (unit.Duration, error) {
+		duration, err := time.ParseDuration(text)
+		if err != nil || duration < time.Millisecond {
+			return 0, errors.New("want a time of at least 1ms with its unit, such as 1s or 675ms")
+		}
+		return unit.Duration(duration), nil
+	}}
+}
+
+const kvDTypeUsage = "precision of the KV cache: auto, bf16, fp16, fp8 or fp8_ds_mla"
+
+// kvDTypeFlag takes the spellings of both engines' --kv-cache-dtype.
+func kvDTypeFlag(target *profiles.KVDType) pflag.Value {
+	return parsedFlag[profiles.KVDType]{target, "dtype", func(text string) (profiles.KVDType, error) {
+		switch strings.ToLower(text) {
+		case "auto", "bf16", "bfloat16", "fp16", "float16", "half":
+			return profiles.KV16, nil
+		case "fp8", "fp8_e4m3", "fp8_e5m2", "fp8_inc":
+			return profiles.KV8, nil
+		case "fp8_ds_mla":
+			return profiles.KVDeepSeek, nil
+		}
+		return "", errors.New("want one of auto, bf16, fp16, fp8, fp8_e4m3, fp8_e5m2, fp8_ds_mla")
 	}}
 }

@@ -49,7 +49,6 @@ prefill nodes into one decode node. Rank 0 prints the result, and --from reads i
   kvtune fleet --prefill 1,2 --decode 3-4 --model Qwen3-8B
   KVTUNE_TOKEN=$SECRET kvtune fleet --hosts 10.0.0.5,10.0.0.6,10.0.0.7 --rank 0
   dstack logs kvtune-fleet > fleet.log && kvtune env --from fleet.log`,
-		Args: cobra.NoArgs,
 		RunE: c.run,
 	}
 	c.register(cmd.Flags())
@@ -88,7 +87,7 @@ func (f ranksFlag) Set(text string) error {
 // plan reads the flags that are the same on every node.
 func (c *fleetCommand) plan() (config fleet.Config, err error) {
 	config = fleet.Config{Roles: c.roles, Wait: c.wait}
-	if config.Search, err = c.search.resolve(); err != nil {
+	if config.Search, err = c.search.resolve(&c.job.config); err != nil {
 		return config, err
 	}
 	switch {
@@ -105,7 +104,10 @@ func (c *fleetCommand) plan() (config fleet.Config, err error) {
 	return config, tune.CheckPorts(c.control.ports, config.Job.Transfer)
 }
 
-func (c *fleetCommand) run(cmd *cobra.Command, _ []string) error {
+func (c *fleetCommand) run(cmd *cobra.Command, args []string) error {
+	if _, err := c.job.configure(cmd, args, 0); err != nil {
+		return err
+	}
 	config, err := c.plan()
 	if err != nil {
 		return err
@@ -117,7 +119,7 @@ func (c *fleetCommand) run(cmd *cobra.Command, _ []string) error {
 		return usageError{err}
 	}
 	if config.Roster.Rank == 0 {
-		if err := c.outcome.check(cmd); err != nil {
+		if err := c.outcome.check(cmd, c.job.config.paths...); err != nil {
 			return err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -17,12 +18,16 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/fleet/jobfile"
+	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/textfile"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/profiles"
 )
 
@@ -33,7 +38,7 @@ const (
 )
 
 // notForwarded are the flags of kvtune fleet that a written job sets itself, or that name a file which no node has or hands back.
-var notForwarded = []string{"hosts", "rank", "prefill", "decode", "token-file", "base-env", "out", "html"}
+var notForwarded = []string{"hosts", "rank", "prefill", "decode", "token-file", "base-env", "config", "out", "html"}
 
 type fleetInitCommand struct {
 	spec   jobfile.Spec
@@ -52,7 +57,7 @@ func newFleetInitCommand() *cobra.Command {
 		Use:   "init dstack|k8s [FILE...]",
 		Short: "Write the dstack task or Kubernetes Job that runs kvtune fleet",
 		Long: `Writes a folder with a ready task or Job, and this binary in compressed parts. From the files that deploy
-the workers it copies their image, resources, fleet and number. The workload and search flags go into the job.`,
+the workers it copies their image, resources, fleet, number and workload. The workload and search flags go into the job.`,
 		Example: `  kvtune fleet init dstack service.dstack.yml --model Qwen3-8B --input-tokens 6000
   kvtune fleet init k8s prefill.yaml decode.yaml --budget 3m
   kvtune fleet init dstack --image vllm/vllm-openai --fleet gpus --prefill-nodes 2 --decode-nodes 2`,
@@ -107,14 +112,17 @@ func (c *fleetInitCommand) run(cmd *cobra.Command, args []string) error {
 	case c.spec.Fleets != nil && target != dstackTarget:
 		return usagef("--fleet is for dstack")
 	}
-	var err error
-	if c.spec.Workers, err = jobfile.ReadWorkers(args[1:]); err != nil {
+	servers, _, err := deploy.Find(args[1:], cmd.InOrStdin())
+	if err != nil {
+		return err
+	}
+	if c.spec.Workers, err = jobfile.WorkersAmong(servers); err != nil {
 		return err
 	}
 	if err := c.spec.Check(); err != nil {
 		return usageError{err}
 	}
-	if err := c.forward(); err != nil {
+	if err := c.forward(servers); err != nil {
 		return err
 	}
 	if err := c.readBinary(); err != nil {
@@ -136,15 +144,9 @@ func (c *fleetInitCommand) run(cmd *cobra.Command, args []string) error {
 }
 
 // forward gives the job its flags. They are checked here, and not minutes later on machines that cost money.
-func (c *fleetInitCommand) forward() error {
-	workload := &c.fleet.job.workload
-	if !workload.given() {
-		logrus.Warn("the job replays the default workload; --model and --input-tokens, or --preset, give yours")
-	}
-	if engine := c.spec.Workers.Prefill.Engine(); engine != "" && c.typed["engine"] == "" && c.typed["op"] == "" {
-		if err := c.forwarded.Set("engine", string(engine)); err != nil {
-			return err
-		}
+func (c *fleetInitCommand) forward(servers []*deploy.Server) error {
+	if err := c.takeWorkload(deploy.WorkersOf(servers, new(redact.Redactor))); err != nil {
+		return err
 	}
 	config, err := c.fleet.plan()
 	if err != nil {
@@ -155,6 +157,9 @@ func (c *fleetInitCommand) forward() error {
 			return err
 		}
 	}
+	if c.typed["from-log"] != "" {
+		return usagef("a job cannot read --from-log; give its figures with --descriptors and --descriptor-size")
+	}
 	if c.typed["model"] != "" {
 		if err := c.shipModel(config.Job.Workload.Model); err != nil {
 			return err
@@ -163,12 +168,38 @@ func (c *fleetInitCommand) forward() error {
 	c.typed["wait"] = config.Wait.String()
 	c.forwarded.VisitAll(func(flag *pflag.Flag) {
 		if text, given := c.typed[flag.Name]; given {
-			c.spec.Flags = append(c.spec.Flags, "--"+flag.Name, text)
+			if flag.NoOptDefVal != "" {
+				c.spec.Flags = append(c.spec.Flags, "--"+flag.Name+"="+text)
+			} else {
+				c.spec.Flags = append(c.spec.Flags, "--"+flag.Name, text)
+			}
 		}
 	})
 	// The orchestrator's limit is only a backstop, and Kubernetes counts the pull of the image in it.
 	c.spec.Duration = config.Wait + 2*config.Search.Budget + 20*time.Minute
 	return nil
+}
+
+// takeWorkload fills in the flags from the workers' files, as --config does.
+func (c *fleetInitCommand) takeWorkload(workers unit.PerRole[[]worker.Worker]) error {
+	if err := worker.CheckBackend(workers); err != nil {
+		logrus.Warnf("%v; %s", err, finding.Hint(err))
+	}
+	load := &c.fleet.job.workload
+	read, err := worker.WorkloadOf(workers)
+	switch {
+	case err != nil:
+		return err
+	case read.Model != nil || !load.needsModel():
+	case read.ModelError == nil:
+		logrus.Warn("the job replays the default workload; --model and --input-tokens, or --preset, give yours")
+	case load.firstGiven(modelFlagNames) != "":
+		return modelMissing(read.ModelError)
+	default:
+		logrus.Warnf("%v; so the job replays a bare shape and no model, unless you give --model", read.ModelError)
+		err = c.forwarded.Set("descriptors", strconv.Itoa(defaultDescriptors))
+	}
+	return cmp.Or(err, load.fill(c.forwarded, read))
 }
 
 // spellOutPreset turns a preset into flags, since its file may hold secrets and stays here.

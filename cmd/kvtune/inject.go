@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/sirupsen/logrus"
@@ -17,11 +18,12 @@ import (
 // An injectDocument is the output of inject.
 type injectDocument struct {
 	result.Header
-	Changed  bool           `json:"changed"`
-	Written  bool           `json:"written"`
-	Files    []injectedFile `json:"files"`
-	Warnings []string       `json:"warnings"`
-	Pending  string         `json:"pending,omitempty"` // what is left for --stage tx
+	Changed   bool           `json:"changed"`
+	Written   bool           `json:"written"`
+	Files     []injectedFile `json:"files"`
+	Warnings  []string       `json:"warnings"`
+	Pending   string         `json:"pending,omitempty"`   // what is left for --stage tx
+	Unapplied []string       `json:"unapplied,omitempty"` // what is left to do by hand
 }
 
 type injectedFile struct {
@@ -42,8 +44,9 @@ func newInjectCommand() *cobra.Command {
 	var o injectOptions
 	cmd := &cobra.Command{
 		Use:   "inject FILE... (--from FILE | --prefill-env FILE --decode-env FILE)",
-		Short: "Put the env into your deployment files, and change nothing else",
-		Long: `Put the env into dstack, llm-d, Kubernetes, Helm values, Dynamo, Compose and .env files.
+		Short: "Put the recommendation into your deployment files, and change nothing else",
+		Long: `Put the env, and vLLM's connector config, into dstack files, Kubernetes manifests of any operator, Helm
+values, Compose files, shell scripts and env files.
 
 It prints a diff, and writes only with --write. A folder means the deployment files in it. Every file is
 checked before any is written, and only the lines that set these variables change. A comment records
@@ -71,7 +74,7 @@ The edit is safe in a rolling update: the TX segment grows only as far as the ol
 	flags.StringArrayVar(&o.names.Prefill, "prefill", nil, "the `name` of a prefill group, object, service or env file (repeatable)")
 	flags.StringArrayVar(&o.names.Decode, "decode", nil, "the `name` of a decode group, object, service or env file (repeatable)")
 	flags.BoolVar(&o.write, "write", false, "apply the diff")
-	flags.BoolVar(&o.check, "check", false, "exit with 3 if a file is out of date")
+	flags.BoolVar(&o.check, "check", false, "exit with 3 while any of the recommendation is not applied")
 	o.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("write", "check")
 	return cmd
@@ -92,7 +95,7 @@ func runInject(cmd *cobra.Command, paths []string, o injectOptions) error {
 	if err != nil {
 		return err
 	}
-	document := injectDocument{Header: result.HeaderOf("inject"), Warnings: append(caveats, plan.Warnings...), Pending: plan.Pending}
+	document := injectDocument{Header: result.HeaderOf("inject"), Warnings: append(caveats, plan.Warnings...), Pending: plan.Pending, Unapplied: plan.Unapplied}
 	var diff strings.Builder
 	for _, change := range plan.Changes {
 		file := injectedFile{Path: change.Path, Changed: change.Changed(), Workers: change.Workers, Diff: change.Diff()}
@@ -104,20 +107,25 @@ func runInject(cmd *cobra.Command, paths []string, o injectOptions) error {
 		return err
 	}
 	warnAll(document.Warnings)
-	o.logFiles(document.Files)
+	o.logFiles(document)
+	for _, part := range document.Unapplied {
+		logrus.Warn("not applied: " + part)
+	}
 	logPending(document.Pending)
-	if o.check && document.Changed {
+	if o.check && (document.Changed || len(document.Unapplied) > 0) {
 		return errVerdict
 	}
 	return nil
 }
 
-func (o injectOptions) logFiles(files []injectedFile) {
-	for _, file := range files {
+func (o injectOptions) logFiles(document injectDocument) {
+	for _, file := range document.Files {
 		for _, w := range file.Workers {
 			logrus.Debugf("%s:%d: %s has role %q", file.Path, w.Line, w.Name, w.Role)
 		}
 		switch {
+		case !file.Changed && (len(document.Unapplied) > 0 || slices.ContainsFunc(file.Workers, func(w deploy.Outcome) bool { return w.LeftAlone != "" })):
+			logrus.Infof("%s has nothing more that kvtune can change", file.Path)
 		case !file.Changed:
 			logrus.Infof("%s needs no change", file.Path)
 		case o.write:

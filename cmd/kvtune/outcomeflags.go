@@ -31,11 +31,11 @@ func (f *outcomeFlags) register(flags *pflag.FlagSet) {
 }
 
 // check finds a wrong path before a minute of measuring, not after.
-func (f *outcomeFlags) check(cmd *cobra.Command) error {
+func (f *outcomeFlags) check(cmd *cobra.Command, inputs ...string) error {
 	if f.out != "" && (filepath.Clean(f.out) == filepath.Clean(f.html) || textfile.IsAmong(f.out, []string{f.html})) {
 		return usagef("--out and --html name the same file")
 	}
-	return cmp.Or(checkOutput(cmd, "out", f.out), checkOutput(cmd, "html", f.html))
+	return cmp.Or(checkOutput(cmd, "out", f.out, inputs...), checkOutput(cmd, "html", f.html, inputs...))
 }
 
 // checkOutput refuses a path that cannot be written, or that the command also reads: through any other flag, or among inputs.

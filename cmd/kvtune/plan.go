@@ -20,6 +20,7 @@ import (
 
 type planFlags struct {
 	workload workloadFlags
+	config   configFlags
 	request  plan.Request // the fields that flags fill directly
 
 	gpu                   profiles.GPU // the name, and the figures that replace the built-in ones
@@ -38,8 +39,10 @@ It needs no GPU and no network, and its figures are modelled. It exits with 3 if
 		Example: `  kvtune plan --preset preset.dstack.yml --gpu L40S --gpus 4 --link-gbps 25
   kvtune plan --from kv.json --gpu H100 --gpus 16 --gpus-per-node 8 --prefill-tokens-per-second 41000
   kvtune plan --gpu MyGPU --gpu-tflops 400 --gpu-memory-gb 64 --gpu-bandwidth-gbs 1600 --gpus 4 --link-gbps 50`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if _, err := f.config.resolve(cmd, args, 0, &f.workload, false); err != nil {
+				return err
+			}
 			request, err := f.resolve(cmd.Flags())
 			if err != nil {
 				return err
@@ -69,7 +72,9 @@ func (f *planFlags) register(flags *pflag.FlagSet) {
 	flags.Var(rateFlag(&f.defaultRate), "default-gbps",
 		fmt.Sprintf("the KV rate with UCX's defaults (default: as measured, or else %v)", float64(plan.AssumedDefaultRate)))
 	flags.Var(countFlag(&r.GPUsPerNode, 1), "gpus-per-node", "GPUs that share one link (default: a node for each worker)")
+	f.config.register(flags)
 	f.workload.register(flags)
+	f.workload.shapeHasModel = true
 	flags.Lookup("inflight").Hidden = true // a plan works out how many transfers are under way
 	flags.Var(countFlag(&r.Workload.MinContextLength, 1), "min-context-length", "tokens of the longest request that a worker must hold")
 	flags.Var(countFlag(&r.PrefixGroups, 1), "prefix-groups", "distinct shared prefixes (default 1)")
@@ -108,6 +113,7 @@ func (f *planFlags) resolve(flags *pflag.FlagSet) (plan.Request, error) {
 	if r.Workload, r.Shape, err = f.resolveWorkload(base); err != nil {
 		return r, err
 	}
+	r.Stated = f.workload.stated
 	r.Workload.MinContextLength = cmp.Or(f.request.Workload.MinContextLength, r.Workload.MinContextLength)
 	// One is what every other command assumes unasked, and so is no choice of the user's.
 	for name, tp := range map[string]*int{"prefill-tp": &r.Workload.PrefillTP, "decode-tp": &r.Workload.DecodeTP} {

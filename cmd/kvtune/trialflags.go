@@ -14,18 +14,25 @@ import (
 // jobFlags say what trials replay, and with what.
 type jobFlags struct {
 	workload  workloadFlags
+	config    configFlags
 	local     localFlags
 	memory    tune.Memory
 	transport trial.Transport
 }
 
 func (f *jobFlags) register(flags *pflag.FlagSet) {
+	f.config.register(flags)
 	f.workload.register(flags)
 	f.local.register(flags)
 	f.memory, f.transport = tune.CUDA, trial.Auto
 	flags.Var(choiceFlag(&f.memory, tune.CUDA, tune.Host), "memory", "where the workers keep KV")
 	flags.Var(choiceFlag(&f.transport, trial.Auto, trial.NIXL, trial.UCX, trial.Builtin), "transport",
 		"auto takes the first that both hosts have")
+}
+
+// configure reads --config, and gives the other arguments, of which the command takes so many.
+func (f *jobFlags) configure(cmd *cobra.Command, args []string, most int) ([]string, error) {
+	return f.config.resolve(cmd, args, most, &f.workload, true)
 }
 
 // resolve gives the job, whose Progress is still to be set.
@@ -59,7 +66,7 @@ func (f *trialFlags) register(flags *pflag.FlagSet) {
 func (f *trialFlags) run(cmd *cobra.Command, args []string, job tune.Job,
 	measure func(*agent.Client, tune.Job) (*result.Result, error), asText func(*report.Printer, *result.Result),
 ) error {
-	if err := f.outcome.check(cmd); err != nil {
+	if err := f.outcome.check(cmd, f.job.config.paths...); err != nil {
 		return err
 	}
 	local, err := f.job.local.resolve(cmd.Context())

@@ -29,14 +29,18 @@ func newTuneCommand() *cobra.Command {
 		Long: `Probes the link to the agent on HOST, replays the KV transfer through your NIXL under many settings,
 and prints the fewest that measurably pay, for prefill and for decode. With no HOST both ends run here,
 and no network is measured.`,
-		Example: `  kvtune tune 10.0.0.5 --model Qwen3-8B --input-tokens 6000 --out kv.json
+		Example: `  kvtune tune 10.0.0.5 --config deploy/ --input-tokens 6000 --out kv.json
+  kvtune tune 10.0.0.5 --model Qwen3-8B --input-tokens 6000 --out kv.json
   kvtune tune 10.0.0.5 --preset preset.dstack.yml --engine sglang
   kvtune tune 10.0.0.5 --base-env worker.env
   kvtune tune --ssh gpu-1                      # starts the agent there itself
   kvtune tune                                  # on this host alone`,
-		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			options, err := search.resolve()
+			args, err := trials.job.configure(cmd, args, 1)
+			if err != nil {
+				return err
+			}
+			options, err := search.resolve(&trials.job.config)
 			if err != nil {
 				return err
 			}
@@ -67,15 +71,15 @@ func (f *searchFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.baseEnv, "base-env", "", "compare with the present env in this `file`, and test each of its variables")
 }
 
-func (f *searchFlags) resolve() (tune.Options, error) {
-	options := f.options
+func (f *searchFlags) resolve(config *configFlags) (options tune.Options, err error) {
+	options = f.options
 	if options.Budget < time.Second {
 		return options, usagef("--budget must be at least 1s")
 	}
 	if f.baseEnv == "" {
-		return options, nil
+		options.Base, err = config.base()
+		return options, err
 	}
-	var err error
 	if options.Base, err = readTrialEnv(f.baseEnv); err != nil {
 		return options, err
 	}
@@ -91,7 +95,11 @@ func readTrialEnv(path string) (ucxenv.Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	env, left := tune.Replayable(envfile.Set(entries))
+	return trialEnv(path, envfile.Set(entries))
+}
+
+func trialEnv(path string, whole ucxenv.Set) (ucxenv.Set, error) {
+	env, left := tune.Replayable(whole)
 	if len(left) > 0 {
 		logrus.Warnf("%s: trials cannot replay %s; kvtune diagnose checks them", path, strings.Join(left, ", "))
 	}

@@ -5,15 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
-	"time"
 
 	"github.com/spf13/pflag"
 
+	"github.com/kvtune/kvtune/internal/diagnose/collect"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/tune"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/profiles"
 )
 
@@ -22,7 +21,12 @@ type workloadFlags struct {
 	set    *pflag.FlagSet // these flags alone
 	model  string
 	preset string
+	log    string
 	values profiles.Workload // only the fields whose flags were given count
+
+	shapeHasModel bool            // the command needs a model beside a bare shape
+	served        *profiles.Model // the one that a deployment file names
+	stated        []worker.Stated
 
 	op             profiles.Op
 	descriptors    int
@@ -39,13 +43,18 @@ const (
 const maxInflight = 256
 
 var (
-	shapeFlagNames = []string{"descriptors", "descriptor-size"}
+	shapeFlagNames = []string{"descriptors", "descriptor-size", "from-log"}
 	// modelFlagNames mean nothing for a bare shape.
-	modelFlagNames = []string{
-		"model", "preset", "kv-dtype", "prefill-tp", "decode-tp", "block-size",
-		"chunked-prefill-size", "input-tokens", "output-tokens", "shared-prefix-tokens",
-	}
+	modelFlagNames = append([]string{
+		"model", "preset", "kv-dtype", "block-size", "chunked-prefill-size", "decode-prefix-cache", "input-tokens", "output-tokens", "shared-prefix-tokens",
+	}, rankFlagNames...)
+	rankFlagNames = []string{"prefill-tp", "decode-tp", "prefill-dp-attention", "decode-dp-attention"}
 )
+
+// unusedBy lists the flags that mean nothing beside one of a bare shape. A log has the figures of one rank.
+func (f *workloadFlags) unusedBy(shapeFlag string) []string {
+	return slices.DeleteFunc(slices.Clone(modelFlagNames), func(name string) bool { return shapeFlag == "from-log" && slices.Contains(rankFlagNames, name) })
+}
 
 func (f *workloadFlags) register(flags *pflag.FlagSet) {
 	f.values = profiles.DefaultWorkload()
@@ -57,11 +66,14 @@ func (f *workloadFlags) register(flags *pflag.FlagSet) {
 	set.SortFlags = false
 	set.StringVar(&f.model, "model", v.Model.Name, "a built-in `name`, a config.json, its folder, or an id in the Hugging Face cache")
 	set.StringVar(&f.preset, "preset", "", "read the workload from a dstack preset `file`; other flags override it")
-	set.Var(choiceFlag(&v.Engine, profiles.VLLM, profiles.VLLMPush, profiles.SGLang), "engine", "the engine (default vllm)")
+	set.Var(choiceFlag(&v.Engine, profiles.Engines()...), "engine", "the engine (default vllm)")
 	set.StringVar(&v.EngineVersion, "engine-version", "", "the engine's `release`, which decides its KV layout and the NIXL settings that it takes")
 	set.Var(kvDTypeFlag(&v.KVDType), "kv-dtype", kvDTypeUsage)
 	set.Var(countFlag(&v.PrefillTP, 1), "prefill-tp", "tensor parallelism of a prefill worker (default 1; in plan, the least that fits)")
 	set.Var(countFlag(&v.DecodeTP, 1), "decode-tp", "tensor parallelism of a decode worker (default 1; in plan, the least that fits)")
+	set.Var(countFlag(&v.PrefillDP, 1), "prefill-dp-attention", "groups into which data-parallel attention splits a prefill worker's ranks (default 1)")
+	set.Var(countFlag(&v.DecodeDP, 1), "decode-dp-attention", "the same for a decode worker (default 1)")
+	set.BoolVar(&v.DecodePrefixCache, "decode-prefix-cache", false, "SGLang's decode keeps a prefix cache, as vLLM's always does")
 	set.Var(countFlag(&v.BlockSize, 1), "block-size", "tokens in a vLLM block or an SGLang page (default 16 and 1)")
 	set.Var(countFlag(&v.ChunkedPrefillSize, 1), "chunked-prefill-size", "tokens in one of SGLang's prefill chunks (default 8192; in plan, by GPU)")
 	set.Var(countFlag(&v.InputTokens, 1), "input-tokens", "tokens in a prompt")
@@ -69,6 +81,7 @@ func (f *workloadFlags) register(flags *pflag.FlagSet) {
 	set.Var(countFlag(&v.SharedPrefixTokens, 0), "shared-prefix-tokens", "tokens at the start of the prompt that requests share")
 	set.Var(countFlag(&v.Concurrency, 1), "concurrency", "clients, most of which are decoding")
 	set.Var(ttftFlag(&v.MaxTTFT), "max-ttft", "cap on the time to first token, such as 1s or 675ms")
+	set.StringVar(&f.log, "from-log", "", "in place of a model, take the bytes and descriptors that vLLM measured from this log `file`")
 	set.Var(choiceFlag(&f.op, profiles.Read, profiles.Write), "op", "bare shape: decode reads, or prefill writes (default: as the engine does)")
 	set.Var(countFlag(&f.descriptors, 1), "descriptors", "bare shape: descriptors in one transfer")
 	set.Var(sizeFlag(&f.descriptorSize), "descriptor-size", "bare shape: size of each descriptor")
@@ -104,8 +117,8 @@ func (f *workloadFlags) resolve() (tune.Job, error) {
 		return tune.Job{}, usagef("--inflight must be from 1 to %d, not %d", maxInflight, f.inflight)
 	}
 	var j tune.Job
-	shapeFlag, modelFlag := f.firstGiven(shapeFlagNames), f.firstGiven(modelFlagNames)
-	switch {
+	shapeFlag := f.firstGiven(shapeFlagNames)
+	switch modelFlag := f.firstGiven(f.unusedBy(shapeFlag)); {
 	case shapeFlag != "" && modelFlag != "":
 		return tune.Job{}, usagef("--%s gives a bare shape, so --%s would have no effect", shapeFlag, modelFlag)
 	case shapeFlag != "":
@@ -114,7 +127,7 @@ func (f *workloadFlags) resolve() (tune.Job, error) {
 		j, err = f.workloadJob(base, engine)
 	}
 	j.Transfer.Inflight = cmp.Or(f.inflight, j.Transfer.Inflight)
-	j.EngineVersion = f.values.EngineVersion
+	j.EngineVersion, j.Stated = f.values.EngineVersion, f.stated
 	return j, err
 }
 
@@ -137,6 +150,11 @@ func (f *workloadFlags) shapeJob(engine profiles.Engine) (tune.Job, error) {
 	if err != nil {
 		return tune.Job{}, usageError{err}
 	}
+	if f.set.Changed("from-log") {
+		if transfer, err = f.loggedTransfer(engine); err != nil {
+			return tune.Job{}, err
+		}
+	}
 	// A shape shares the cap, the concurrency and the release with a workload, and so their limits.
 	w := profiles.DefaultWorkload()
 	w.MaxTTFT, w.Concurrency, w.EngineVersion = f.values.MaxTTFT, f.values.Concurrency, f.values.EngineVersion
@@ -146,6 +164,22 @@ func (f *workloadFlags) shapeJob(engine profiles.Engine) (tune.Job, error) {
 	return tune.Job{Transfer: transfer, Engine: engine, MaxTTFT: w.MaxTTFT, Concurrency: w.Concurrency}, nil
 }
 
+func (f *workloadFlags) loggedTransfer(engine profiles.Engine) (profiles.Transfer, error) {
+	if other := f.firstGiven(shapeFlagNames); other != "from-log" {
+		return profiles.Transfer{}, usagef("--from-log gives the shape, so --%s would have no effect", other)
+	}
+	logged, err := collect.LoggedShape(f.log)
+	if err != nil {
+		return profiles.Transfer{}, err
+	}
+	ranks := cmp.Or(f.values.OneGroup().DecodeTP, logged.Ranks)
+	if engine.Op() == profiles.Write {
+		ranks = cmp.Or(f.values.OneGroup().PrefillTP, logged.Ranks)
+	}
+	f.stated = append(f.stated, worker.Stated{Flag: "from-log", Value: fmt.Sprintf("%s a rank, at TP %d", logged.Size, ranks), From: f.log})
+	return profiles.Measured(engine, logged.Size, logged.Fewest, logged.Most, ranks)
+}
+
 func (f *workloadFlags) workloadJob(w profiles.Workload, engine profiles.Engine) (tune.Job, error) {
 	var err error
 	if f.set.Changed("preset") {
@@ -153,14 +187,16 @@ func (f *workloadFlags) workloadJob(w profiles.Workload, engine profiles.Engine)
 			return tune.Job{}, err
 		}
 	}
-	if f.set.Changed("model") {
+	if f.served != nil {
+		w.Model = *f.served
+	} else if f.set.Changed("model") {
 		if w.Model, err = profiles.LoadModel(f.model); err != nil {
 			return tune.Job{}, modelError(err)
 		}
 	}
 	w.Engine = engine
 	f.overlay(&w)
-	if f.set.Changed("chunked-prefill-size") && engine != profiles.SGLang {
+	if f.set.Changed("chunked-prefill-size") && engine.Traits().ChunkSize == 0 {
 		return tune.Job{}, usageError{finding.WithHint(
 			fmt.Errorf("--chunked-prefill-size has no effect on %s, which sends once prefill has ended", engine),
 			"leave it out, or add --engine sglang")}
@@ -208,6 +244,9 @@ func (f *workloadFlags) overlay(w *profiles.Workload) {
 		"engine-version":       func() { w.EngineVersion = v.EngineVersion },
 		"prefill-tp":           func() { w.PrefillTP = v.PrefillTP },
 		"decode-tp":            func() { w.DecodeTP = v.DecodeTP },
+		"prefill-dp-attention": func() { w.PrefillDP = v.PrefillDP },
+		"decode-dp-attention":  func() { w.DecodeDP = v.DecodeDP },
+		"decode-prefix-cache":  func() { w.DecodePrefixCache = v.DecodePrefixCache },
 		"block-size":           func() { w.BlockSize = v.BlockSize },
 		"chunked-prefill-size": func() { w.ChunkedPrefillSize = v.ChunkedPrefillSize },
 		"input-tokens":         func() { w.InputTokens = v.InputTokens },
@@ -220,46 +259,4 @@ func (f *workloadFlags) overlay(w *profiles.Workload) {
 			apply()
 		}
 	}
-}
-
-// countFlag takes a whole number of at least least. Unlike pflag's own, it reads 010 as ten.
-func countFlag(target *int, least int) pflag.Value {
-	return parsedFlag[int]{target, "n", func(text string) (int, error) {
-		count, err := strconv.Atoi(text)
-		switch {
-		case errors.Is(err, strconv.ErrRange):
-			return 0, errors.New("the number is too large")
-		case err != nil || count < least:
-			return 0, fmt.Errorf("want a whole number of at least %d", least)
-		}
-		return count, nil
-	}}
-}
-
-// ttftFlag insists on a unit, since a preset counts milliseconds and a person may mean seconds.
-func ttftFlag(target *unit.Duration) pflag.Value {
-	return parsedFlag[unit.Duration]{target, "duration", func(text string) (unit.Duration, error) {
-		duration, err := time.ParseDuration(text)
-		if err != nil || duration < time.Millisecond {
-			return 0, errors.New("want a time of at least 1ms with its unit, such as 1s or 675ms")
-		}
-		return unit.Duration(duration), nil
-	}}
-}
-
-const kvDTypeUsage = "precision of the KV cache: auto, bf16, fp16, fp8 or fp8_ds_mla"
-
-// kvDTypeFlag takes the spellings of both engines' --kv-cache-dtype.
-func kvDTypeFlag(target *profiles.KVDType) pflag.Value {
-	return parsedFlag[profiles.KVDType]{target, "dtype", func(text string) (profiles.KVDType, error) {
-		switch strings.ToLower(text) {
-		case "auto", "bf16", "bfloat16", "fp16", "float16", "half":
-			return profiles.KV16, nil
-		case "fp8", "fp8_e4m3", "fp8_e5m2", "fp8_inc":
-			return profiles.KV8, nil
-		case "fp8_ds_mla":
-			return profiles.KVDeepSeek, nil
-		}
-		return "", errors.New("want one of auto, bf16, fp16, fp8, fp8_e4m3, fp8_e5m2, fp8_ds_mla")
-	}}
 }

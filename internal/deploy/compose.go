@@ -6,22 +6,26 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/kvtune/kvtune/internal/envfile"
-	"github.com/kvtune/kvtune/internal/shell"
-	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
 
 func (f *File) readCompose(root *yamldoc.Node) {
+	for _, entry := range root.Entries() {
+		if strings.HasPrefix(entry.Name(), "x-") {
+			f.inert = append(f.inert, entry.Value)
+		}
+	}
 	envFiles := map[string][]*setting{}
 	for _, entry := range root.Get("services").Entries() {
 		service := entry.Value
 		if !service.IsMap() {
 			continue
 		}
-		env := envKey{service, "environment", valueMap, composeDialect}
-		base := Server{Name: entry.Name(), Line: entry.Key.Line(), Image: service.Get("image").Text(), home: env}
+		env := envKey{owner: service, key: "environment", form: valueMap, dialect: composeDialect}
+		base := Server{Name: entry.Name(), Line: entry.Key.Line(), Image: service.Get("image").Text(), home: env, owned: &owned{service}}
 		if name := service.Get("container_name").Text(); name != "" {
 			base.aliases = []string{name}
 		}
@@ -30,7 +34,7 @@ func (f *File) readCompose(root *yamldoc.Node) {
 		}
 		f.readEnvFiles(&base, service.Get("env_file"), envFiles)
 		base.settings = append(base.settings, env.settings(f.Path)...)
-		f.add("", f.serviceServers(base, service.Get("entrypoint"), service.Get("command"))...)
+		f.add("", f.commandServers(base, service.Get("entrypoint"), service.Get("command"), composeDialect)...)
 	}
 }
 
@@ -70,18 +74,4 @@ func readOnlySettings(path string) []*setting {
 		settings = append(settings, &setting{Definition: definitionOf(path, entry)})
 	}
 	return settings
-}
-
-// serviceServers reads entrypoint and command, each of which is a list of words or one string that Compose splits.
-func (f *File) serviceServers(base Server, entrypoint, command *yamldoc.Node) []*Server {
-	if entrypoint.Text() == "" && command.Text() == "" {
-		return f.argvServers(base, slices.Concat(entrypoint.Items(), command.Items()), composeDialect)
-	}
-	var words []worker.Setting
-	for _, part := range []*yamldoc.Node{entrypoint, command} {
-		if words = append(words, f.wordsOf(part.Items()...)...); part.Text() != "" {
-			words = append(words, worker.WordsAt(f.wordsOf(part)[0], shell.Split(part.Text()))...)
-		}
-	}
-	return f.lineServers(base, words)
 }

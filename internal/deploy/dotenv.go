@@ -8,10 +8,8 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/envfile"
-	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/textfile"
-	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -31,24 +29,13 @@ func (f *File) readEnvFile() error {
 	}
 	base.home = end
 	if line := onlyAssignments(f.text, found); line > 0 {
-		base.refusal = finding.WithHint(fmt.Errorf("%s:%d: this line is no assignment, so this is a script and not an env file", f.Path, line),
-			"paste the lines that `kvtune env` prints ahead of the server's command")
+		base.refusal = uneditable{fmt.Errorf("%s:%d: this line is no assignment, so this is a script and not an env file", f.Path, line), "ahead of the server's command"}
 	}
 	f.recognise(&base, worker.RoleIn(name, true))
 	f.advice = fmt.Sprintf("if a worker loads this file, say which with --prefill %[1]s, --decode %[1]s or both; "+
 		"Compose's own .env only fills in ${...} and reaches no container", shell.Quote(name))
-	given := f.givenRoles(&base)
-	if len(given) < 2 && base.Role != "" {
-		f.keep(&base)
-	} else if len(given) == 2 || slices.ContainsFunc(found, func(a envfile.Assignment) bool { return transferVariable.MatchString(a.Name) }) ||
-		len(marksIn(f.text)) > 0 {
-		f.roleless = len(given) == 0
-		for _, role := range unit.Roles() {
-			w := base
-			w.Role = role
-			f.keep(&w)
-		}
-	}
+	f.roleless = base.Role == ""
+	f.keepForRoles(&base, len(marksIn(f.text)) > 0 || slices.ContainsFunc(found, func(a envfile.Assignment) bool { return transferVariable.MatchString(a.Name) }))
 	return nil
 }
 
@@ -75,6 +62,10 @@ func onlyAssignments(text string, found []envfile.Assignment) int {
 type envLine struct {
 	envfile.Assignment
 	source string // the value as it is written
+}
+
+func (l envLine) excerpts(f *File) []excerpt {
+	return []excerpt{{passage{file: f}, shell.Span{Start: l.ValueStart, End: l.End}, l.Line}}
 }
 
 func (l envLine) written() string { return unlessBare("="+l.source, l.Value) }

@@ -20,7 +20,7 @@ func (f *File) readDstack(root *yamldoc.Node) error {
 		f.advice = fmt.Sprintf("this has type %s; give the dstack service, task or preset", kind)
 		return nil
 	}
-	top := envKey{root, "env", assignmentList, dstackDialect}
+	top := dstackEnv(root)
 	common := newCommonEnv(top.settings(f.Path), top)
 	groups := slices.Concat(root.Get("groups").Items(), root.Get("replicas").Items())
 	if common.sole = len(groups) == 0; common.sole {
@@ -38,6 +38,7 @@ func (f *File) readDstack(root *yamldoc.Node) error {
 func (f *File) readGroup(root, group *yamldoc.Node, index string, common *commonEnv) error {
 	base := Server{
 		Name: cmp.Or(group.Get("name").Text(), index), Line: group.Line(), aliases: []string{index}, common: common,
+		site: &site{node: group, object: &site{node: root}}, owned: &owned{group},
 		runsOnce: root.Get("type").Text() == "task",
 		Image:    cmp.Or(group.Get("image").Text(), root.Get("image").Text()),
 	}
@@ -46,12 +47,12 @@ func (f *File) readGroup(root, group *yamldoc.Node, index string, common *common
 	switch {
 	case root.Get("entrypoint") != nil:
 		base.words = worker.WordsAt(f.wordsOf(group)[0], slices.Concat(root.Get("entrypoint").Texts(), list.Texts()))
-		base.home = noHome{group, "with entrypoint, dstack runs no shell for the commands", "set it in the entrypoint's script"}
+		base.home = noHome{group, "with entrypoint, dstack runs no shell for the commands", "in the entrypoint's script"}
 	case len(list.Items()) == 0:
 		base.home = noHome{group, "the group has no commands, and adding one would replace the image's entrypoint",
-			"write the server's command under commands, and run again"}
+			"under commands, ahead of the command that the image runs"}
 	default:
-		c, err := readCommands(list, list.Items(), dstackDialect)
+		c, err := f.readCommands(list, list.Items(), dstackDialect)
 		if err == nil {
 			candidates = c.servers(f, base)
 		} else if group.Get("router") == nil {
@@ -69,4 +70,8 @@ func (f *File) readGroup(root, group *yamldoc.Node, index string, common *common
 	}
 	f.add("", candidates...)
 	return nil
+}
+
+func dstackEnv(root *yamldoc.Node) envKey {
+	return envKey{owner: root, key: "env", form: assignmentList, dialect: dstackDialect}
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/kvtune/kvtune/internal/envfile"
 	"github.com/kvtune/kvtune/internal/finding"
-	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/internal/yamldoc"
@@ -24,14 +23,20 @@ type File struct {
 	Servers []*Server // model servers, those without a P/D role included
 	Routers []*Server
 
-	text   string
-	yaml   *yamldoc.File // nil for an env file
-	preset *yamldoc.Node
-	given  Names
-	names  []string // all that --prefill and --decode could name
-	bases  []string // what a kustomization builds on
-	advice string   // what to try if no worker is found
-	// hidden are variables that JSON patches set, for workers that cannot be told.
+	text     string
+	yaml     *yamldoc.File // nil for a script or an env file
+	syntax   syntax
+	called   string // what to call it, where its workers' names would not say
+	scripts  map[*yamldoc.Node]*commands
+	inert    []*yamldoc.Node // what is there only to hold anchors
+	images   []*yamldoc.Node // a kustomization's rules for them
+	unedited error           // why a script has no worker
+	preset   *yamldoc.Node
+	given    Names
+	names    []string // all that --prefill and --decode could name
+	bases    []string // what a kustomization builds on
+	advice   string   // what to try if no worker is found
+	// hidden are variables that something sets for workers that cannot be told. Their values say what.
 	hidden   []worker.Variable
 	roleless bool // an env file that is taken to serve both roles
 	load     int  // see afford
@@ -40,46 +45,57 @@ type File struct {
 // Names are the workers whose role the user gave.
 type Names = unit.PerRole[[]string]
 
-// Read finds the workers and routers in a dstack, Kubernetes, Kustomize, Helm values, Compose or env file.
-// A file that holds none is no error.
-func Read(path string) (*File, error) {
-	data, err := textfile.ReadBytes(path, yamldoc.MaxSize)
-	if err != nil {
-		return nil, err
-	}
-	text, _ := textfile.Open(data)
-	return parse(path, text, Names{})
-}
-
 var (
 	yamlName = regexp.MustCompile(`(?i)\.ya?ml$`)
 	envName  = regexp.MustCompile(`(?i)\.env$|^\.env\.`)
 )
 
-func isEnvFile(path, text string) bool {
-	if name := filepath.Base(path); yamlName.MatchString(name) || envName.MatchString(name) {
-		return !yamlName.MatchString(name)
+// A syntax is the language of a file.
+type syntax int
+
+const (
+	yamlSyntax syntax = iota
+	envSyntax
+	scriptSyntax
+)
+
+// A line that only YAML starts with.
+var yamlStart = regexp.MustCompile(`\A(?:\s*#.*\n|\s*\n)*\s*(?:---|- |[{\[]|["']?[\w./-]+["']?:\s)`)
+
+func syntaxOf(path, text string) syntax {
+	name := filepath.Base(path)
+	if yamlName.MatchString(name) {
+		return yamlSyntax
 	}
 	found, err := envfile.Scan(path, text)
-	return err == nil && len(found) > 0 && onlyAssignments(text, found) == 0
+	switch onlyAssigns := err == nil && onlyAssignments(text, found) == 0; {
+	case envName.MatchString(name), onlyAssigns && len(found) > 0:
+		return envSyntax
+	case scriptName.MatchString(name), strings.HasPrefix(text, "#!"), !yamlStart.MatchString(text) && worker.IsCommand(text):
+		return scriptSyntax
+	}
+	return yamlSyntax
 }
 
 func parse(path, text string, given Names) (*File, error) {
-	if isEnvFile(path, text) {
-		return read(path, revision{text: text}, given)
+	r, language := revision{text: text}, syntaxOf(path, text)
+	if language == yamlSyntax {
+		var err error
+		if r.yaml, err = yamldoc.Parse(path, text); err != nil {
+			return nil, err
+		}
 	}
-	document, err := yamldoc.Parse(path, text)
-	if err != nil {
-		return nil, err
-	}
-	return read(path, revision{text, document}, given)
+	return read(path, r, language, given)
 }
 
-func read(path string, r revision, given Names) (*File, error) {
-	f := &File{Path: path, text: r.text, yaml: r.yaml, given: given}
+func read(path string, r revision, language syntax, given Names) (*File, error) {
+	f := &File{Path: path, text: r.text, yaml: r.yaml, syntax: language, given: given, scripts: map[*yamldoc.Node]*commands{}}
 	defer f.label()
-	if f.yaml == nil {
+	switch language {
+	case envSyntax:
 		return f, cmp.Or(f.readEnvFile(), f.checkLoad())
+	case scriptSyntax:
+		return f, cmp.Or(f.readScript(), f.checkLoad())
 	}
 	for _, root := range f.yaml.Documents {
 		if err := f.readDocument(root); err != nil {
@@ -111,23 +127,25 @@ func (f *File) afford(variables int) bool {
 
 func (f *File) readDocument(root *yamldoc.Node) error {
 	switch kind := root.Get("kind").Text(); {
-	case kind == "Kustomization" || kind == "Component" || (kind == "" && root.Get("patches").IsList()):
+	case kind == "Kustomization" || kind == "Component" || (kind == "" && (root.Get("patches").IsList() || kustomizationName.MatchString(filepath.Base(f.Path)))):
 		return f.readKustomization(root)
 	case kind != "":
 		f.readObject(root, root.Get("metadata", "name").Text())
 	case root.Get("type").IsScalar():
 		return f.readDstack(root)
+	case root.Get("run").Text() != "":
+		return f.readSkyPilot(root)
 	case root.Get("services").IsMap():
 		f.readCompose(root)
 	case root.IsList():
 		f.readJSONPatch(root)
 	default:
-		f.readHelmValues(root)
+		f.readObject(root, "")
 	}
 	return nil
 }
 
-const roleSigns = "a model server in a dstack, Kubernetes, Helm values or Compose layout with an llm-d.ai/role label, " +
+const roleSigns = "a model server's container, command or options, with a role label, " +
 	"a role or component type, --disaggregation-mode, --is-prefill-worker, a kv_role, or prefill or decode in its name"
 
 // noWorker is the error for a file in which nothing has a role.
@@ -136,7 +154,9 @@ func (f *File) noWorker() error {
 	switch {
 	case strings.TrimSpace(f.text) == "" && f.yaml != nil:
 		return fmt.Errorf("%s is empty", f.Path)
-	case f.yaml == nil:
+	case f.unedited != nil:
+		return f.unedited
+	case f.syntax == envSyntax:
 		lookedFor = "prefill or decode in the file's name, and UCX or NIXL variables in it"
 	}
 	if advice == "" && len(f.names) > 0 {

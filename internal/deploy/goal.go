@@ -1,15 +1,14 @@
 package deploy
 
 import (
-	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/envfile"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
@@ -33,17 +32,20 @@ func (p *Plan) newGoal(w *Server, marks ledger, request Request) (*goal, error) 
 	switch {
 	case w.backend.IgnoresUCX():
 		g.leftAlone = fmt.Sprintf("it moves KV with %s, which ignores UCX variables", strings.ToLower(string(w.backend)))
-		if w.backend == engine.Mooncake {
-			g.leftAlone += "; to switch to NIXL, " + engine.Of(w.engine).ToNIXL
+		if described := w.Worker(new(redact.Redactor)); described.Backend() != "" { // a patch may leave that to its base
+			g.leftAlone += "; " + described.HowToSwitch()
 		}
+	case w.refusal != nil && len(w.Roles()) > 0:
+		return nil, w.refusal
 	case w.Role == "" && w.backend == engine.NIXL:
 		// Left with the default RX segment, it would crash when an edited worker sent to it.
 		return nil, finding.WithHint(errorAt(w, "uses NIXL, but nothing shows whether it is a prefill or a decode worker"),
 			"say which with --prefill %[1]s or --decode %[1]s", shell.Quote(w.Name))
 	case w.Role == "":
 		g.leftAlone = "nothing shows that it is a prefill or a decode worker; --prefill or --decode would say so"
-	case w.refusal != nil:
-		return nil, w.refusal
+	case request.Engine != "" && w.engine != "" && engine.Of(w.engine).Server != engine.Of(request.Engine).Server:
+		return nil, finding.WithHint(errorAt(w, "runs %s, and the result was tuned for %s, which moves KV in another way", engine.Of(w.engine).Title, engine.Of(request.Engine).Title),
+			"tune for these workers with --config %s; --prefill-env and --decode-env write any env", shell.Quote(w.File))
 	}
 	if g.leftAlone != "" {
 		p.warnf("%s is left alone: %s", w, g.leftAlone)
@@ -65,49 +67,15 @@ func (p *Plan) newGoal(w *Server, marks ledger, request Request) (*goal, error) 
 	g.theirs, g.env = inForce(theirs), request.Env.Of(w.Role).With(nil)
 	for _, s := range theirs {
 		// The ledger, or a merged value, would hold a copy of it.
-		if _, wanted := g.env[s.Name]; (wanted || marks.manages(w, s)) && holdsSecret(s.Value) {
+		if _, wanted := g.env[s.Name]; (wanted || (s.Name == extraConfig && request.Connector.Role == w.Role) || marks.manages(w, s)) && holdsSecret(s.Value) {
 			return nil, finding.WithHint(fmt.Errorf("%s:%d: the value of %s holds a secret, which kvtune does not copy", s.File, s.Line, s.Name),
 				"add what `kvtune env` prints to it by hand")
 		}
 	}
 	for name, value := range g.env {
-		g.env[name] = mergeObjects(g.theirs[name].Value, value)
+		g.env[name] = mergeJSON(g.theirs[name].Value, value, `"`)
 	}
 	return g, nil
-}
-
-func jsonObject(text string) (object map[string]json.RawMessage) {
-	if !strings.HasPrefix(strings.TrimSpace(text), "{") || json.Unmarshal([]byte(text), &object) != nil {
-		return nil
-	}
-	return object
-}
-
-// mergeObjects lays ours over the user's value, where both are JSON objects and theirs has other keys.
-func mergeObjects(theirs, ours string) string {
-	old, wanted := jsonObject(theirs), jsonObject(ours)
-	if old == nil || wanted == nil {
-		return ours
-	}
-	maps.Copy(old, wanted)
-	if merged, err := json.Marshal(old); err == nil && len(old) > len(wanted) {
-		return string(merged)
-	}
-	return ours
-}
-
-// foreignKeys are the parts of SGLang's backend parameters that no tuning sets.
-func foreignKeys(name, value string) map[string]string {
-	if name != engine.SGLangBackendParams {
-		return nil
-	}
-	keys := map[string]string{}
-	for key, raw := range jsonObject(value) {
-		if compact, err := json.Marshal(raw); err == nil && key != "num_threads" && key != "split_batch_size" {
-			keys[key] = string(compact)
-		}
-	}
-	return keys
 }
 
 // before is a variable as the file has it. It has no name if it is not set.

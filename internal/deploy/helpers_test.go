@@ -77,7 +77,7 @@ func inject(t require.TestingT, r Request, paths ...string) string {
 
 // envOf is what the file gives each role's last worker.
 func envOf(t require.TestingT, path string) ucxenv.Pair {
-	f, err := Read(path)
+	f, err := readFile(path)
 	require.NoError(t, err)
 	var env unit.PerRole[ucxenv.Set]
 	for _, w := range f.Servers {
@@ -127,4 +127,12 @@ func runAsDstack(t *testing.T, text string) ucxenv.Pair {
 		}
 	}
 	return ucxenv.Pair(seen)
+}
+
+func readFile(path string) (*File, error) {
+	in, err := newLoader(Names{}, nil).open(path)
+	if err != nil {
+		return nil, err
+	}
+	return in.File, nil
 }

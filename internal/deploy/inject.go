@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -26,6 +27,8 @@ type Plan struct {
 	Changes  []*Change
 	Warnings []string
 	Pending  string // what a rolling update leaves for a second one, or ""
+	// Unapplied says of each part of the request that no edit can make, what to do by hand.
+	Unapplied []string
 }
 
 // A Change is one file before and after. The two may be the same.
@@ -43,8 +46,10 @@ type Outcome struct {
 	Line int       `json:"line"` // before the edit
 	Role unit.Role `json:"role,omitempty"`
 	// Env is the requested variables as the edit sets them, without the user's own keys in a JSON value.
-	Env       ucxenv.Set `json:"env,omitempty"`
-	LeftAlone string     `json:"left_alone,omitempty"` // why
+	Env ucxenv.Set `json:"env,omitempty"`
+	// Connector is the keys that the edit sets in vLLM's kv_connector_extra_config, as JSON.
+	Connector string `json:"kv_connector_extra_config,omitempty"`
+	LeftAlone string `json:"left_alone,omitempty"` // why
 }
 
 func (p *Plan) warnf(format string, args ...any) {
@@ -56,16 +61,15 @@ func Inject(paths []string, request Request) (*Plan, error) {
 	if err := checkEnv(request.Env); err != nil {
 		return nil, err
 	}
-	plan := &Plan{}
-	inputs, err := plan.load(paths, request)
-	if err != nil {
-		return nil, err
+	plan, l := &Plan{}, newLoader(request.Names, request.Sources)
+	err := l.load(paths)
+	if plan.Warnings = l.warnings; err == nil {
+		err = plan.edit(l.withBases(l.inputs, request), request)
 	}
-	return plan, plan.edit(inputs, request)
+	return plan, withBlock(err, request.Env)
 }
 
 func (p *Plan) edit(inputs []*input, request Request) error {
-	inputs = withBases(inputs)
 	if err := p.aim(inputs, request); err != nil {
 		return err
 	}
@@ -76,6 +80,9 @@ func (p *Plan) edit(inputs []*input, request Request) error {
 		change, err := p.change(in, request)
 		if err != nil {
 			return err
+		}
+		if in.isBase && change.Changed() {
+			p.warnf("%s is a base of the overlay, and holds what the overlay does not; any other overlay on it gets this change too", in.Path)
 		}
 		if !slices.ContainsFunc(p.Changes, func(c *Change) bool { return c.source.realPath == change.source.realPath }) {
 			p.Changes = append(p.Changes, change)
@@ -88,9 +95,10 @@ func (p *Plan) edit(inputs []*input, request Request) error {
 type input struct {
 	source
 	*File
-	marks ledger
-	fixed bool    // it is not to be edited
-	goals []*goal // one for each of File.Servers
+	marks  ledger
+	isBase bool    // the user named an overlay on it
+	fixed  bool    // it is not to be edited
+	goals  []*goal // one for each of File.Servers
 }
 
 // aim sets the goal of every worker.
@@ -129,6 +137,7 @@ func (p *Plan) aim(inputs []*input, request Request) error {
 		}
 	}
 	for _, goals := range joinPatched(deployments, pooled) {
+		p.aimConnector(goals, request)
 		if err := p.keepPairRules(goals, request); err != nil {
 			return err
 		}
@@ -165,18 +174,18 @@ func checkHidden(inputs []*input) error {
 			for name := range g.env {
 				matter[name] = ""
 			}
-			if err := checkNotHidden(g.hidden, g.env, "the command sets or unsets"); err != nil {
+			if err := checkNotHidden(g.hidden, g.env); err != nil {
 				return err
 			}
 		}
 	}
-	return checkNotHidden(patched, matter, "a JSON patch sets")
+	return checkNotHidden(patched, matter)
 }
 
-func checkNotHidden(hidden []worker.Variable, env ucxenv.Set, how string) error {
+func checkNotHidden(hidden []worker.Variable, env ucxenv.Set) error {
 	for _, v := range hidden {
 		if _, wanted := env[v.Name]; wanted || (isSegment(v.Name) && setsSegment(env)) {
-			return finding.WithHint(fmt.Errorf("%s:%d: %s %s in a form that kvtune cannot edit", v.File, v.Line, how, v.Name),
+			return finding.WithHint(fmt.Errorf("%s:%d: %s %s in a form that kvtune cannot edit", v.File, v.Line, cmp.Or(v.Value, "the command sets or unsets"), v.Name),
 				"move that variable to the worker's env, or to a plain export, and run again")
 		}
 	}
@@ -189,13 +198,16 @@ func (p *Plan) change(in *input, request Request) (*Change, error) {
 	}
 	change := &Change{Path: in.Path, source: in.source}
 	for _, g := range in.goals {
-		shown := maps.Clone(g.env)
+		shown, connector := maps.Clone(g.env), ""
+		if delete(shown, extraConfig); g.env[extraConfig] != "" {
+			connector = request.Connector.Value
+		}
 		for name, value := range shown {
-			if jsonObject(value) != nil {
+			if wholeJSON(value) != nil {
 				shown[name] = request.Env.Of(g.Role)[name]
 			}
 		}
-		change.Workers = append(change.Workers, Outcome{Name: g.Name, Line: g.Line, Role: g.Role, Env: shown, LeftAlone: g.leftAlone})
+		change.Workers = append(change.Workers, Outcome{Name: g.Name, Line: g.Line, Role: g.Role, Env: shown, Connector: connector, LeftAlone: g.leftAlone})
 	}
 	return change, p.rewrite(in, request.Env, change)
 }

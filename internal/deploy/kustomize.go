@@ -49,11 +49,13 @@ func (b Block) container() string { return cmp.Or(b.Container, defaultContainer)
 // Patches plans a Kustomize patch for each role in folder. It is an injection into kvtune's own files, over the
 // workers that the folder and its bases show. It fails if a patch would replace someone else's file, or not fit those workers.
 func (b Block) Patches(folder string) (*Plan, error) {
-	workers, err := workersUnder(folder)
-	if err == nil {
-		err = cmp.Or(checkEnv(b.Env), b.checkOverlay(folder, workers))
+	l := newLoader(Names{}, nil)
+	var workers []*Server
+	for _, in := range l.layers(folder, yamlName, map[*input]bool{}) {
+		workers = append(workers, in.Servers...)
 	}
-	if err != nil {
+	_, err := os.ReadDir(folder)
+	if err := cmp.Or(err, checkEnv(b.Env), b.checkOverlay(folder, workers)); err != nil {
 		return nil, err
 	}
 	var inputs []*input
@@ -65,7 +67,7 @@ func (b Block) Patches(folder string) (*Plan, error) {
 		inputs = append(inputs, patch)
 	}
 	plan := &Plan{}
-	return plan, plan.edit(inputs, Request{Tuning: b.Tuning, Rollout: b.Rollout})
+	return plan, plan.edit(l.withBases(inputs, Request{}), Request{Tuning: Tuning{Env: b.Env, Doubt: b.Doubt}, Rollout: b.Rollout})
 }
 
 // openPatch reads the patch of an earlier run. It starts anew if there is none for this Deployment and container.
@@ -76,7 +78,7 @@ func (b Block) openPatch(path string, role unit.Role) (*input, error) {
 	if err != nil || len(empty.Servers) != 1 {
 		return nil, cmp.Or(err, fmt.Errorf("%s is no name for a model server", shell.Quote(b.name(role))))
 	}
-	in := &input{source: source{realPath: path, absent: true}, File: empty}
+	in := &input{source: source{realPath: realPath(path), absent: true}, File: empty}
 	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
 		if in.source, err = readSource(path); err != nil || !strings.HasPrefix(in.content, patchHeader) {
 			return nil, finding.WithHint(fmt.Errorf("%s exists, and kvtune did not write it", path), "move it, or choose another folder with --dir")
@@ -92,6 +94,7 @@ func (b Block) openPatch(path string, role unit.Role) (*input, error) {
 func (b Block) checkOverlay(folder string, workers []*Server) error {
 	for _, w := range workers {
 		switch kind, _, _ := strings.Cut(w.identity, "/"); {
+		case w.Role == "" || kind == "":
 		case kind != "Deployment":
 			return finding.WithHint(errorAt(w, "is a %s, and these patches fit only Deployments; a merge patch would erase its container", kind),
 				"edit the files themselves: kvtune inject %s --from FILE --write", shell.Quote(folder))

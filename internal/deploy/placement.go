@@ -2,7 +2,6 @@ package deploy
 
 import (
 	"cmp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -20,29 +19,23 @@ type Placement struct {
 }
 
 // Placement finds where a worker of a dstack or Kubernetes file runs. Its Holder is nil for any other.
-func (f *File) Placement(w *Server) Placement {
-	if f.yaml == nil {
+func (w *Server) Placement() Placement {
+	s := w.site
+	if s == nil {
 		return Placement{}
 	}
-	for _, root := range f.yaml.Documents {
-		if root.Get("kind") == nil && root.Get("type").IsScalar() {
-			return dstackPlacement(root, w)
-		}
-		if path := pathToContainer(root, w, nil); path != nil {
-			return podPlacement(path)
-		}
+	p := Placement{Dstack: s.member == nil, Root: s.object.node, Holder: s.node}
+	if p.Dstack {
+		p.Replicas = fewest(cmp.Or(s.node.Get("replicas"), s.node.Get("count"), s.node.Get("nodes")))
+		return p
 	}
-	return Placement{}
-}
-
-func dstackPlacement(root *yamldoc.Node, w *Server) Placement {
-	p := Placement{Dstack: true, Root: root, Holder: root}
-	for i, group := range slices.Concat(root.Get("groups").Items(), root.Get("replicas").Items()) {
-		if slices.Contains(w.aliases, strconv.Itoa(i)) {
-			p.Holder = group
-		}
+	pod := cmp.Or(s.parent, s)
+	p.Pod, p.Template = pod.node, cmp.Or(pod.parent, pod).node
+	var size *yamldoc.Node
+	for ; s != nil; s = s.parent {
+		size = cmp.Or(size, s.node.Get("replicas"), s.node.Get("replicaCount"))
 	}
-	p.Replicas = fewest(cmp.Or(p.Holder.Get("replicas"), p.Holder.Get("count"), p.Holder.Get("nodes")))
+	p.Replicas = fewest(size)
 	return p
 }
 
@@ -51,39 +44,4 @@ func fewest(size *yamldoc.Node) int {
 	low, _, _ := strings.Cut(cmp.Or(size.Get("min"), size).Text(), "..")
 	count, _ := strconv.Atoi(strings.TrimSpace(low)) // an open range, or none, runs one
 	return max(1, count)
-}
-
-// pathToContainer lists the maps from n down to the worker's container: the one that it starts at or, for
-// Dynamo's services, the main one below that.
-func pathToContainer(n *yamldoc.Node, w *Server, above []*yamldoc.Node) []*yamldoc.Node {
-	children := n.Items()
-	if n.IsMap() {
-		above = append(above, n)
-		if main := n.Get("extraPodSpec", "mainContainer"); main != nil && n.Line() == w.Line {
-			return append(above, n.Get("extraPodSpec"), main)
-		}
-		if n.Line() == w.Line && len(above) > 1 && slices.Contains(above[len(above)-2].Get("containers").Items(), n) {
-			return above
-		}
-		for _, entry := range n.Entries() {
-			children = append(children, entry.Value)
-		}
-	}
-	for _, child := range children {
-		if path := pathToContainer(child, w, above); path != nil {
-			return path
-		}
-	}
-	return nil
-}
-
-func podPlacement(path []*yamldoc.Node) Placement {
-	last := len(path) - 1
-	p := Placement{Root: path[0], Template: path[max(0, last-2)], Pod: path[last-1], Holder: path[last], Replicas: 1}
-	for _, n := range path {
-		if size := n.Get("replicas"); size != nil {
-			p.Replicas = fewest(size)
-		}
-	}
-	return p
 }

@@ -122,7 +122,7 @@ func (p *Plan) changePreset(in *input, request Request) (*Change, error) {
 	for _, role := range roles {
 		change.Workers = append(change.Workers, Outcome{Name: "prompt", Line: in.preset.Line(), Role: role, Env: request.Env.Of(role)})
 	}
-	for _, s := range (envKey{in.preset, "env", assignmentList, dstackDialect}).settings(in.Path) {
+	for _, s := range dstackEnv(in.preset).settings(in.Path) {
 		if strings.HasPrefix(s.Name, "UCX_") {
 			p.warnf("%s:%d: %s has no effect there, since a preset's env never reaches its trials", s.File, s.Line, s.Name)
 		}

@@ -26,7 +26,7 @@ func TestRolesInEachLayout(t *testing.T) {
 		"compose.yaml":        "prefill-0=prefill gpu1=decode",
 	}
 	for name := range fixtures(t) {
-		f, err := Read("testdata/layouts/" + name)
+		f, err := readFile("testdata/layouts/" + name)
 		require.NoError(t, err)
 		var got []string
 		for _, w := range f.Servers {
@@ -41,7 +41,7 @@ func TestRolesInEachLayout(t *testing.T) {
 
 func TestWhatADstackWorkerShows(t *testing.T) {
 	const path = "testdata/layouts/groups.dstack.yml"
-	f, err := Read(path)
+	f, err := readFile(path)
 	require.NoError(t, err)
 	secrets := new(redact.Redactor)
 	router, prefill := f.Routers[0].Worker(secrets), f.Servers[0].Worker(secrets)

@@ -37,21 +37,25 @@ func (f *File) recognise(w *Server, declared unit.Role) bool {
 			engines.Define(s.Definition)
 		}
 	}
+	if len(w.words) == 0 {
+		w.words = worker.Implied(w.Env())
+	}
+	written := w.words
 	w.File, w.words = f.Path, worker.FillIn(w.words, definitions)
 	words := worker.Texts(w.words)
 	if worker.IsRouter(words) {
 		f.Routers = append(f.Routers, w)
 		return false
 	}
+	w.called = f.called
 	f.names = append(append(f.names, w.Name), w.aliases...)
-	serves := worker.IsServer(words)
-	if !serves && worker.IsHelper(path.Base(w.Image)) {
+	if w.serves = worker.IsServer(words); !w.serves && worker.IsHelper(path.Base(w.Image)) {
 		declared = ""
-	} else if serves || !worker.IsHelper(w.Name) {
+	} else if w.serves || !worker.IsHelper(w.Name) {
 		described := w.describe(engines.List(), new(redact.Redactor))
-		declared = cmp.Or(declared, described.Role(slices.Concat(w.hints, []string{w.Name}, w.aliases)...))
+		declared = cmp.Or(declared, described.Role(slices.Concat([]string{w.Name}, w.aliases, w.hints)...))
 		// A variable alone may come from an env that all of a run's groups get.
-		if server, _ := engine.InImage(w.Image); serves || server != "" || declared != "" || len(described.Options) > 0 {
+		if server, _ := engine.InImage(w.Image); w.serves || server != "" || declared != "" || described.Has(engine.Connector) {
 			w.engine, w.backend, w.sends = described.Variant(), described.Backend(), described.Transfers()
 		}
 	}
@@ -62,6 +66,9 @@ func (f *File) recognise(w *Server, declared unit.Role) bool {
 		w.Role = given[0]
 	default:
 		w.Role = declared
+	}
+	if engine.Of(w.engine).Server == engine.VLLM {
+		f.findConnector(w, written)
 	}
 	return true
 }

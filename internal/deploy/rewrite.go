@@ -6,7 +6,6 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/shell"
@@ -38,7 +37,7 @@ func (p *Plan) rewrite(in *input, requested ucxenv.Pair, change *Change) error {
 		edited, err := round()
 		if err == nil && edited.text != r.file.text {
 			r.file.release()
-			r.file, err = read(in.Path, edited, in.given)
+			r.file, err = read(in.Path, edited, in.syntax, in.given)
 		}
 		if err != nil {
 			return err
@@ -71,15 +70,37 @@ func (p *Plan) rewrite(in *input, requested ucxenv.Pair, change *Change) error {
 
 // release lets go of a parse that a round has outdated. The workers keep their values.
 func (f *File) release() {
-	f.yaml = nil
+	f.yaml, f.scripts, f.inert, f.images, f.Routers = nil, nil, nil, nil, nil
 	for _, w := range f.Servers {
-		if w.home = nil; w.common != nil {
-			w.common.home = nil
+		if w.home, w.site, w.owned, w.excerpts, w.connectors, w.connector = nil, nil, nil, nil, nil, nil; w.common != nil {
+			w.common.home, w.common.key = nil, envKey{}
 		}
 		for _, s := range w.all() {
 			s.place = nil
 		}
 	}
+}
+
+// edit lets a change reach through an alias where all that the anchor serves are workers to edit.
+// The proof then holds each of them to its own goal.
+func (r *rewrite) edit() *editor {
+	e, edited := r.file.edit(r.before), map[*owned]bool{}
+	for i, w := range r.file.Servers {
+		if all, seen := edited[w.owned]; w.owned != nil {
+			edited[w.owned] = (all || !seen) && r.goals[i].leftAlone == ""
+		}
+	}
+	for nodes, all := range edited {
+		for _, node := range *nodes {
+			if all {
+				e.yaml.Vouch(node)
+			}
+		}
+	}
+	for _, node := range r.file.inert {
+		e.yaml.Vouch(node)
+	}
+	return e
 }
 
 // share finds the values on which all the workers of a common env agree.
@@ -95,7 +116,7 @@ func (r *rewrite) share(requested ucxenv.Pair) {
 		agreed[common] = goals[0].env.With(nil)
 		forAll := common.sole || len(rolesOf(goals)) == 2
 		maps.DeleteFunc(agreed[common], func(name, value string) bool {
-			return (!forAll && requested.Prefill[name] != requested.Decode[name]) ||
+			return name == extraConfig || (!forAll && requested.Prefill[name] != requested.Decode[name]) ||
 				slices.ContainsFunc(goals, func(g *goal) bool { other, set := g.env[name]; return !set || other != value })
 		})
 	}
@@ -136,7 +157,7 @@ func (r *rewrite) write() (revision, error) {
 		}
 	}
 	r.keepFormers()
-	e := r.file.edit(r.before)
+	e := r.edit()
 	for _, place := range todo.places {
 		if err := place.set(e, todo.values[place]); err != nil {
 			return revision{}, err
@@ -200,8 +221,12 @@ func (r *rewrite) planVariable(todo *round, i int, name string) error {
 	if isShared && g.common.home != nil {
 		home, owner = g.common.home, bothRoles
 	}
+	if name == extraConfig {
+		home = g.connector
+	}
 	if key, isKey := home.(envKey); isKey {
-		if written, empty := key.owner.Get(key.key).Emptiness(); empty {
+		home = key.atAnchor()
+		if written, empty := key.collection().Emptiness(); empty {
 			r.after.formers[g.homeSlot(owner == bothRoles)] = former{value: written}
 		}
 	}
@@ -212,74 +237,6 @@ func (r *rewrite) planVariable(todo *round, i int, name string) error {
 		return g.sharedByRoles(name)
 	}
 	todo.adds[home][name], r.after.owned[entryOf(owner, name)] = value, true
-	return nil
-}
-
-// takeBack restores the user's value of each stale definition, and removes those that kvtune added.
-func (r *rewrite) takeBack() (revision, error) {
-	e := r.file.edit(r.before)
-	var leaving []place
-	inUse, settled, found, restored := map[entry]bool{}, map[scope]bool{}, map[slot]bool{}, map[place]bool{}
-	for i, w := range r.file.Servers {
-		g := r.goals[i]
-		if g.leftAlone == "" && !g.additive {
-			settled[scope(w.Role)], settled[bothRoles] = true, true
-		}
-		if r.keepEmptied(e, w.home, w.homeSlot(false)); w.common != nil {
-			r.keepEmptied(e, w.common.home, w.homeSlot(true))
-		}
-		for _, s := range w.all() {
-			if !r.after.manages(w, s) {
-				continue
-			}
-			at := w.slot(s)
-			was, replaced := r.after.formers[at]
-			switch found[at] = true; {
-			case !r.stale(i, s):
-				inUse[at.entry] = inUse[at.entry] || g.leftAlone == ""
-			case replaced && !restored[s.place]:
-				restored[s.place] = true
-				if err := s.place.restore(e, was); err != nil {
-					return revision{}, err
-				}
-			case !replaced && !e.leaving[s.place]:
-				e.leaving[s.place], leaving = true, append(leaving, s.place)
-			}
-		}
-	}
-	maps.DeleteFunc(r.after.owned, func(e entry, _ bool) bool { return settled[e.scope] && !inUse[e] })
-	if err := r.checkFormersFound(found); err != nil {
-		return revision{}, err
-	}
-	for _, place := range leaving {
-		place.remove(e)
-	}
-	return e.apply()
-}
-
-// keepEmptied gives an env back the empty form that the user had, should all its variables go.
-func (r *rewrite) keepEmptied(e *editor, h home, at slot) {
-	if was, recorded := r.after.formers[at]; recorded {
-		if key, isKey := h.(envKey); isKey {
-			e.yaml.KeepEmptied(key.owner.Get(key.key), was.value)
-		}
-	}
-}
-
-// checkFormersFound refuses to forget a value of the user's while its entry still has definitions: its worker may only have a new name.
-func (r *rewrite) checkFormersFound(found map[slot]bool) error {
-	unexplained := map[entry]bool{}
-	for at := range found {
-		if _, replaced := r.after.formers[at]; !replaced {
-			unexplained[at.entry] = true
-		}
-	}
-	for at := range r.after.formers {
-		if !found[at] && unexplained[at.entry] && !r.after.owned[at.entry] {
-			return finding.WithHint(fmt.Errorf("%s: a comment of kvtune's holds your earlier %s for %q, and the file has no such definition now",
-				r.file.Path, strings.ToUpper(at.name), at.where), "put the worker's new name in that comment, or delete the line")
-		}
-	}
 	return nil
 }
 
@@ -302,12 +259,19 @@ func (r *rewrite) record(in *input, change *Change) error {
 	}
 	recorded, err := e.apply()
 	change.after = recorded.text
+	if was := r.file.scripts[nil]; err == nil && was != nil {
+		// A comment must not have landed inside a command.
+		now, err := shell.Parse(recorded.text)
+		if err != nil || !slices.EqualFunc(was.Calls, now.Calls, func(a, b shell.Call) bool { return slices.Equal(a.Words, b.Words) }) {
+			return uneditable{fmt.Errorf("%s: %w", in.Path, yamldoc.ErrUnproven), "ahead of each server's command"}
+		}
+	}
 	return err
 }
 
 func (g *goal) sharedByRoles(name string) error {
-	return finding.WithHint(errorAt(g.Server, "shares its env with another worker, which needs a different %s", name),
-		"give each role an env of its own; for an env file that only one role loads, name it with --prefill or --decode")
+	return uneditable{errorAt(g.Server, "shares its env with another worker, which needs a different %s", name),
+		"in an env of each role's own (for Compose, --format compose prints one; for a script or env file that only one role runs, give --prefill or --decode)"}
 }
 
 // checkMet holds the worker as it now reads to the goal: the wanted values, and everything else as it was.
@@ -328,7 +292,11 @@ func (g *goal) checkMet(edited *Server) error {
 	got := inForce(edited.all())
 	for _, env := range []worker.Env{want, got} {
 		for name := range env {
-			if w, v := want[name], got[name]; w.Name != v.Name || w.Value != v.Value || w.Unknown != v.Unknown {
+			w, v := want[name], got[name]
+			if name != extraConfig && connectorKey.MatchString(w.Value) && connectorKey.MatchString(v.Value) {
+				continue // it changes with the connector that it holds
+			}
+			if w.Name != v.Name || w.Value != v.Value || w.Unknown != v.Unknown {
 				return g.sharedByRoles(name)
 			}
 		}

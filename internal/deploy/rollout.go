@@ -228,7 +228,17 @@ func (p *Plan) onlyAdd(d *workerSet, doubt string) {
 }
 
 // mayReplace reports whether a value in doubt can take the place of an old one: it is the same, or a larger size or count.
+// Of a JSON object, that must hold for each value in it.
 func mayReplace(old, value string) bool {
+	if wholeJSON(old) != nil && wholeJSON(value) != nil {
+		now := leaves(value)
+		for path, was := range leaves(old) {
+			if !mayReplace(was, now[path]) {
+				return false
+			}
+		}
+		return true
+	}
 	oldSize, oldErr := ucxenv.ParseSize(old)
 	size, err := ucxenv.ParseSize(value)
 	return old == value || (oldErr == nil && err == nil && size >= oldSize)

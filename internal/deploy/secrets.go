@@ -11,7 +11,7 @@ import (
 )
 
 // A secret can have any name, so only the variables of the engines and of what moves their data are ever copied or shown.
-var settingName = regexp.MustCompile(`^(?:(?:UCX|NIXL|NCCL|GLOO|FI|MC|CUDA|VLLM|SGLANG|DYN|LMCACHE)_|LD_LIBRARY_PATH$)`)
+var settingName = regexp.MustCompile(`^(?:(?:UCX|NIXL|NCCL|GLOO|FI|MC|CUDA|VLLM|SGLANG|TRTLLM|DYN|LMCACHE)_|LD_LIBRARY_PATH$)`)
 
 func isSetting(name, value string) bool {
 	// The plural names secrets too, unless it counts them, as in VLLM_MAX_TOKENS.
@@ -22,7 +22,7 @@ func isSetting(name, value string) bool {
 
 // holdsSecret is stricter with a JSON value, whose keys can be anything.
 func holdsSecret(value string) bool {
-	return redact.HoldsSecret(value) || (jsonObject(value) != nil && redact.MayHoldSecret(value))
+	return redact.HoldsSecret(value) || (wholeJSON(value) != nil && redact.MayHoldSecret(value))
 }
 
 // Settings is env without what may be a secret. It names those variables for a message.

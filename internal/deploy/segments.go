@@ -87,6 +87,13 @@ func endsOf(goals []*goal) []*end {
 
 func (e *end) worker() *Server { return e.goals[0].Server }
 
+func (e *end) servers() (servers []*Server) {
+	for _, g := range e.goals {
+		servers = append(servers, g.Server)
+	}
+	return servers
+}
+
 // variable is the one in force, where of gives each part's.
 func (e *end) variable(name string, of func(*goal, string) worker.Variable) (v worker.Variable) {
 	for _, g := range e.goals {

@@ -3,6 +3,7 @@ package deploy
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 
@@ -11,9 +12,11 @@ import (
 	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
+	"github.com/kvtune/kvtune/internal/yamldoc"
 )
 
-// A Server is where a file defines one worker or router: a dstack group, a container, a Compose service or an env file.
+// A Server is where a file defines one worker or router: a dstack group, a container, a Compose service,
+// a command in a script, or an env file.
 type Server struct {
 	Name  string
 	File  string
@@ -22,6 +25,9 @@ type Server struct {
 	Image string
 
 	words    []worker.Setting // its command line, with the variables that the file defines filled in
+	fields   []worker.Setting // options that its file gives as keys, as flags
+	serves   bool             // its command starts a model server
+	partial  bool             // its file is a command line alone, which shows no env
 	engine   engine.Name      // "" where the file does not show it
 	backend  engine.Backend
 	sends    bool                // it is set up to move KV
@@ -38,7 +44,17 @@ type Server struct {
 	patch    bool
 	runsOnce bool   // a task or a Job, which never meets an older version of itself
 	label    string // its name in the ledger
+	called   string // what its file is called
+
+	site       *site // nil in a file that says nothing of machines
+	owned      *owned
+	excerpts   []excerpt   // its command line as it is written
+	connectors []connector // those among its fields
+	connector  connector   // nil unless it has just one that can be edited
 }
+
+// owned is the nodes that define some servers and nothing else, in one of the places that show them.
+type owned []*yamldoc.Node
 
 // A setting is one definition of a variable.
 type setting struct {
@@ -57,6 +73,7 @@ func variable(name, value, file string, line int, unknown bool) worker.Variable 
 type commonEnv struct {
 	settings []*setting
 	home     home   // nil where new variables go to each worker instead
+	key      envKey // where it is written, in a manifest
 	sole     bool   // one script gets it, so it is that script's own
 	label    string // its name in the ledger
 	caveat   string // what to say if it changes
@@ -88,16 +105,21 @@ func inForce(settings []*setting) worker.Env {
 	return env
 }
 
+var imageHardware = regexp.MustCompile(`[-_](cpu|xpu|tpu|hpu|gaudi)\b`)
+
 // Worker describes the server, and teaches r its secrets.
 func (w *Server) Worker(r *redact.Redactor) worker.Worker { return w.describe(w.Env().List(), r) }
 
 func (w *Server) describe(env []worker.Variable, r *redact.Redactor) worker.Worker {
-	described := worker.Worker{Source: finding.Printable(w.File), Line: w.Line, Origin: worker.File, Complete: w.unread == ""}
+	described := worker.Worker{Source: finding.Printable(w.File), Line: w.Line, Origin: worker.File, Complete: w.unread == "" && !w.partial}
 	described.SetEnv(env, r)
-	described.ReadCommand(w.words, r)
+	described.ReadCommand(slices.Concat(w.fields, w.words), r)
 	server, release := engine.InImage(w.Image)
 	if described.Name, described.Engine = r.Text(w.Name), cmp.Or(described.Engine, server); release != "" {
 		described.SetOption(engine.ImageRelease, worker.Setting{Value: release, Line: w.Line})
+	}
+	if hardware := imageHardware.FindStringSubmatch(w.Image); hardware != nil && !described.Has(engine.Accelerator) {
+		described.SetOption(engine.Accelerator, worker.Setting{Value: hardware[1], Line: w.Line})
 	}
 	return described
 }
@@ -113,15 +135,14 @@ func (w *Server) Roles() []unit.Role {
 	return nil
 }
 
-// Unread names a source of w's env that its file only refers to, or is "".
-func (w *Server) Unread() string { return w.unread }
-
 func (w *Server) String() string { return fmt.Sprintf("%s:%d: %s", w.File, w.Line, w.title()) }
 
 // title is the name as a sentence can use it: a dstack group without a name goes by its index.
 func (w *Server) title() string {
 	if _, err := strconv.Atoi(w.Name); err == nil {
 		return "group " + w.Name
+	} else if w.called != "" {
+		return w.Name + " (" + w.called + ")"
 	}
 	return w.Name
 }

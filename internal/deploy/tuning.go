@@ -1,18 +1,39 @@
 package deploy
 
 import (
+	"cmp"
 	"fmt"
+	"strconv"
 
+	"github.com/kvtune/kvtune/internal/engine"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
 // A Tuning is an env and the story of how it was found.
 type Tuning struct {
-	Env ucxenv.Pair
+	Env       ucxenv.Pair
+	Connector Connector   // its Value is "" if there is none
+	Engine    engine.Name // that was replayed, or "" if that is not known
 	// Evidence is sentences on what was measured, for the agent of a dstack preset.
 	Evidence []string
 	// Doubt, such as "inconclusive", is why the env is no ground to lower or remove a setting. It is "" for a firm one.
 	Doubt string
+}
+
+// TuningOf is what a result recommends, without what may be a secret. It names those variables for a message.
+func TuningOf(r *result.Result) (t Tuning, leftOut string) {
+	t = Tuning{Engine: engine.Name(r.TunedEngine()), Doubt: r.Doubt()}
+	if n := r.NIXL; n != nil && !n.InEnv {
+		// The setting is spelt anew, so that no other text of a saved file reaches a script.
+		pool := leaves(n.Setting)
+		threads, _ := strconv.Atoi(pool["num_threads"])
+		split, _ := strconv.Atoi(pool["ucx_backend_params.split_batch_size"])
+		t.Connector = Connector{engine.Of(engine.VLLM).Setting(cmp.Or(threads, n.NumThreads), cmp.Or(split, engine.SplitBatchSize)), cmp.Or(n.Role, unit.Decode), n.Gain()}
+	}
+	t.Env, leftOut = Settings(r.Env)
+	return t, leftOut
 }
 
 // WithoutDevices leaves out the tuned hosts' interfaces, since UCX does not start on a worker that lacks them. It says what went.

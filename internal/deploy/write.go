@@ -1,14 +1,48 @@
 package deploy
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/textfile"
+	"github.com/kvtune/kvtune/internal/yamldoc"
 )
+
+// A source is a file as it was read.
+type source struct {
+	realPath string // the absolute path, through any links
+	data     []byte
+	content  string // data as UTF-8, without a byte order mark
+	form     textfile.Form
+	absent   bool // the file is yet to be made
+}
+
+func realPath(path string) string {
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute
+	}
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	return path
+}
+
+func readSource(path string) (source, error) {
+	data, err := textfile.ReadBytes(path, yamldoc.MaxSize)
+	if err != nil {
+		return source{}, err
+	}
+	s := source{realPath: realPath(path), data: data}
+	if s.content, s.form = textfile.Open(data); !bytes.Equal(s.form.Bytes(s.content), data) {
+		return source{}, finding.WithHint(fmt.Errorf("%s is not valid UTF-16", path), "save the file as UTF-8")
+	}
+	return s, nil
+}
 
 // Changed reports whether the file is out of date.
 func (c *Change) Changed() bool { return c.after != c.source.content }

@@ -57,12 +57,15 @@ type Tuned struct {
 	NIXL    *result.NIXL `json:"nixl,omitempty"`
 }
 
-// A Workload is what the user said of the requests. A zero field was not given.
+// A Workload is what the user and the workers say of the requests. A zero field was not given.
 type Workload struct {
-	Bytes       unit.Bytes    `json:"bytes,omitzero"`    // of one request's KV
-	Assumed     string        `json:"assumed,omitempty"` // what Bytes rests on besides the user's word
-	MaxTTFT     unit.Duration `json:"max_ttft_ms,omitzero"`
-	Concurrency int           `json:"concurrency,omitzero"`
+	Bytes       unit.Bytes      `json:"bytes,omitzero"`    // of one request's KV
+	Assumed     string          `json:"assumed,omitempty"` // what Bytes rests on besides the user's word
+	Stated      []worker.Stated `json:"from,omitempty"`    // where the parts behind Bytes came from
+	Notes       []string        `json:"notes,omitempty"`   // why Bytes may be wrong
+	Unsized     string          `json:"unsized,omitempty"` // why the workers' own model gives no Bytes
+	MaxTTFT     unit.Duration   `json:"max_ttft_ms,omitzero"`
+	Concurrency int             `json:"concurrency,omitzero"`
 	// SharedPrefix is in tokens, and nil where the prompts were not described.
 	SharedPrefix *int `json:"shared_prefix_tokens,omitempty"`
 }
@@ -92,6 +95,16 @@ func (f *Facts) sheets(role ...unit.Role) []*worker.Worker {
 		}
 	}
 	return all
+}
+
+// Accounts gives every account of each role's settings.
+func (f *Facts) Accounts() (accounts unit.PerRole[[]worker.Worker]) {
+	for _, role := range unit.Roles() {
+		for _, w := range f.sheets(role) {
+			*accounts.Of(role) = append(*accounts.Of(role), *w)
+		}
+	}
+	return accounts
 }
 
 func filtered[T any](items []T, keep func(T) bool) []T {

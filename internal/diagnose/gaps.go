@@ -101,6 +101,9 @@ func (f *Facts) gapsOfUCX(gaps *gapList) {
 }
 
 func (f *Facts) gapsOfTraffic(gaps *gapList) {
+	if f.Workload != nil && f.Workload.Unsized != "" && len(f.transfers()) == 0 && f.linkLimit().rate > 0 {
+		gaps.add("whether the link is fast enough for one request's KV", f.Workload.Unsized, "kvtune diagnose --model PATH/config.json --input-tokens N ...")
+	}
 	typical, timed := f.typical()
 	switch {
 	case timed && typical.Window == 0:

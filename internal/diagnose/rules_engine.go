@@ -20,7 +20,12 @@ func (f *Facts) localSideChannels(role unit.Role) []*worker.Worker {
 		value, _ := s.Value(engine.SideChannelHost)
 		// Dynamo sets the variable itself.
 		unset := s.Unset(engine.SideChannelHost) && !strings.HasPrefix(s.Option(engine.Launcher), "dynamo")
-		return unset || slices.Contains([]string{"localhost", "127.0.0.1", "0.0.0.0", "::1"}, value)
+		usesIt := s.Variant() != engine.LMCache && !s.Backend().IgnoresUCX() && cmp.Or(s.Engine, engine.VLLM) == engine.VLLM
+		// AIBrix's gateway gives decode the address of the prefill pod, so it is enough to listen on all addresses.
+		if value == "0.0.0.0" && s.Option(engine.ObjectKind) == "stormservice" {
+			return false
+		}
+		return usesIt && (unset || slices.Contains([]string{"localhost", "127.0.0.1", "0.0.0.0", "::1"}, value))
 	})
 }
 
@@ -38,7 +43,9 @@ func (f *Facts) checkSideChannel() []finding.Finding {
 	if len(events) == 0 {
 		// A file of UCX variables alone says nothing about the engine's.
 		local = filtered(local, func(s *worker.Worker) bool {
-			return s.Engine == engine.VLLM && s.Variant() != engine.LMCache && !s.Backend().IgnoresUCX() && !f.works() && !f.onOneHost()
+			_, named := s.Variables[engine.SideChannelHost]
+			_, hasPort := s.Variables[engine.SideChannelPort]
+			return s.Engine == engine.VLLM && (named || hasPort || s.Has(engine.Launcher) || s.Transfers()) && !f.works() && !f.onOneHost()
 		})
 	}
 	evidence := quoteEvents(events...)
@@ -116,7 +123,7 @@ func (f *Facts) checkEnginesMatch() []finding.Finding {
 func (f *Facts) hostBuffers() []*worker.Worker {
 	return filtered(f.sheets(), func(s *worker.Worker) bool {
 		connector := s.Option(engine.Connector)
-		return s.Option(engine.BufferDevice) == "cpu" && (connector == "" || strings.HasPrefix(connector, "nixl"))
+		return s.Option(engine.BufferDevice) == "cpu" && s.MayHaveCUDA() && (connector == "" || strings.HasPrefix(connector, "nixl"))
 	})
 }
 
@@ -168,6 +175,18 @@ func (f *Facts) backendInDoubt() bool {
 		!slices.ContainsFunc(f.processes(), func(p process.Snapshot) bool { return p.Library != "" })
 }
 
+func (f *Facts) howToSwitch() string {
+	var ways []string
+	for _, e := range engine.All() {
+		if f.runs(e.Name) {
+			return e.ToNIXL
+		} else if e.ToNIXL != "" {
+			ways = append(ways, "in "+e.Title+", "+e.ToNIXL)
+		}
+	}
+	return strings.Join(ways, "; ")
+}
+
 func (f *Facts) checkBackend() []finding.Finding {
 	var found findingList
 	var ignored []finding.Evidence
@@ -180,12 +199,11 @@ func (f *Facts) checkBackend() []finding.Finding {
 	}
 	_, waits := f.waitsForKV()
 	for _, backend := range f.otherBackends() {
-		other := found.add(warningIf(waits || len(ignored) > 0), append(quoted(backend.at), ignored...),
+		other := found.add(warningIf(waits || len(ignored) > 0 || (backend.name == engine.Mooncake && !f.works())), append(quoted(backend.at), ignored...),
 			"KV moves through %s, which ignores every UCX_* variable.", backend.name)
 		other.Fix = "Tune that backend by its own means, or move to NIXL's UCX backend, which kvtune can measure."
 		if backend.name == engine.Mooncake {
-			other.Fix = "Over TCP, have Mooncake reuse its connections, and in SGLang use --page-size 64. " +
-				"Or move to NIXL (--disaggregation-transfer-backend nixl, or NixlConnector), which kvtune can measure."
+			other.Fix = "Move to NIXL, which kvtune can measure: " + f.howToSwitch() + ". Or, over TCP, have Mooncake reuse its connections, and in SGLang use --page-size 64."
 			other.Commands = []string{"export MC_TCP_ENABLE_CONNECTION_POOL=1"}
 			other.Gain = "uncertain: 96 became 119 tokens/s in one published run, which was within its noise"
 		}

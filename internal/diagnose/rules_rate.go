@@ -3,6 +3,7 @@ package diagnose
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
@@ -21,13 +22,24 @@ func (f *Facts) requestSize() (unit.Bytes, finding.Evidence) {
 	if f.Workload != nil {
 		described = f.Workload.Bytes
 	}
-	if t, ok := medianByTime(f.transfers()); ok && (described == 0 || f.option(engine.TP) != nil) {
+	if t, ok := medianByTime(f.transfers()); ok && (described == 0 || f.Workload.Assumed != "" || f.option(engine.TP) != nil) {
 		return t.Size * unit.Bytes(f.ranks(unit.Decode)), t.At
 	}
 	at := finding.Evidence{Source: "workload", Text: fmt.Sprintf("one request has %s of KV", described)}
-	if f.Workload != nil && f.Workload.Assumed != "" {
+	if f.Workload == nil {
+		return 0, at
+	}
+	var parts []string
+	for _, s := range f.Workload.Stated {
+		parts = append(parts, fmt.Sprintf("%s %s (%s)", s.Flag, s.Value, s.From))
+	}
+	if f.Workload.Assumed != "" {
 		at.Text += ", assuming " + f.Workload.Assumed
 	}
+	if len(parts) > 0 {
+		at.Text += ", with " + strings.Join(parts, ", ")
+	}
+	at.Text = strings.Join(append([]string{at.Text}, f.Workload.Notes...), ". ")
 	return described, at
 }
 

@@ -193,7 +193,7 @@ var enginePairs = []rulePair{
 	{"killed", finding.HostKVBuffer, failure, "pinned host memory",
 		scene{log: "Registering KV_Caches. use_mla: False, kv_buffer_device: cpu\nOut of memory: Killed process 77 (VLLM::EngineCor)"},
 		scene{log: "Registering KV_Caches. use_mla: False, kv_buffer_device: cuda\nOut of memory: Killed process 77 (VLLM::EngineCor)"}},
-	{"SGLang's default", finding.BackendNotUCX, note, "Mooncake", scene{decodeEnv: sglangServe}, scene{decodeEnv: sglangNIXL}},
+	{"SGLang's default", finding.BackendNotUCX, warning, "Mooncake", scene{decodeEnv: sglangServe}, scene{decodeEnv: sglangNIXL}},
 	{"with UCX variables", finding.BackendNotUCX, warning, "MC_TCP_ENABLE_CONNECTION_POOL",
 		scene{env: tunedEnv, log: "server_args=ServerArgs(page_size=1, disaggregation_mode='decode', disaggregation_transfer_backend='mooncake_tcp')"},
 		scene{env: tunedEnv, log: "server_args=ServerArgs(page_size=1, disaggregation_mode='null', disaggregation_transfer_backend='mooncake')"}},

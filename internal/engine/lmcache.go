@@ -1,10 +1,16 @@
 package engine
 
+import "github.com/kvtune/kvtune/internal/unit"
+
 // LMCache is vLLM with LMCache's connector, which has a NIXL agent of its own.
 const LMCache Name = "lmcache"
 
 var lmcache = Engine{
 	Name: LMCache, Title: "LMCache", Server: VLLM, connector: "lmcache",
+	Transfer: Transfer{
+		Initiator: unit.Prefill, BlockSize: 256, Staging: ByBlock,
+		Caveat: "LMCache's transfer is taken from its source, and was not checked against a running one: it writes a page of 256 tokens at a time.",
+	},
 	Messages: []Message{
 		Says(TransferFailed, "Failed to send data to remote peer", ""),
 	},

@@ -31,6 +31,8 @@ const (
 	Plugins          Option = "backends" // NIXL's, with commas between them
 	TransferBackend  Option = "disaggregation_transfer_backend"
 	IBDevice         Option = "disaggregation_ib_device"
+	Threads          Option = "num_threads" // of NIXL's pool
+	Split            Option = "split_batch_size"
 	Policy           Option = "policy"
 	PrefillPolicy    Option = "prefill_policy"
 
@@ -39,6 +41,10 @@ const (
 	// Version is the release that the engine logged, and ImageRelease the one that its image's tag gives.
 	Version      Option = "version"
 	ImageRelease Option = "image_release"
+	// What a manifest says around the engine: its kind, the hardware, and a device for RDMA that the container asks for.
+	ObjectKind   Option = "object_kind"
+	Accelerator  Option = "accelerator"
+	RDMAResource Option = "rdma_resource"
 )
 
 // IsSwitch reports whether the option's flag takes no value.
@@ -46,8 +52,14 @@ func (o Option) IsSwitch() bool { return o == DPAttention || o == DecodeCache }
 
 // spellings are the names of the options, in lower case with underscores. A nested key has its parent's name and a dot before it.
 var spellings = func() map[string]Option {
-	names := map[string]Option{"tp": TP, "tp_size": TP, "dp": DP, "dp_size": DP, "model_path": Model}
-	for _, option := range []Option{Model, ServedName, TP, DP, DType, KVDType, AttentionBackend, Mode, Policy, PrefillPolicy} {
+	names := map[string]Option{
+		"tp": TP, "tp_size": TP, "dp": DP, "dp_size": DP, "model_path": Model,
+		// The keys of operators and charts.
+		"model_uri": Model, "model_url": Model, "model.uri": Model, "model.path": Model, "model_artifacts.uri": Model, "model_loading_config.model_source": Model,
+		"model.name": ServedName, "model_artifacts.name": ServedName, "model_loading_config.model_id": ServedName,
+		"parallelism.tensor": TP, "parallelism.data": DP, "parallelism.expert": DPAttention, "accelerator.type": Accelerator,
+	}
+	for _, option := range []Option{Model, ServedName, TP, DP, DType, KVDType, AttentionBackend, Mode, Threads, Split, Policy, PrefillPolicy, ObjectKind, RDMAResource} {
 		names[string(option)] = option
 	}
 	for _, e := range All() {

@@ -26,7 +26,7 @@ var sglang = Engine{
 	backend: sglangBackend,
 	ToNIXL:  "give both roles --disaggregation-transfer-backend nixl",
 	Transfer: Transfer{
-		Initiator: unit.Prefill, Threads: 8, StrictSync: true,
+		Initiator: unit.Prefill, Threads: 8, StrictSync: true, ByToken: true, DataParallel: WithinTP,
 		BlockSize: 1, BlockSizeFlag: "--page-size", ChunkSize: 8192, // on a GPU of 80 GB
 		layouts: []layoutFrom{{release{}, Separate}},
 		setting: sglangSetting,

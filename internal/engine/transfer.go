@@ -20,12 +20,42 @@ type Transfer struct {
 	BlockSizeFlag string
 	// ChunkSize is the tokens that it computes, and then sends, at a time. It is zero if it sends once prefill has ended.
 	ChunkSize int
+	// PrefixCache means that decode keeps a shared prefix unasked, so that it is not sent again.
+	PrefixCache bool
+	// EqualPages means that it gives all kinds of layer pages of one size, by putting more tokens in some blocks.
+	EqualPages bool
+	// ByToken means that it keeps a token's heads together, and a layer's whole convolution state.
+	ByToken      bool
+	Staging      Staging
+	DataParallel DataParallel
+	// Caveat says what in this description has not been checked, or is "".
+	Caveat string
 	// layouts are in order of release.
 	layouts []layoutFrom
 
 	// setting spells NIXL's pool for it. It is nil if the engine takes none.
 	setting func(threads, split int) Setting
 }
+
+// A Staging is how KV is gathered in a buffer before it is sent.
+type Staging int
+
+// The kinds of staging.
+const (
+	InPlace   Staging = iota // not at all
+	ByBlock                  // one descriptor for each block, with all its layers
+	ByRequest                // one descriptor for each pair of ranks
+)
+
+// DataParallel says which ranks attend to a request under data-parallel attention.
+type DataParallel int
+
+// The ways of counting.
+const (
+	BesideTP  DataParallel = iota // its TP size is that of one group, and the worker has that times its DP size
+	WithinTP                      // its TP size is the whole worker's, which its DP size divides
+	EveryRank                     // each of its TP ranks is a group
+)
 
 // SplitBatchSize is NIXL's default, which no engine changes.
 const SplitBatchSize = 1024

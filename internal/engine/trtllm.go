@@ -20,6 +20,11 @@ var tensorRT = Engine{
 	RoleWords: map[string]unit.Role{"context": unit.Prefill, "ctx": unit.Prefill, "generation": unit.Decode, "gen": unit.Decode},
 	backend:   tensorRTBackend,
 	ToNIXL:    "set cache_transceiver_config.backend to NIXL on both roles",
+	Transfer: Transfer{
+		Initiator: unit.Prefill, BlockSize: 32, Staging: ByRequest, DataParallel: EveryRank,
+		Caveat: "TensorRT-LLM's transfer is taken from the source of its C++ transceiver on NIXL, and was not checked against a running one: " +
+			"each rank writes one buffer.",
+	},
 	Messages: []Message{
 		Says(TransferFailed, "wait returned non-SUCCESS state", ""),
 	},

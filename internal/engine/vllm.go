@@ -84,7 +84,7 @@ var vllmPush = Engine{Name: VLLMPush, Title: "vLLM's NixlPushConnector", Server:
 func vllmTransfer(initiator unit.Role) Transfer {
 	return Transfer{
 		Initiator: initiator, Threads: 4, PassiveThreads: 4, HoldsEngine: initiator == unit.Decode,
-		BlockSize: 16, BlockSizeFlag: "--block-size",
+		BlockSize: 16, BlockSizeFlag: "--block-size", PrefixCache: true, EqualPages: true,
 		layouts: []layoutFrom{{release{}, Separate}, {release{0, 23}, Interleaved}, {release{0, 26}, Packed}}, // FlashAttention's
 		setting: vllmSetting,
 	}

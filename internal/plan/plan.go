@@ -101,7 +101,10 @@ func (f *fleet) workers() Workers {
 }
 
 func (f *fleet) notes() []string {
-	notes := append(f.Workload.Model.Notes(f.Workload.KVDType), f.Network.caveats(f.transfer)...)
+	notes := append(f.Workload.Notes(), f.Network.caveats(f.transfer)...)
+	if f.prefill.groups > 1 {
+		notes = append(notes, "With data-parallel attention a prompt attends on only some of a worker's GPUs. The plan has it use all, so a lone request takes longer than shown.")
+	}
 	if f.Shape != nil {
 		notes = append(notes, fmt.Sprintf("The transfer is the bare shape that was given. Compute and memory are those of %s.", f.Workload.Model.Name))
 	}

@@ -236,7 +236,7 @@ func TestTheLinkFansIn(t *testing.T) {
 func TestAMixtureReadsMoreExpertsAsTheBatchGrows(t *testing.T) {
 	r := presetRequest(t)
 	r.Workload.Model = modelNamed(t, "Mixtral-8x7B")
-	w := worker{&r, 1}
+	w := worker{Request: &r, tp: 1}
 	const bandwidth = 864e9 * 0.7
 	assert.InEpsilon(t, 2*12.9e9/bandwidth, float64(w.memoryTime(1, 0)), 1e-6)
 	assert.InEpsilon(t, 2*46.7e9/bandwidth, float64(w.memoryTime(200, 0)), 1e-6)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
+	model "github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/profiles"
 )
 
@@ -13,6 +14,8 @@ import (
 type Request struct {
 	// Workload may have a PrefillTP or a DecodeTP of zero, for the least that fits.
 	Workload profiles.Workload `json:"workload"`
+	// Stated says where the parts of Workload came from, if any did from a file.
+	Stated []model.Stated `json:"workload_from,omitempty"`
 	// Shape, if not nil, replaces the transfer that Workload implies.
 	Shape *profiles.Transfer `json:"-"`
 	GPU   profiles.GPU       `json:"gpu"`

@@ -19,7 +19,8 @@ func (s seconds) duration() unit.Duration {
 // A worker is one engine instance on tp GPUs. Each step takes as long as its compute or its memory traffic, whichever is longer.
 type worker struct {
 	*Request
-	tp int
+	tp     int
+	groups int // of data-parallel attention, each of which holds its own requests; zero is one
 }
 
 func (w worker) model() *profiles.Model { return &w.Workload.Model }
@@ -29,7 +30,7 @@ func (w worker) weightBytes() float64 {
 }
 
 func (w worker) cacheBytes(tokens int) float64 {
-	return float64(w.model().CacheBytes(tokens, w.tp, w.Workload.KVDType))
+	return float64(w.model().CacheBytes(tokens, max(1, w.tp/max(1, w.groups)), w.Workload.KVDType))
 }
 
 // longest is the most tokens that one request can need room for.
@@ -47,7 +48,7 @@ func (w worker) fits() bool { return w.weightBytes()+w.cacheBytes(w.longest()) <
 // leastTP is the smallest power of two at which a worker fits, or else the largest that the model's heads allow.
 func (r *Request) leastTP() int {
 	tp := 1
-	for !(worker{r, tp}).fits() && r.Workload.Model.CheckTP(2*tp) == nil {
+	for !(worker{Request: r, tp: tp}).fits() && r.Workload.Model.CheckTP(2*tp) == nil {
 		tp *= 2
 	}
 	return tp
@@ -69,8 +70,8 @@ func (w worker) maxBatch() int {
 	each := w.cacheBytes(tokens)
 	room := each * float64(w.kvTokens()) / float64(tokens)
 	batch := float64(w.kvTokens()) / float64(tokens)
-	if load.Engine != profiles.SGLang && load.Model.Window() == 0 {
-		// vLLM's decode workers keep each shared prefix once.
+	if load.CachesPrefix() && load.Model.Window() == 0 {
+		// Decode keeps each shared prefix once.
 		prefix := w.cacheBytes(load.SharedPrefixTokens) - w.cacheBytes(0)
 		batch = max(batch, (room-prefix*float64(max(w.PrefixGroups, 1)))/(each-prefix))
 	}

@@ -66,16 +66,16 @@ type fleet struct {
 func newFleet(r Request) (*fleet, error) {
 	f := &fleet{Request: r}
 	load := &f.Workload
-	if load.Engine == profiles.SGLang {
+	if load.Engine.Traits().ChunkSize > 0 {
 		load.ChunkedPrefillSize = cmp.Or(load.ChunkedPrefillSize, sglangChunk(r.GPU))
 	}
 	// The roofline needs a sound workload before it can choose the tensor parallelism.
 	unsharded := *load
-	unsharded.PrefillTP, unsharded.DecodeTP = 1, 1
+	unsharded.PrefillTP, unsharded.DecodeTP, unsharded.PrefillDP, unsharded.DecodeDP = 1, 1, 0, 0
 	if _, err := unsharded.Transfer(); err != nil {
 		return nil, err
 	}
-	load.PrefillTP, load.DecodeTP = cmp.Or(load.PrefillTP, f.leastTP()), cmp.Or(load.DecodeTP, f.leastTP())
+	load.PrefillTP, load.DecodeTP = cmp.Or(load.PrefillTP, load.PrefillDP, f.leastTP()), cmp.Or(load.DecodeTP, load.DecodeDP, f.leastTP())
 	var err error
 	if f.transfer, err = load.Transfer(); err != nil {
 		return nil, err
@@ -83,7 +83,7 @@ func newFleet(r Request) (*fleet, error) {
 	if r.Shape != nil {
 		f.transfer = *r.Shape
 	}
-	f.prefill, f.decode = worker{&f.Request, load.PrefillTP}, worker{&f.Request, load.DecodeTP}
+	f.prefill, f.decode = worker{&f.Request, load.PrefillTP, load.PrefillDP}, worker{&f.Request, load.DecodeTP, load.DecodeDP}
 	f.tooSmall = cmp.Or(f.prefill.tooSmall(), f.decode.tooSmall())
 	f.rate = r.Network.rateFor(f.transfer)
 	f.prefillTime = f.prefill.prefillTime()
@@ -101,7 +101,7 @@ func (f *fleet) hiddenTransfer() seconds {
 	if f.transfer.Posts == 1 {
 		return 0
 	}
-	afterFirstChunk := f.prefillTime * seconds(max(0, 1-float64(f.Workload.ChunkedPrefillSize)/f.newTokens()))
+	afterFirstChunk := f.prefillTime * seconds(max(0, 1-float64(f.Workload.OneGroup().ChunkedPrefillSize)/f.newTokens()))
 	early := f.transferTime * seconds(1-float64(f.transfer.ExposedBytes)/float64(f.transfer.Bytes))
 	return min(afterFirstChunk, early)
 }

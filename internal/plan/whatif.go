@@ -62,7 +62,7 @@ func (f *fleet) remedies() []Remedy {
 			r.Measured.DecodeKVTokens *= 2
 		}, "an fp8 KV cache", "--kv-dtype fp8")
 	}
-	if load.Engine != profiles.SGLang {
+	if load.Engine.Traits().ChunkSize == 0 {
 		try(func(r *Request) { r.Workload.Engine = profiles.SGLang }, "SGLang, which sends KV during prefill", "--engine sglang")
 	}
 	// A measured rate is that of one size of worker, and says nothing of another.

@@ -115,7 +115,7 @@ func (f *fleet) findings(p *Plan) []finding.Finding {
 
 func (f *fleet) doesNotFit() finding.Finding {
 	unfit := finding.Finding{ID: finding.DoesNotFit, Severity: finding.Error}
-	least := worker{&f.Request, f.leastTP()}
+	least := worker{Request: &f.Request, tp: f.leastTP()}
 	switch {
 	case f.tooSmall == "":
 		needed := f.prefill.tp + f.decode.tp
@@ -123,7 +123,7 @@ func (f *fleet) doesNotFit() finding.Finding {
 			f.prefill.tp, f.decode.tp, needed, f.GPUs)
 		unfit.Fix = fmt.Sprintf("Use %d GPUs, GPUs with more memory, or quantised weights (--weight-bits).", needed)
 		if least.tp > 1 {
-			unfit.Evidence = modelled(worker{&f.Request, least.tp / 2}.tooSmall())
+			unfit.Evidence = modelled(worker{Request: &f.Request, tp: least.tp / 2}.tooSmall())
 		}
 		return unfit
 	case least.fits():

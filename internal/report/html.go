@@ -71,9 +71,7 @@ func HTML(r *result.Result, asText func(*Printer, *result.Result)) ([]byte, erro
 	sentences := strings.SplitAfterN(cmp.Or(r.Verdict, probeHeadline(r)), ". ", 2)
 	p.Headline, p.Lede = sentences[0], strings.Join(sentences[1:], "")
 	if r.Tuned() {
-		envOnly := *r
-		envOnly.NIXL = nil // which has a block of its own here
-		p.EnvBlocks, p.NodeEnv, p.Caveats = envBlocksOf(r), nodeEnvOf(r.Nodes), TuningCaveats(&envOnly)
+		p.EnvBlocks, p.NodeEnv, p.Caveats = envBlocksOf(r), nodeEnvOf(r.Nodes), TuningCaveats(r)
 		p.Remarks = slices.DeleteFunc([]string{blockSizeAdvice(r), describeHold(r)}, func(remark string) bool { return remark == "" })
 	}
 	var out bytes.Buffer

@@ -115,7 +115,8 @@ func envBlocksOf(r *result.Result) []envBlock {
 	var blocks []envBlock
 	for i, f := range formats {
 		block := envBlock{Title: f.title, Open: i == 0}
-		tuning := deploy.Tuning{Env: r.Env, Evidence: TuningEvidence(r), Doubt: r.Doubt()}
+		tuning, _ := deploy.TuningOf(r)
+		tuning.Evidence = TuningEvidence(r)
 		if f.format.ForContainers() {
 			tuning, _ = tuning.WithoutDevices() // the shell's block has them
 		}

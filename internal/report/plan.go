@@ -17,6 +17,7 @@ func (p *Printer) Plan(doc *plan.Plan) {
 	p.wrap(bold, "", doc.Verdict)
 	p.wrap(plain, "", fmt.Sprintf("%s on %s, %d x %s, TP %d for prefill and %d for decode; %d tokens in, %d out, concurrency %d.",
 		load.Model.Name, load.Engine, doc.GPUs, doc.GPU.Name, load.PrefillTP, load.DecodeTP, load.InputTokens, load.OutputTokens, load.Concurrency))
+	p.stated("  ", doc.Stated)
 	for _, note := range doc.Notes {
 		p.wrap(yellow, "note: ", note)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -60,6 +61,7 @@ func assignments(env ucxenv.Set) string {
 func (p *Printer) replay(r *result.Result) {
 	p.heading("Replay")
 	p.wrap(plain, "  transfer   ", describeTransfer(r))
+	p.stated("  workload   ", r.Stated)
 	setup := r.Setup
 	if setup.Transport == "builtin" {
 		p.wrap(plain, "  transport  ", "builtin, which imitates UCX in pure Go")
@@ -81,6 +83,27 @@ func (p *Printer) replay(r *result.Result) {
 	}
 	for _, note := range r.Notes {
 		p.wrap(plain, "  note       ", note)
+	}
+}
+
+// stated says where each part of a workload came from, with a line for each place.
+func (p *Printer) stated(lead string, stated []worker.Stated) {
+	var places []string
+	parts := map[string][]string{}
+	for _, s := range stated {
+		place, line, _ := strings.Cut(s.From, ":")
+		part := strings.TrimSpace(s.Flag + " " + s.Value)
+		if line != "" {
+			part += " (line " + line + ")"
+		}
+		if parts[place] = append(parts[place], part); len(parts[place]) == 1 {
+			places = append(places, place)
+		}
+	}
+	for _, place := range places {
+		title := cmp.Or(map[string]string{worker.FromFlag: "from the command line", worker.FromDefault: "not in the files, so by default"}[place], "from "+place)
+		p.wrap(plain, lead, title+": "+strings.Join(parts[place], ", "))
+		lead = strings.Repeat(" ", len(lead))
 	}
 }
 

@@ -28,10 +28,15 @@ func TuningCaveats(r *result.Result) []string {
 			caveats = append(caveats, fmt.Sprintf("the result has an error that no env cures: %s (%s)", f.Summary, f.ID))
 		}
 	}
-	if r.NIXL != nil && !r.NIXL.InEnv {
-		caveats = append(caveats, "not applied, since it is no variable: "+connectorAdvice(r.NIXL))
-	}
 	return append(caveats, fleetCaveats(r)...)
+}
+
+// ConnectorCaveat is what a block of variables leaves out of a result, or "".
+func ConnectorCaveat(r *result.Result) string {
+	if r.NIXL == nil || r.NIXL.InEnv {
+		return ""
+	}
+	return "not applied by these variables, though kvtune inject applies it: " + connectorAdvice(r.NIXL)
 }
 
 func connectorAdvice(n *result.NIXL) string {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/probe"
 	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -32,6 +33,8 @@ type Result struct {
 	Verdict  string             `json:"verdict,omitempty"`
 	Loopback bool               `json:"loopback"` // both ends were one host, so no network was measured
 	Link     *probe.Link        `json:"link,omitempty"`
+	Engine   profiles.Engine    `json:"engine,omitempty"`
+	Stated   []worker.Stated    `json:"workload_from,omitempty"`
 	Workload *profiles.Workload `json:"workload,omitempty"` // absent for a bare shape
 	Transfer profiles.Transfer  `json:"transfer,omitzero"`
 	Setup    Setup              `json:"setup,omitzero"`
@@ -67,6 +70,21 @@ type Result struct {
 // Measured reports whether the run got the rate that it was for. One on a blocked link has only findings.
 func (r *Result) Measured() bool {
 	return r.Rate > 0 || r.Tuned() || (r.Command == "probe" && r.Link != nil && r.Link.MultiFlow > 0)
+}
+
+// TunedEngine is the engine whose transfer was replayed, or "" if the result does not show it.
+func (r *Result) TunedEngine() profiles.Engine {
+	switch {
+	case r.Workload != nil:
+		return r.Workload.Engine
+	case r.Engine != "" || r.NIXL == nil:
+		return r.Engine
+	case r.NIXL.InEnv:
+		return profiles.SGLang
+	case r.NIXL.Role == unit.Prefill:
+		return profiles.VLLMPush
+	}
+	return profiles.VLLM
 }
 
 // Doubt says why the result is no ground to lower or remove a setting, or is "".

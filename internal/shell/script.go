@@ -56,6 +56,7 @@ type Assignment struct {
 	Clause      *Clause // nil for a prefix such as A=1 command, and for env A=1 command
 	Exported    bool    // otherwise it reaches a command only if the name is in the environment already
 	Unsets      bool
+	Statement   Span // the top-level statement around it
 	call        Span // the command that a prefix belongs to
 	region      *region
 }

@@ -51,7 +51,7 @@ func (w *walker) source(node syntax.Node) string {
 }
 
 func (w *walker) assign(node *syntax.Assign) *Assignment {
-	a := &Assignment{Span: spanOf(node), Name: node.Name.Value}
+	a := &Assignment{Span: spanOf(node), Name: node.Name.Value, Statement: w.statement}
 	if node.Value != nil {
 		a.Value, a.Computed = w.unquote(node.Value.Parts, false)
 	}
@@ -76,7 +76,7 @@ func (w *walker) assignWord(word *syntax.Word) *Assignment {
 	if match == nil {
 		return nil
 	}
-	a := &Assignment{Span: spanOf(word), Name: match[1], Value: text[len(match[0]):], Computed: computed}
+	a := &Assignment{Span: spanOf(word), Name: match[1], Value: text[len(match[0]):], Computed: computed, Statement: w.statement}
 	w.Assignments = append(w.Assignments, a)
 	return a
 }

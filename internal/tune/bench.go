@@ -52,7 +52,7 @@ func Measure(client *agent.Client, job Job, b Bench) (*result.Result, error) {
 	row := candidateOf("the given env", s, samples)
 	out := newResult(r)
 	out.Setup, out.Basis, out.Env, out.Candidates = r.setup(), r.basis(), s.env, []result.Candidate{row}
-	out.Rate, out.AgedRate, out.Notes = row.Fresh.Median, row.Aged.Median, replayNotes(r, s, samples)
+	out.Rate, out.AgedRate, out.Notes = row.Fresh.Median, row.Aged.Median, append(out.Notes, replayNotes(r, s, samples)...)
 	if unmeasurable := r.unmeasurable(s.env); len(unmeasurable) > 0 {
 		out.Notes = append(out.Notes, "These had no part in the figure, as they take real NIXL or UCX on the workers' own memory: "+strings.Join(unmeasurable, ", ")+".")
 	}

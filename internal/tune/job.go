@@ -7,6 +7,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/transport"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -25,6 +26,7 @@ const (
 type Job struct {
 	Workload      *profiles.Workload // nil for a bare shape
 	Transfer      profiles.Transfer
+	Stated        []worker.Stated // where its parts came from, if any did from a file
 	Engine        profiles.Engine
 	EngineVersion string        // empty where it is not known
 	MaxTTFT       unit.Duration // zero for no cap
@@ -65,7 +67,7 @@ func (j Job) untuned() settings {
 func (j Job) plan(s settings, stepTime time.Duration) transport.Plan {
 	plan := transport.Plan{Engine: j.Engine, Op: j.Transfer.Op, Pairs: j.Transfer.Ranks}
 	if w := j.Workload; w != nil {
-		plan.PrefillRanks, plan.DecodeRanks = min(w.PrefillTP, plan.Pairs), min(w.DecodeTP, plan.Pairs)
+		plan.PrefillRanks, plan.DecodeRanks = min(w.OneGroup().PrefillTP, plan.Pairs), min(w.OneGroup().DecodeTP, plan.Pairs)
 	}
 	for _, list := range s.lists()[:j.shapes()] {
 		plan.Steps = append(plan.Steps, transport.Step{List: list, Threads: s.threads, Inflight: j.Transfer.Inflight, Duration: unit.Duration(stepTime)})

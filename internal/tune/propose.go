@@ -77,7 +77,7 @@ func (p *proposals) segments() []knob {
 
 // blockSize proposes larger blocks where they would make an aged server's descriptors fewer.
 func (p *proposals) blockSize() {
-	if p.Workload == nil {
+	if p.Workload == nil || p.Engine.Traits().BlockSizeFlag == "" {
 		return
 	}
 	w := *p.Workload

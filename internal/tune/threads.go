@@ -34,6 +34,10 @@ func (p *proposals) threads() {
 	} else {
 		p.skip(familyConcurrency, "%s and fewer threads were not measured, as only real NIXL shows what they do", ucxenv.UseMutex)
 	}
+	if p.Engine.Setting(own).Value == "" {
+		p.skip(familyConcurrency, "%s takes no setting for NIXL's threads", p.Engine.Traits().Title)
+		return
+	}
 	seen, ports := []poolUse{p.poolUse(own)}, p.client.Ports()
 	for _, pool := range pools {
 		k, setting := p.poolKnob(pool), p.Engine.Setting(pool)

@@ -82,7 +82,13 @@ func checkRunTime(client *agent.Client, needed time.Duration, flags string) erro
 }
 
 func newResult(r *rig) *result.Result {
-	return &result.Result{Loopback: r.client.Loopback(), Workload: r.Workload, Transfer: r.Transfer, Findings: []finding.Finding{}}
+	out := &result.Result{
+		Loopback: r.client.Loopback(), Engine: r.Engine, Workload: r.Workload, Stated: r.Stated, Transfer: r.Transfer, Findings: []finding.Finding{},
+	}
+	if r.Workload != nil {
+		out.Notes = r.Workload.Notes()
+	}
+	return out
 }
 
 const (

@@ -68,7 +68,11 @@ func launchesOf(script *shell.Script, call shell.Call, placeOf func(int) Setting
 	// The end of the line has the name of its log, and the line above is often a comment or an echo.
 	start, text := textfile.LineStart(script.Text, call.Start), script.Text
 	end, _ := textfile.LineEnd(text, call.End)
-	above := strings.TrimSpace(text[textfile.LineStart(text, max(start-1, 0)):start])
+	above := ""
+	// The lines that kvtune adds must not change the answer.
+	for ; start > 0 && (above == "" || strings.HasPrefix(above, "export ") || strings.HasPrefix(above, "# kvtune ")); start = textfile.LineStart(text, start-1) {
+		above = strings.TrimSpace(text[textfile.LineStart(text, start-1):start])
+	}
 	outer := Launch{Unread: script.UnreadBefore(call), Hints: []string{call.Function, flagName.ReplaceAllString(text[call.Start:end], "")}}
 	if strings.HasPrefix(above, "echo ") || (strings.HasPrefix(above, "#") && !strings.HasPrefix(above, "# kvtune ")) {
 		outer.Hints = append(outer.Hints, above)

@@ -11,6 +11,9 @@ import (
 	"github.com/kvtune/kvtune/internal/shell"
 )
 
+// nixlParameters is the key under which vLLM takes NIXL's settings.
+const nixlParameters = "kv_connector_extra_config"
+
 // hiddenFlags marks a command that may get more flags than it spells.
 const hiddenFlags engine.Option = "hidden_flags"
 
@@ -57,7 +60,7 @@ func (w *Worker) scan(text string, placeOf func(offset int) Setting, r *redact.R
 	modelAt := -1
 	if launcher != nil {
 		w.Engine = server
-		w.SetOption(engine.Launcher, Setting{Value: strings.Join(strings.Fields(text[launcher[0]:launcher[1]]), " ")})
+		set(engine.Launcher, Setting{Value: strings.Join(strings.Fields(text[launcher[0]:launcher[1]]), " ")}, launcher[0])
 		arguments, _, _ := strings.Cut(strings.ReplaceAll(text[launcher[1]:], "\\\n", " "), "\n")
 		if shell.MayHideFlags(arguments) {
 			w.SetOption(hiddenFlags, Setting{Unknown: true})
@@ -66,6 +69,7 @@ func (w *Worker) scan(text string, placeOf func(offset int) Setting, r *redact.R
 			modelAt = launcher[1] + len(lead) - 1
 		}
 	}
+	inParameters := false // other flags have a num_threads too
 	for at := 0; ; {
 		match := optionName.FindStringSubmatchIndex(text[at:])
 		if modelAt >= 0 && (match == nil || at+match[1] > modelAt) {
@@ -82,9 +86,10 @@ func (w *Worker) scan(text string, placeOf func(offset int) Setting, r *redact.R
 		if redact.IsSecretName(strings.ReplaceAll(name[strings.LastIndexByte(name, '.')+1:], "-", "_")) {
 			r.Learn(strings.TrimLeft(secretValue.FindString(rest), `\'"[`))
 		}
+		inParameters = strings.Contains(name, nixlParameters) || (inParameters && !isFlag)
 		if role := roleSwitch.FindStringSubmatch(name); role != nil && isFlag {
 			set(engine.Mode, Setting{Value: role[1]}, start)
-		} else if option := optionOf(name); option != "" {
+		} else if option := OptionOf(name); option != "" && (inParameters || (option != engine.Threads && option != engine.Split)) {
 			if value, given := valueOf(option, rest); given && !w.keeps(option, value, isFlag) {
 				set(option, value, start)
 			}
@@ -93,8 +98,8 @@ func (w *Worker) scan(text string, placeOf func(offset int) Setting, r *redact.R
 	}
 }
 
-// optionOf reads a name that may have those of its parents before it, with dots.
-func optionOf(name string) engine.Option {
+// OptionOf reads a name that may have those of its parents before it, with dots.
+func OptionOf(name string) engine.Option {
 	parts := strings.Split(name, ".")
 	if option := engine.OptionNamed(strings.Join(parts[max(len(parts)-2, 0):], ".")); option != "" || len(parts) == 1 {
 		return option

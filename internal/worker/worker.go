@@ -51,8 +51,9 @@ type Worker struct {
 }
 
 var (
-	relevant = regexp.MustCompile(`^(?i:UCX_)|^(?:NIXL_|MC_(?:FORCE_TCP|TCP_ENABLE_CONNECTION_POOL)$)`)
-	computed = regexp.MustCompile(`\$[{(\w]|\{\{`)
+	relevant      = regexp.MustCompile(`^(?i:UCX_)|^(?:NIXL_|MC_(?:FORCE_TCP|TCP_ENABLE_CONNECTION_POOL)$)`)
+	otherHardware = regexp.MustCompile(`\b(?:cpu|[xthn]pu|intel|gaudi|google|neuron)\b`)
+	computed      = regexp.MustCompile(`\$[{(\w]|\{\{`)
 )
 
 // maxVariables is more than UCX has options.
@@ -78,7 +79,9 @@ func (w *Worker) SetEnv(env []Variable, r *redact.Redactor) {
 		if v.Unknown = v.Unknown || (w.Origin == File && computed.MatchString(v.Value)); isSecret(v.Name) {
 			v.Value = redact.Mask
 		}
-		w.Variables[r.Text(v.Name)] = w.kept(v.Setting, r)
+		if w.Variables[r.Text(v.Name)] = w.kept(v.Setting, r); v.Name == engine.SGLangBackendParams {
+			w.ReadCommand(WordsAt(v.Setting, []string{"--" + nixlParameters, v.Value}), r)
+		}
 	}
 }
 
@@ -151,6 +154,9 @@ func (w *Worker) QuoteOption(option engine.Option) finding.Evidence {
 
 // Variant is the engine together with its connector, or "".
 func (w *Worker) Variant() engine.Name { return w.Engine.With(w.Option(engine.Connector)) }
+
+// MayHaveCUDA is false where the worker is known to run on a CPU, or on an accelerator whose KV can only be sent from host memory.
+func (w *Worker) MayHaveCUDA() bool { return !otherHardware.MatchString(w.Option(engine.Accelerator)) }
 
 // Backend is what moves the worker's KV.
 func (w *Worker) Backend() engine.Backend { return engine.Of(w.Engine).Backend(w).Backend }

@@ -24,6 +24,8 @@ type Editor struct {
 	touched  []*Node // the keys of changes, in order
 	embedded map[*File]*Editor
 	emptied  map[*Node]string // see KeepEmptied
+	wrappers map[*Node]bool   // see DropEmptied
+	vouched  map[*Node]int32
 }
 
 // A change is what the proof expects of one node.
@@ -36,12 +38,12 @@ type change struct {
 
 // Edit starts a set of changes.
 func (f *File) Edit() *Editor {
-	return &Editor{file: f, changes: map[*Node]*change{}, embedded: map[*File]*Editor{}, emptied: map[*Node]string{}}
+	return &Editor{file: f, changes: map[*Node]*change{}, embedded: map[*File]*Editor{}, emptied: map[*Node]string{}, wrappers: map[*Node]bool{}, vouched: map[*Node]int32{}}
 }
 
 // editorOf checks that n may change, and gives the editor of the file that it is in.
 func (e *Editor) editorOf(n *Node) *Editor {
-	if n.uses > 1 && e.err == nil {
+	if n.uses > max(1, e.vouched[n]) && e.err == nil {
 		e.err = n.Errorf("%s %w", n.describe(), ErrShared)
 	}
 	if n.file == e.file {

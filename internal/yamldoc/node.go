@@ -128,16 +128,3 @@ func (n *Node) Texts() []string {
 	}
 	return texts
 }
-
-func (n *Node) countUses() {
-	n.uses++
-	for _, source := range n.merged {
-		source.uses++
-	}
-	for _, entry := range n.entries {
-		entry.Value.countUses()
-	}
-	for _, item := range n.Items() {
-		item.countUses()
-	}
-}

@@ -100,7 +100,7 @@ func parse(name, text string, host *Node) (*File, error) {
 				return nil, err
 			}
 			if !root.IsNull() {
-				root.countUses()
+				root.eachUse(func(n *Node) { n.uses++ })
 				file.Documents = append(file.Documents, root)
 			}
 		}

@@ -63,9 +63,16 @@ func (e *Editor) KeepEmptied(collection *Node, written string) {
 	}
 }
 
+// DropEmptied makes a map go too if its only key does.
+func (e *Editor) DropEmptied(wrapper *Node) { e.wrappers[wrapper] = true }
+
 // empty leaves a comment on the key's line where it is.
 func (e *Editor) empty(collection *Node, written string) {
-	e.change(collection).replacement = new(valueOf(written))
+	replacement := valueOf(written)
+	replacement.anchor, e.change(collection).replacement = collection.anchor, &replacement
+	if collection.anchor != "" {
+		written = "&" + collection.anchor + " " + written
+	}
 	start, written := e.file.past(colon, collection.key().end()), strings.TrimRight(" "+written, " ")
 	if collection.isFlow() {
 		e.splice(start, collection.end(), written)
@@ -82,7 +89,10 @@ func (e *Editor) removeEmptied(collection *Node) {
 		return
 	}
 	siblings := collection.parent.members()
-	if len(siblings) == 1 {
+	if len(siblings) == 1 && e.wrappers[collection.parent] {
+		e.removeEmptied(collection.parent)
+		return
+	} else if len(siblings) == 1 {
 		e.fill(collection, Value{kind: collection.kind})
 		return
 	}

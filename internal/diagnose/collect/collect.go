@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/diagnose"
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/diagnose/process"
@@ -212,5 +213,19 @@ func (c *collector) ask(ctx context.Context, library string) error {
 	for _, name := range c.facts.VariableNames() {
 		c.facts.Library.Reads[name] = slices.Contains(options, name)
 	}
+	return nil
+}
+func (c *collector) configs(context.Context) error {
+	if len(c.Configs) == 0 {
+		return nil
+	}
+	found, err := deploy.Describe(c.Configs, c.Stdin, &c.redactor)
+	if err != nil {
+		return err
+	}
+	for _, role := range unit.Roles() {
+		c.add(role, *found.Workers.Of(role)...)
+	}
+	c.facts.Routers, c.facts.Unchecked = append(c.facts.Routers, found.Routers...), append(c.facts.Unchecked, found.Unchecked...)
 	return nil
 }

@@ -13,12 +13,10 @@ import (
 	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/fleet"
-	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/internal/yamldoc"
-	"github.com/kvtune/kvtune/profiles"
 )
 
 // A Spec is the job to write.
@@ -64,47 +62,29 @@ type Worker struct {
 // Workers are what a job copies its machines from.
 type Workers = unit.PerRole[Worker]
 
-// ReadWorkers finds a prefill and a decode worker. Where no file shows roles, its one model server stands for both.
-func ReadWorkers(paths []string) (Workers, error) {
+// WorkersAmong picks a prefill and a decode worker. Where none shows its role, the one model server stands for both.
+func WorkersAmong(servers []*deploy.Server) (Workers, error) {
 	var workers Workers
 	var roleless Worker
-	for _, path := range paths {
-		file, err := deploy.Read(path)
-		if err != nil {
-			return workers, err
-		}
-		for _, server := range file.Servers {
-			w := Worker{file.Placement(server), server}
-			switch known := workers.Of(server.Role); {
-			case w.Holder == nil:
-			case server.Role == "":
-				roleless = cmp.Or(roleless, w)
-			case known.server == nil || known.server.Image == "" && !known.Dstack:
-				*known = w
-			case w.Dstack:
-				known.Replicas += w.Replicas
-			}
+	for _, server := range servers {
+		w := Worker{server.Placement(), server}
+		switch known := workers.Of(server.Role); {
+		case w.Holder == nil:
+		case server.Role == "":
+			roleless = cmp.Or(roleless, w)
+		case known.server == nil || known.server.Image == "" && !known.Dstack:
+			*known = w
+		case w.Dstack:
+			known.Replicas += w.Replicas
 		}
 	}
 	either := cmp.Or(workers.Prefill, workers.Decode, roleless)
-	if either.server == nil && len(paths) > 0 {
-		return workers, finding.WithHint(fmt.Errorf("found no model server in %s", strings.Join(paths, ", ")),
+	if either.server == nil && len(servers) > 0 {
+		return workers, finding.WithHint(fmt.Errorf("%s does not say on which machines its server runs", servers[0].File),
 			"give the dstack service or the Kubernetes manifests that start the workers, or give no file and use --image")
 	}
 	either.Replicas = 1
 	return Workers{Prefill: cmp.Or(workers.Prefill, either), Decode: cmp.Or(workers.Decode, either)}, nil
-}
-
-// Engine is the one that the worker runs, or "" if that is not one that kvtune replays.
-func (w Worker) Engine() profiles.Engine {
-	if w.server == nil {
-		return ""
-	}
-	described := w.server.Worker(new(redact.Redactor))
-	if e := profiles.Engine(described.Variant()); slices.Contains(profiles.Engines(), e) {
-		return e
-	}
-	return ""
 }
 
 func (w Worker) image() string {

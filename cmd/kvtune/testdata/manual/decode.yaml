@@ -8,7 +8,7 @@ spec:
     spec:
       containers:
         - name: modelserver
-          image: vllm/vllm-openai
-          command: [vllm, serve, Qwen/Qwen3-8B, --kv-transfer-config, '{"kv_connector":"NixlConnector","kv_role":"kv_both"}']
+          image: lmsysorg/sglang
+          command: [sglang, serve, --model-path, Qwen/Qwen3-8B, --disaggregation-mode, decode, --disaggregation-transfer-backend, nixl]
           resources:
             limits: {nvidia.com/gpu: 1}

@@ -1,8 +1,8 @@
 prefill:
   containers:
-    - name: vllm
+    - name: sglang
       args: [--kv-transfer-config, '{"kv_connector":"NixlConnector","kv_role":"kv_both"}']
 decode:
   containers:
-    - name: vllm
+    - name: sglang
       args: [--kv-transfer-config, '{"kv_connector":"NixlConnector","kv_role":"kv_both"}']

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/kvtune/kvtune/internal/deploy"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/redact"
+	"github.com/kvtune/kvtune/internal/worker"
+	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+const configUsage = "read the workload and the present env from deployment files or folders; - is standard input; other flags override it"
+
+// configFlags fill in the flags that were left out from what deployment files say.
+type configFlags struct {
+	fileFlags
+	paths []string // once read, also the files in the folders among them
+	read  worker.Workload
+}
+
+func (f *configFlags) register(flags *pflag.FlagSet) { f.add(flags, &f.paths, "config", configUsage) }
+
+// resolve reads the files, and gives the arguments that are none, of which the command takes so many.
+// A command that tunes has nothing to do for workers that do not use UCX.
+func (f *configFlags) resolve(cmd *cobra.Command, args []string, most int, load *workloadFlags, tunes bool) ([]string, error) {
+	if args = f.assign(args); len(args) > most {
+		return nil, usagef("%q is neither a file for --config nor an argument that %s takes", args[most], cmd.CommandPath())
+	} else if len(f.paths) == 0 {
+		return args, nil
+	}
+	found, err := deploy.Describe(f.paths, cmd.InOrStdin(), new(redact.Redactor))
+	if err != nil {
+		return nil, err
+	}
+	if err := worker.CheckBackend(found.Workers); err != nil && tunes {
+		return nil, err
+	} else if err != nil {
+		logrus.Warnf("%v; %s", err, finding.Hint(err))
+	}
+	if f.read, err = worker.WorkloadOf(found.Workers); err != nil {
+		return nil, err
+	}
+	for _, gap := range found.Unchecked {
+		logrus.Warnf("%s was not read, as %s", gap.What, gap.Why)
+	}
+	if f.read.Model == nil && load.needsModel() {
+		return nil, modelMissing(cmp.Or(f.read.ModelError, fmt.Errorf("%s: the workers name no model", strings.Join(f.paths, ", "))))
+	}
+	for _, w := range slices.Concat(found.Workers.Prefill, found.Workers.Decode, found.Routers) {
+		f.paths = append(f.paths, w.Source)
+	}
+	return args, load.fill(cmd.Flags(), f.read)
+}
+
+func modelMissing(cause error) error {
+	return finding.WithHint(cause, "give the model's config.json or a built-in name with --model, or the engine's log with --from-log")
+}
+
+// needsModel reports whether the command line leaves open what is transferred.
+func (f *workloadFlags) needsModel() bool {
+	return f.firstGiven([]string{"model", "preset"}) == "" && (f.shapeHasModel || f.firstGiven(shapeFlagNames) == "")
+}
+
+// engineFlagNames have values that hold for one engine only.
+var engineFlagNames = []string{"engine", "engine-version", "block-size", "chunked-prefill-size", "decode-prefix-cache", "num-threads", "split-batch-size"}
+
+// fill sets those of flags that the command line lacks, and records where each value is from.
+func (f *workloadFlags) fill(flags *pflag.FlagSet, read worker.Workload) error {
+	var unused []string
+	if shape := f.firstGiven(shapeFlagNames); shape != "" && !f.shapeHasModel {
+		unused = f.unusedBy(shape)
+	}
+	for _, s := range read.Stated {
+		if named := profiles.Engine(s.Value); s.Flag == "engine" && (cmp.Or(f.values.Engine, named) != named || cmp.Or(f.op, named.Op()) != named.Op()) {
+			unused = slices.Concat(unused, engineFlagNames)
+		}
+	}
+	for _, s := range read.Stated {
+		switch flag := flags.Lookup(s.Flag); {
+		case flag == nil:
+			continue
+		case flag.Changed:
+			s.Value, s.From = flag.Value.String(), worker.FromFlag
+		case slices.Contains(unused, s.Flag):
+			continue
+		case s.Value == "" && s.Flag == "model" && f.set.Changed("preset"):
+			s.From = f.preset
+		case s.Value != "":
+			if err := flags.Set(s.Flag, s.Value); err != nil {
+				return finding.WithHint(fmt.Errorf("%s: %w", s.From, err), "override it with --%s", s.Flag)
+			} else if s.Flag == "model" {
+				f.served = read.Model
+			}
+		}
+		f.stated = append(f.stated, s)
+	}
+	for _, warning := range read.Warnings {
+		isOverridden := func(s worker.Stated) bool {
+			return s.From == worker.FromFlag && strings.Contains(warning, " --"+s.Flag)
+		}
+		if !slices.ContainsFunc(f.stated, isOverridden) {
+			logrus.Warn(warning)
+		}
+	}
+	return nil
+}
+
+// env is the part of the files' env that a trial can be given.
+func (f *configFlags) env() (ucxenv.Pair, error) {
+	prefill, err := trialEnv("prefill's env", f.read.Env.Prefill)
+	decode, decodeErr := trialEnv("decode's env", f.read.Env.Decode)
+	return ucxenv.Pair{Prefill: prefill, Decode: decode}, cmp.Or(err, decodeErr)
+}
+
+// base is the one env that a search compares with, or nil. Where the roles differ it has prefill's, since that sends.
+func (f *configFlags) base() (ucxenv.Set, error) {
+	env, err := f.env()
+	base := env.Decode.With(env.Prefill)
+	if err != nil || len(base) == 0 {
+		return nil, err
+	}
+	if err := cmp.Or(env.Check(), ucxenv.Both(base).Check()); err != nil {
+		logrus.Warnf("the present env is not tried: %v; kvtune diagnose explains", err)
+		return nil, nil
+	}
+	if !maps.Equal(env.Prefill, env.Decode) {
+		logrus.Warn("the roles differ in their present env, so it is tried with the variables of both at both ends; kvtune bench --config tries it as it is")
+	}
+	return base, nil
+}

@@ -1,0 +1,215 @@
+package deploy
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/aymanbagabas/go-udiff"
+
+	"github.com/kvtune/kvtune/internal/engine"
+	"github.com/kvtune/kvtune/internal/redact"
+	"github.com/kvtune/kvtune/internal/shell"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
+	"github.com/kvtune/kvtune/internal/yamldoc"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// extraConfig is the key of vLLM's --kv-transfer-config that takes NIXL's settings. It is edited, recorded and taken
+// back as a variable of the worker would be, under this name.
+const extraConfig = "kv_connector_extra_config"
+
+// A connector is the config of vLLM's NixlConnector, where it can be edited.
+type connector interface {
+	home
+	// extra is the definition of its extraConfig, or nil.
+	extra(path string) *setting
+	quote() string
+	role() string
+}
+
+func isNIXLConnector(name string) bool { return strings.HasPrefix(strings.Trim(name, `\"`), "Nixl") }
+
+var connectorKey = regexp.MustCompile(`"kv_connector\\*"(?:\s|\\\n)*:(?:\s|\\\n)*\\*"Nixl`)
+
+// findConnector looks in w's command line, and in the variables that this refers to.
+func (f *File) findConnector(w *Server, words []worker.Setting) {
+	referred := map[string]bool{}
+	refer := func(text string) {
+		for _, name := range worker.Refers(text) {
+			referred[name] = true
+		}
+	}
+	refer(strings.Join(worker.Texts(words), " "))
+	excerpts := w.excerpts
+	for _, s := range slices.Backward(w.all()) {
+		if !referred[s.Name] {
+			continue
+		}
+		// An earlier definition counts only if this one may not run, or builds on it.
+		referred[s.Name] = s.Branch
+		if refer(s.Value); s.place != nil {
+			excerpts = append(slices.Clip(excerpts), s.place.excerpts(f)...)
+		}
+	}
+	found := slices.Clone(w.connectors)
+	for _, e := range excerpts {
+		text := e.text()[e.Start:e.End]
+		for _, key := range connectorKey.FindAllStringIndex(text, 8) {
+			if c, ok := enclosing(e, text, key[0]); ok && !slices.Contains(found, connector(c)) {
+				found = append(found, c)
+			}
+		}
+	}
+	if len(found) > 1 { // one for each role, as a script's branches have them
+		found = slices.DeleteFunc(found, func(c connector) bool { return engine.Of(engine.VLLM).RoleWords[c.role()] != w.Role })
+	}
+	if len(found) == 1 {
+		w.connector = found[0]
+		if extra := w.connector.extra(f.Path); extra != nil {
+			w.settings = append(slices.Clip(w.settings), extra)
+		}
+	}
+}
+
+// enclosing finds the innermost object around an offset in an excerpt's text.
+func enclosing(e excerpt, text string, offset int) (connectorText, bool) {
+	start := offset
+	for range 16 {
+		if start = strings.LastIndexByte(text[:start], '{'); start < 0 {
+			break
+		}
+		if o := parseJSON(text[start:]); o != nil && start+len(o.text) > offset {
+			e.Span = shell.Span{Start: e.Start + start, End: e.Start + start + len(o.text)}
+			return connectorText{e}, isNIXLConnector(o.value("kv_connector"))
+		}
+	}
+	return connectorText{}, false
+}
+
+// A connectorText is the config as JSON. It is also the place of its extraConfig.
+type connectorText struct{ excerpt }
+
+func (c connectorText) object() *jsonObject { return parseJSON(c.text()[c.Start:c.End]) }
+func (c connectorText) quote() string       { return c.object().quote }
+func (c connectorText) role() string        { return strings.Trim(c.object().value("kv_role"), `\"`) }
+func (c connectorText) written() string     { return "" }
+
+func (c connectorText) excerpts(*File) []excerpt { return nil }
+
+func (c connectorText) extra(path string) *setting {
+	return extraSetting(c, c.object().value(extraConfig), path, c.lineAt(c.Start), c.keyLine)
+}
+
+func extraSetting(at place, value, path string, line, keyLine int) *setting {
+	if value == "" {
+		return nil
+	}
+	return &setting{Definition: worker.Definition{Variable: variable(extraConfig, value, path, line, false)}, place: at, keyLine: keyLine}
+}
+
+func (c connectorText) add(e *editor, env ucxenv.Set) error { return c.set(e, env[extraConfig]) }
+
+func (c connectorText) restore(e *editor, was former) error { return c.set(e, was.value) }
+
+// set changes only what differs, so that a scalar's folded lines stay as they are.
+func (c connectorText) set(e *editor, value string) error {
+	s := c.object().setting(extraConfig, value)
+	at := c.Start + s.Start
+	for _, edit := range udiff.Strings(c.text()[at:c.Start+s.End], s.Text) {
+		c.replace(e, at+edit.Start, at+edit.End, edit.New)
+	}
+	return nil
+}
+
+func (c connectorText) remove(e *editor) {
+	gone := c.object().removal(extraConfig)
+	c.replace(e, c.Start+gone.Start, c.Start+gone.End, "")
+}
+
+// A connectorMap is the config as a YAML map. It is also the place of its extraConfig.
+type connectorMap struct{ node *yamldoc.Node }
+
+func (c connectorMap) quote() string   { return `"` }
+func (c connectorMap) role() string    { return c.node.Get("kv_role").Text() }
+func (c connectorMap) written() string { return "" }
+
+func (c connectorMap) excerpts(*File) []excerpt { return nil }
+
+func (c connectorMap) extra(path string) *setting {
+	extra := c.node.Get(extraConfig)
+	return extraSetting(c, extra.JSON(), path, extra.Line(), c.node.KeyLine())
+}
+
+func (c connectorMap) add(e *editor, env ucxenv.Set) error { return c.set(e, env[extraConfig]) }
+func (c connectorMap) restore(e *editor, was former) error { return c.set(e, was.value) }
+func (c connectorMap) remove(e *editor)                    { e.yaml.Remove(c.node.Get(extraConfig)) }
+
+func (c connectorMap) set(e *editor, value string) error {
+	wanted, err := yamldoc.Parse(extraConfig, value)
+	if err == nil {
+		e.yaml.Match(c.node, extraConfig, wanted.Documents[0])
+	}
+	return err
+}
+
+// aimConnector adds the connector setting to the goals of one deployment, and records each worker that cannot be given it.
+func (p *Plan) aimConnector(goals []*goal, request Request) {
+	setting := request.Connector
+	if setting.Value == "" || request.Rollout == StageRX {
+		return
+	}
+	edited := map[connector]bool{}
+	for _, e := range endsOf(goals) {
+		w := patched(e.servers())[0]
+		described := w.Worker(new(redact.Redactor))
+		variant := cmp.Or(described.Variant(), request.Engine, engine.VLLM)
+		editable := slices.DeleteFunc(slices.Clone(e.goals), func(g *goal) bool { return g.connector == nil || g.fixed })
+		switch release := described.Option(engine.ImageRelease); {
+		case w.Role != setting.Role:
+			continue
+		case variant != cmp.Or(request.Engine, engine.VLLM):
+			p.warnf("%s runs %s, so it gets the env and no NIXL threads; the result is for %s", w, engine.Of(variant).Title, engine.Of(cmp.Or(request.Engine, engine.VLLM)).Title)
+			continue
+		case setting.IgnoredBy(release):
+			p.warnf("%s runs release %s, which ignores %s; that needs %s", w, release, setting.Value, setting.Needs)
+		case release == "" && len(editable) > 0:
+			p.warnf("%s has an image that does not show its release; %s needs %s, and an older one ignores it", w, setting.Value, setting.Needs)
+		}
+		for _, g := range editable {
+			edited[g.connector] = true
+		}
+		if len(editable) == 0 && !setting.isOn(&described) {
+			p.Unapplied = append(p.Unapplied, fmt.Sprintf("%s has no JSON of a NixlConnector that kvtune can edit; add %q:%s to its --kv-transfer-config, which gave %s",
+				w, extraConfig, setting.Value, setting.Gain))
+		}
+	}
+	for _, g := range goals {
+		if edited[g.connector] {
+			quote := g.connector.quote()
+			g.env[extraConfig] = mergeJSON(g.theirs[extraConfig].Value, strings.ReplaceAll(setting.Value, `"`, quote), quote)
+			if g.Role != setting.Role {
+				p.warnf("%s shares its --kv-transfer-config with %s, and so gets %s too; it was measured on %[2]s alone", g.Server, setting.Role, setting.Value)
+			}
+		}
+	}
+}
+
+// A Connector is a setting for vLLM's kv_connector_extra_config, and the role that needs it.
+type Connector struct {
+	engine.Setting
+	Role unit.Role
+	Gain string // what it was measured to bring
+}
+
+func (c Connector) isOn(w *worker.Worker) bool {
+	for path, value := range leaves(c.Value) {
+		if w.Option(worker.OptionOf(path)) != value {
+			return false
+		}
+	}
+	return true
+}

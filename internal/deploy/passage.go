@@ -1,0 +1,57 @@
+package deploy
+
+import (
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/shell"
+	"github.com/kvtune/kvtune/internal/textfile"
+	"github.com/kvtune/kvtune/internal/yamldoc"
+)
+
+// A passage is text that an edit can change: a YAML scalar, or the whole of a file that is no YAML.
+type passage struct {
+	file *File
+	node *yamldoc.Node // nil for the whole file
+}
+
+func (p passage) text() string {
+	if p.node == nil {
+		return p.file.text
+	}
+	return p.node.Text()
+}
+
+func (p passage) lineAt(offset int) int {
+	if p.node == nil {
+		return 1 + strings.Count(p.file.text[:offset], "\n")
+	}
+	return p.node.LineAt(offset)
+}
+
+// hasLines reports whether the passage's lines are those of the file.
+func (p passage) hasLines() bool { return p.node == nil || p.node.IsLiteral() }
+
+func (p passage) replace(e *editor, start, end int, text string) {
+	if p.node != nil {
+		e.yaml.Rewrite(p.node, textfile.Splice{Start: start, End: end, Text: text})
+		return
+	}
+	_, lineBreak := textfile.LineEnd(p.file.text, start)
+	e.splices = append(e.splices, textfile.Splice{Start: start, End: end, Text: strings.NewReplacer("\r\n", lineBreak, "\n", lineBreak).Replace(text)})
+}
+
+// An excerpt is a part of a passage.
+type excerpt struct {
+	passage
+	shell.Span
+	keyLine int // the line above which a comment about it can stand
+}
+
+func (f *File) excerptsOf(scalars ...*yamldoc.Node) (excerpts []excerpt) {
+	for _, scalar := range scalars {
+		if scalar.Text() != "" {
+			excerpts = append(excerpts, excerpt{passage{f, scalar}, shell.Span{End: len(scalar.Text())}, scalar.KeyLine()})
+		}
+	}
+	return excerpts
+}

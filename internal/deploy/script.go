@@ -1,0 +1,69 @@
+package deploy
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
+	"github.com/kvtune/kvtune/internal/yamldoc"
+)
+
+var scriptName = regexp.MustCompile(`(?i)\.(?:(?:ba)?sh|slurm|sbatch|sub)$`)
+
+// readScript reads a file that is a shell script.
+func (f *File) readScript() error {
+	c, err := f.readCommands(nil, []*yamldoc.Node{nil}, shellDialect)
+	if err != nil {
+		return err
+	}
+	f.called = "shell script"
+	if strings.Contains(f.text, "\n#SBATCH") {
+		f.called = "shell script for sbatch"
+	}
+	servers := c.servers(f, Server{Name: filepath.Base(f.Path), aliases: []string{f.Path}, partial: worker.IsBareCommand(c.Script)})
+	for i, w := range servers {
+		if w.Line = w.words[0].Line; len(servers) > 1 {
+			// The file's name may hold the role of either, and their order outlasts an edit.
+			w.Name, w.aliases = fmt.Sprintf("server-%d", i+1), nil
+		}
+		if f.recognise(w, "") {
+			f.keepForRoles(w, w.sends)
+		}
+		if len(f.Servers) == 0 {
+			f.unedited = uneditable{fmt.Errorf("%s:%d: this is a %s that shows no prefill or decode server, and kvtune cannot follow what its %s command starts",
+				f.Path, w.Line, f.called, path.Base(w.words[0].Value)), "in the script or the container that starts each server"}
+		}
+	}
+	return nil
+}
+
+// keepForRoles keeps a server of a script or an env file. One without a role serves both if it is plainly a P/D worker's.
+func (f *File) keepForRoles(w *Server, isWorker bool) {
+	given := f.givenRoles(w)
+	if len(given) < 2 && (w.Role != "" || !isWorker) {
+		f.keep(w)
+		return
+	}
+	for _, role := range unit.Roles() {
+		both := *w
+		both.Role = role
+		f.keep(&both)
+	}
+}
+
+// readSkyPilot reads a task, whose script is in run.
+func (f *File) readSkyPilot(root *yamldoc.Node) error {
+	c, err := f.readCommands(nil, []*yamldoc.Node{root.Get("run")}, plainDialect)
+	if err != nil {
+		return err
+	}
+	f.called = "SkyPilot task"
+	env := envKey{owner: root, key: "envs", form: valueMap, dialect: plainDialect}
+	f.add("", c.servers(f, Server{Name: cmp.Or(root.Get("name").Text(), "run"), Line: root.Get("run").Line(), settings: env.settings(f.Path)})...)
+	return nil
+}
