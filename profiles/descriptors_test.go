@@ -267,3 +267,48 @@ func TestShape(t *testing.T) {
 		assert.Error(t, err, wrong)
 	}
 }
+
+func transferOf(t *testing.T, model string, change func(*Workload)) Transfer {
+	w := DefaultWorkload()
+	var err error
+	w.Model, err = LoadModel(model)
+	require.NoError(t, err)
+	change(&w)
+	transfer, err := w.Transfer()
+	require.NoError(t, err)
+	return transfer
+}
+
+func TestUnderDataParallelAttentionOneGroupHoldsARequest(t *testing.T) {
+	const latent = 61 * 576 * 2 * 10_000
+	for groups, want := range map[int]Bytes{0: 8 * latent, 4: 2 * latent, 8: latent} {
+		transfer := transferOf(t, "DeepSeek-V3.1", func(w *Workload) {
+			w.Engine, w.PrefillTP, w.DecodeTP, w.PrefillDP, w.DecodeDP = SGLang, 8, 8, groups, groups
+		})
+		assert.Equal(t, want, transfer.Bytes, groups)
+		assert.Equal(t, ceilDiv(10_000, 8192/max(groups, 1)), transfer.Posts, "SGLang divides its chunk among the groups")
+	}
+	w := DefaultWorkload()
+	w.DecodeDP = 3
+	_, err := w.Transfer()
+	assert.ErrorContains(t, err, "does not divide into 3 groups")
+}
+
+func TestSGLangSendsASharedPrefixUnlessDecodeCachesIt(t *testing.T) {
+	const token = 36 * 2 * 8 * 128 * 2
+	for caches, want := range map[bool]Bytes{false: 20_000 * token, true: 5000 * token} {
+		transfer := transferOf(t, "Qwen3-8B", func(w *Workload) {
+			w.Engine, w.InputTokens, w.SharedPrefixTokens, w.DecodePrefixCache = SGLang, 20_000, 15_000, caches
+		})
+		assert.Equal(t, want, transfer.Bytes)
+	}
+}
+
+func TestEnginesThatStageKVWriteFewLargeDescriptors(t *testing.T) {
+	for e, want := range map[Engine]List{LMCache: {{Count: 4, Size: 32 << 20}}, TensorRT: {{Count: 1, Size: 128 << 20}}} {
+		transfer := transferOf(t, "Llama-3.1-8B", func(w *Workload) { w.Engine, w.InputTokens = e, 1024 })
+		assert.Equal(t, []List{want, want}, []List{transfer.Fresh, transfer.Aged})
+		assert.Equal(t, Write, transfer.Op)
+		assert.Empty(t, e.Setting(Threads{NumThreads: 4}).Value)
+	}
+}

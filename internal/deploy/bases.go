@@ -81,7 +81,9 @@ func (l *loader) layers(path string, inFolder *regexp.Regexp, seen map[*input]bo
 	for _, layer := range layers {
 		for _, w := range layer.Servers {
 			for _, image := range in.images {
-				w.Image = renamed(w.Image, image)
+				if now := renamed(w.Image, image); now != w.Image {
+					w.Image, w.imageAt = now, in.wordsOf(image)[0]
+				}
 			}
 		}
 	}

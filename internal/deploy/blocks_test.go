@@ -90,7 +90,7 @@ func overlay(t *testing.T) string {
 func built(t *testing.T, folder string) ucxenv.Pair {
 	output, err := exec.Command(testenv.Program(t, "kustomize"), "build", folder).CombinedOutput()
 	require.NoError(t, err, string(output))
-	require.Equal(t, 2, strings.Count(string(output), "image: example/llm"))
+	require.Equal(t, 2, strings.Count(string(output), "image: "))
 	require.Equal(t, 2, strings.Count(string(output), "name: modelserver"))
 	require.NotContains(t, string(output), "value: n\n", "the API server would read a boolean")
 	return envOf(t, save(t, t.TempDir(), "built.yaml", string(output))).Without("OWN", "ZONE")

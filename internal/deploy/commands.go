@@ -109,7 +109,8 @@ func (c *commands) servers(f *File, base Server) []*Server {
 			break
 		}
 		w := base.launched(l, c)
-		if w.excerpts = []excerpt{c.excerpt(l.Call.Span, l.Call.Statement)}; accompanied || f.yaml == nil {
+		// What one server of a manifest waits for, or logs to, says less than that the manifest gives it no role.
+		if w.excerpts = []excerpt{c.excerpt(l.Call.Span, l.Call.Statement)}; accompanied || base.site == nil {
 			w.hints = slices.Concat(l.Hints, w.hints)
 		}
 		if w.home == nil {

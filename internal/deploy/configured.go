@@ -40,6 +40,7 @@ func (f *File) configured(s *site) []*Server {
 	}
 	f.readFields(&base, node, "", fieldDepth)
 	envs, isKnownForm := s.envs, len(s.envs) > 0 && (s.envs[0].within != "" || s.key == "modelSpec" || s.parent != nil && s.parent.key == "services")
+	isKnownForm = isKnownForm || (s.key == "workers" && s.common != nil)
 	if server := recipeEngine(s); server != "" {
 		// srt-slurm starts the engine through Dynamo. Its top-level environment wins over a role's.
 		base.fields = append(base.fields, f.field("launcher", "dynamo."+string(server), node), f.field(string(engine.Mode), s.key, node))

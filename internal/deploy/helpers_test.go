@@ -82,7 +82,7 @@ func envOf(t require.TestingT, path string) ucxenv.Pair {
 	var env unit.PerRole[ucxenv.Set]
 	for _, w := range f.Servers {
 		if w.Role != "" {
-			*env.Of(w.Role) = inForce(w.all()).Set()
+			*env.Of(w.Role) = w.Env().Set().Without(extraConfig)
 		}
 	}
 	return ucxenv.Pair(env)

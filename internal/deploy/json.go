@@ -146,9 +146,10 @@ func leaves(text string) map[string]string {
 	found := map[string]string{}
 	o := cmp.Or(wholeJSON(text), &jsonObject{})
 	for _, m := range o.members {
-		if value := o.value(m.key); !strings.HasPrefix(value, "{") {
+		const mostObjects = 16 // each level is parsed anew
+		if value := o.text[m.Start:m.End]; !strings.HasPrefix(value, "{") || strings.Count(value, "{") > mostObjects {
 			found[m.key] = strings.Trim(value, `\"`)
-		} else if len(value) < maxJSON/16 || strings.Count(value, "{") < 16 {
+		} else {
 			for path, inner := range leaves(value) {
 				found[m.key+"."+path] = inner
 			}

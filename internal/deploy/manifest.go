@@ -96,6 +96,9 @@ func (f *File) descend(s *site) (found []*Server) {
 		if slices.Contains(notSearched, entry.Name()) {
 			continue
 		}
+		if scriptName.MatchString(entry.Name()) && worker.IsCommand(entry.Value.Text()) {
+			f.readMountedScript(s, entry)
+		}
 		var empty []*site
 		before := len(found)
 		for _, node := range append(entry.Value.Items(), entry.Value) {

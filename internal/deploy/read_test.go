@@ -23,6 +23,11 @@ func TestRolesInEachLayout(t *testing.T) {
 		"graphs.yaml":         "Reader=prefill Writer=decode reader=prefill writer=decode",
 		"values.yaml":         "prefill=prefill decode=decode",
 		"kustomization.yaml":  "prefill=prefill decode=decode",
+		"launch.sh":           "server-1=prefill server-2=decode router=server-3",
+		"operators.yaml":      "served=decode prefill=prefill runtime=prefill decoderConfig=decode prefill=prefill prefill=prefill decode=decode start-decode.sh=decode router=routerConfig",
+		"stack.yaml":          "first=prefill second=decode",
+		"ray.yaml":            "prefill_config=prefill decode_config=decode",
+		"recipe.yaml":         "prefill=prefill decode=decode",
 		"compose.yaml":        "prefill-0=prefill gpu1=decode",
 	}
 	for name := range fixtures(t) {

@@ -25,21 +25,35 @@ func (f *File) readScript() error {
 	if strings.Contains(f.text, "\n#SBATCH") {
 		f.called = "shell script for sbatch"
 	}
-	servers := c.servers(f, Server{Name: filepath.Base(f.Path), aliases: []string{f.Path}, partial: worker.IsBareCommand(c.Script)})
-	for i, w := range servers {
-		if w.Line = w.words[0].Line; len(servers) > 1 {
-			// The file's name may hold the role of either, and their order outlasts an edit.
-			w.Name, w.aliases = fmt.Sprintf("server-%d", i+1), nil
-		}
-		if f.recognise(w, "") {
-			f.keepForRoles(w, w.sends)
-		}
+	for _, w := range f.addScript(c, Server{Name: filepath.Base(f.Path), aliases: []string{f.Path}, partial: worker.IsBareCommand(c.Script)}) {
 		if len(f.Servers) == 0 {
 			f.unedited = uneditable{fmt.Errorf("%s:%d: this is a %s that shows no prefill or decode server, and kvtune cannot follow what its %s command starts",
 				f.Path, w.Line, f.called, path.Base(w.words[0].Value)), "in the script or the container that starts each server"}
 		}
 	}
 	return nil
+}
+
+// readMountedScript reads one that a ConfigMap holds. Most of its env is that of the container which runs it.
+func (f *File) readMountedScript(s *site, entry yamldoc.Entry) {
+	if c, err := f.readCommands(nil, []*yamldoc.Node{entry.Value}, shellDialect); err == nil {
+		f.addScript(c, Server{Name: entry.Name(), hints: []string{s.member.name}, partial: true})
+	}
+}
+
+// addScript keeps the servers of a script that stands alone, and gives all that it starts.
+func (f *File) addScript(c *commands, base Server) []*Server {
+	servers := c.servers(f, base)
+	for i, w := range servers {
+		if w.Line = w.words[0].Line; len(servers) > 1 {
+			// The script's name may hold the role of either, and their order outlasts an edit.
+			w.Name, w.aliases = fmt.Sprintf("server-%d", i+1), nil
+		}
+		if f.recognise(w, "") {
+			f.keepForRoles(w, w.sends)
+		}
+	}
+	return servers
 }
 
 // keepForRoles keeps a server of a script or an env file. One without a role serves both if it is plainly a P/D worker's.

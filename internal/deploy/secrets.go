@@ -22,7 +22,12 @@ func isSetting(name, value string) bool {
 
 // holdsSecret is stricter with a JSON value, whose keys can be anything.
 func holdsSecret(value string) bool {
-	return redact.HoldsSecret(value) || (wholeJSON(value) != nil && redact.MayHoldSecret(value))
+	for path, leaf := range leaves(value) {
+		if redact.MayHoldSecret(strings.NewReplacer("_", " ", ".", " ").Replace(path)) || redact.MayHoldSecret(leaf) {
+			return true
+		}
+	}
+	return redact.HoldsSecret(value)
 }
 
 // Settings is env without what may be a secret. It names those variables for a message.

@@ -26,6 +26,7 @@ type Server struct {
 
 	words    []worker.Setting // its command line, with the variables that the file defines filled in
 	fields   []worker.Setting // options that its file gives as keys, as flags
+	imageAt  worker.Setting   // the place of an overlay's rule for its image, if any
 	serves   bool             // its command starts a model server
 	partial  bool             // its file is a command line alone, which shows no env
 	engine   engine.Name      // "" where the file does not show it
@@ -116,7 +117,7 @@ func (w *Server) describe(env []worker.Variable, r *redact.Redactor) worker.Work
 	described.ReadCommand(slices.Concat(w.fields, w.words), r)
 	server, release := engine.InImage(w.Image)
 	if described.Name, described.Engine = r.Text(w.Name), cmp.Or(described.Engine, server); release != "" {
-		described.SetOption(engine.ImageRelease, worker.Setting{Value: release, Line: w.Line})
+		described.SetOption(engine.ImageRelease, worker.Setting{Value: release, File: finding.Printable(w.imageAt.File), Line: cmp.Or(w.imageAt.Line, w.Line)})
 	}
 	if hardware := imageHardware.FindStringSubmatch(w.Image); hardware != nil && !described.Has(engine.Accelerator) {
 		described.SetOption(engine.Accelerator, worker.Setting{Value: hardware[1], Line: w.Line})

@@ -58,6 +58,7 @@ type Assignment struct {
 	Unsets      bool
 	Statement   Span // the top-level statement around it
 	call        Span // the command that a prefix belongs to
+	onFunction  bool // that command is one of the script's functions
 	region      *region
 }
 
@@ -92,7 +93,7 @@ func (a *Assignment) Reaches(call Call) Reach {
 	switch {
 	case a.Clause == nil && a.call == call.Span:
 		return Always
-	case call.Function != "" && (a.Clause == nil || a.Start > call.Start):
+	case call.Function != "" && (a.onFunction || (a.Clause != nil && a.Start > call.Start)):
 		return Maybe
 	case a.Clause == nil, a.Start > call.Start:
 		return Never
@@ -107,8 +108,8 @@ func (a *Assignment) Reaches(call Call) Reach {
 	return reach
 }
 
-// dstack fills in ${{ ... }} before the shell sees it.
-var placeholder = regexp.MustCompile(`\$\{\{[^{}\n]*\}\}`)
+// dstack fills in ${{ ... }} before the shell sees it, and some operators {{ ... }}.
+var placeholder = regexp.MustCompile(`\$\{\{[^{}\n]*\}\}|\{\{-? [^{}\n]*\}\}`)
 
 // Parse reads text as bash would, which covers POSIX sh.
 func Parse(text string) (*Script, error) {
@@ -123,10 +124,17 @@ func Parse(text string) (*Script, error) {
 	if err != nil {
 		return nil, fmt.Errorf("a shell cannot read the script: %w", err)
 	}
-	w := walker{Script: &Script{Text: text}, unexported: map[string][]*Assignment{}}
+	w := walker{Script: &Script{Text: text}, unexported: map[string][]*Assignment{}, functions: map[string]bool{}}
 	for _, statement := range file.Stmts {
 		w.statement = spanOf(statement)
 		w.walk(statement, nil)
+	}
+	callsFunction := map[Span]bool{}
+	for _, call := range w.Calls {
+		callsFunction[call.Span] = w.functions[call.Words[0]] || strings.Contains(call.Words[0], "$")
+	}
+	for _, a := range w.Assignments {
+		a.onFunction = callsFunction[a.call]
 	}
 	return w.Script, nil
 }
@@ -153,6 +161,7 @@ type walker struct {
 	*Script
 	statement  Span
 	unexported map[string][]*Assignment
+	functions  map[string]bool
 	function   string // that the walk is inside
 	exportAll  bool   // set -a
 }
@@ -225,6 +234,7 @@ func (w *walker) compound(node syntax.Node, in *region) bool {
 	case *syntax.FuncDecl:
 		outer := w.function
 		w.function = cmp.Or(node.Name, &syntax.Lit{Value: "function"}).Value
+		w.functions[w.function] = true
 		enter([]*syntax.Stmt{node.Body}, region{})
 		w.function = outer
 	default:

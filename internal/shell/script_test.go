@@ -14,6 +14,8 @@ func TestWhatReachesTheServer(t *testing.T) {
 		"export A=1 && serve":                       Always,
 		"A=1 serve":                                 Always,
 		"exec env A=1 serve":                        Always,
+		"f() { serve; }; A=1 f":                     Maybe,
+		"f() { serve; }; A=1 other; f":              Never,
 		"set -a; A=1; serve":                        Always,
 		"(export A=1; serve) &":                     Always,
 		"export A=1; serve ${{ run.args }}":         Always,

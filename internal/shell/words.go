@@ -202,7 +202,7 @@ func FileRun(words []string) string {
 	return ""
 }
 
-var hiddenFlags = regexp.MustCompile(`\s--config[=\s]|\s[^-\s]\S*\s+"?\$|\s"?\$(?:\{?[@*]|\{\w+\[[@*]|[{(]?\w*(?i:args|flags|opts|options))`)
+var hiddenFlags = regexp.MustCompile(`\s--(?:config|extra[-_](?:engine|llm)[\w-]+)[=\s]|\s[^-\s]\S*\s+"?\$|\s"?\$(?:\{?[@*]|\{\w+\[[@*]|[{(]?\w*(?i:args|flags|opts|options))`)
 
 // MayHideFlags reports whether a command line may get flags that it does not spell: from a config file, or from a
 // variable that is not just the value of a flag. A flag that it lacks may then be set all the same.

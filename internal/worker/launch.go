@@ -64,19 +64,24 @@ func launchesIn(script *shell.Script, placeOf func(int) Setting, depth int) (lau
 
 var flagName = regexp.MustCompile(`(?:^|\s)--?[\w-]+`)
 
-func launchesOf(script *shell.Script, call shell.Call, placeOf func(int) Setting, depth int) []Launch {
-	// The end of the line has the name of its log, and the line above is often a comment or an echo.
-	start, text := textfile.LineStart(script.Text, call.Start), script.Text
+// hintsOf gives the name of a command's function, its words and its log's name, and the comments and echoes just above it.
+func hintsOf(text string, call shell.Call) []string {
 	end, _ := textfile.LineEnd(text, call.End)
-	above := ""
-	// The lines that kvtune adds must not change the answer.
-	for ; start > 0 && (above == "" || strings.HasPrefix(above, "export ") || strings.HasPrefix(above, "# kvtune ")); start = textfile.LineStart(text, start-1) {
-		above = strings.TrimSpace(text[textfile.LineStart(text, start-1):start])
+	hints := []string{call.Function, flagName.ReplaceAllString(text[call.Start:end], "")}
+	for _, line := range slices.Backward(strings.Split(text[:textfile.LineStart(text, call.Start)], "\n")[:strings.Count(text[:call.Start], "\n")]) {
+		switch line = strings.TrimSpace(line); {
+		case strings.HasPrefix(line, "export "), strings.HasPrefix(line, "# kvtune "): // what kvtune adds must not change the answer
+		case strings.HasPrefix(line, "#"), strings.HasPrefix(line, "echo "):
+			hints = append(hints, line)
+		default:
+			return hints
+		}
 	}
-	outer := Launch{Unread: script.UnreadBefore(call), Hints: []string{call.Function, flagName.ReplaceAllString(text[call.Start:end], "")}}
-	if strings.HasPrefix(above, "echo ") || (strings.HasPrefix(above, "#") && !strings.HasPrefix(above, "# kvtune ")) {
-		outer.Hints = append(outer.Hints, above)
-	}
+	return hints
+}
+
+func launchesOf(script *shell.Script, call shell.Call, placeOf func(int) Setting, depth int) []Launch {
+	outer := Launch{Unread: script.UnreadBefore(call), Hints: hintsOf(script.Text, call)}
 	for i, word := range call.Words {
 		outer.Words = append(outer.Words, WordsAt(placeOf(call.Starts[i]), []string{word})...)
 	}

@@ -55,6 +55,9 @@ func WorkloadOf(workers unit.PerRole[[]Worker]) (Workload, error) {
 				"give the files of one deployment")
 		}
 	}
+	if i := slices.IndexFunc(all, func(w Worker) bool { return w.Has(hiddenFlags) }); i >= 0 {
+		load.warnf("%s: the server takes more options from a file or a variable that was not read, so check what is taken by default", all[i].place(Setting{}))
+	}
 	load.findModel(all)
 	load.take("engine-version", all, engine.Version, engine.ImageRelease)
 	load.take("kv-dtype", all, engine.KVDType)

@@ -1,9 +1,12 @@
 package yamldoc
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v4"
 
@@ -48,6 +51,10 @@ func (e *Editor) Apply() (*File, error) {
 			}
 		}
 	}
+	// Of the lines that go below one line, those of the innermost collection come first.
+	slices.SortStableFunc(e.splices, func(a, b textfile.Splice) int {
+		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(depthBelow(b), depthBelow(a)))
+	})
 	text, err := textfile.Apply(e.file.text, e.splices)
 	switch {
 	case err == nil && text == e.file.text && len(e.touched) == 0:
@@ -63,6 +70,14 @@ func (e *Editor) Apply() (*File, error) {
 		return nil, fmt.Errorf("%s: %w", e.file.Name, ErrUnproven)
 	}
 	return nil, e.touched[0].Errorf("%w", ErrUnproven)
+}
+
+// depthBelow is the indentation of a splice that starts a new line. Any other goes ahead of those.
+func depthBelow(s textfile.Splice) int {
+	if lines := strings.TrimLeft(s.Text, "\r\n"); lines != s.Text && s.Start == s.End {
+		return len(lines) - len(strings.TrimLeft(lines, " "))
+	}
+	return math.MaxInt
 }
 
 func (e *Editor) holds(edited *File) bool {
