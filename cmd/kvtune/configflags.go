@@ -124,6 +124,11 @@ func (f *configFlags) env() (ucxenv.Pair, error) {
 
 // base is the one env that a search compares with, or nil. Where the roles differ it has prefill's, since that sends.
 func (f *configFlags) base() (ucxenv.Set, error) {
+	for _, s := range f.read.Stated {
+		if s.Flag == "num-threads" && s.Value != "" {
+			logrus.Warnf("%s sets %s NIXL threads, and the search compares with the engine's default; kvtune bench --config measures yours", s.From, s.Value)
+		}
+	}
 	env, err := f.env()
 	base := env.Decode.With(env.Prefill)
 	if err != nil || len(base) == 0 {

@@ -54,8 +54,8 @@ func (f *File) configured(s *site) []*Server {
 	}
 	server, _ := engine.InImage(base.Image)
 	hasRole := cmp.Or(s.role, worker.RoleIn(base.Name, true)) != ""
-	if isKind := s.object.node.Get("kind") != nil; (s.parent == nil && !isKind) ||
-		!(isKnownForm || (hasRole && server != "") || worker.IsServer(worker.Texts(base.fields))) {
+	isServer := isKnownForm || (hasRole && server != "") || worker.IsServer(worker.Texts(base.fields))
+	if !isServer || (s.parent == nil && node.Get("kind") == nil) { // the second may be an engine's own config file
 		return nil
 	}
 	base.home = noHome{node, "it has no env of its own that kvtune knows of", "where this operator or chart takes that worker's env"}

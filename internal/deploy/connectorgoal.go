@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/engine"
-	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
 )
@@ -22,12 +21,13 @@ func (p *Plan) aimConnector(goals []*goal, request Request) {
 	var unseen []string // workers whose server starts out of sight, and so may be one that is edited
 	for _, e := range endsOf(goals) {
 		w := patched(e.servers())[0]
-		described := w.Worker(new(redact.Redactor))
-		variant := cmp.Or(described.Variant(), request.Engine, engine.VLLM)
+		if w.Role != setting.Role {
+			continue
+		}
+		described := w.describe(nil, worker.Unshown)
+		variant := cmp.Or(described.Variant(), w.engine, request.Engine, engine.VLLM)
 		editable := slices.DeleteFunc(slices.Clone(e.goals), func(g *goal) bool { return g.connector == nil || g.fixed })
 		switch release := described.Option(engine.ImageRelease); {
-		case w.Role != setting.Role:
-			continue
 		case variant != cmp.Or(request.Engine, engine.VLLM):
 			p.warnf("%s runs %s, so it gets the env and no NIXL threads; the result is for %s", w, engine.Of(variant).Title, engine.Of(cmp.Or(request.Engine, engine.VLLM)).Title)
 			continue

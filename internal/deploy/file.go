@@ -25,6 +25,7 @@ type File struct {
 
 	text     string
 	yaml     *yamldoc.File // nil for a script or an env file
+	known    descriptions
 	syntax   syntax
 	called   string // what to call it, where its workers' names would not say
 	scripts  map[*yamldoc.Node]*commands
@@ -85,13 +86,14 @@ func parse(path, text string, given Names) (*File, error) {
 			return nil, err
 		}
 	}
-	return read(path, r, language, given)
+	return read(path, r, &File{syntax: language, given: given, known: descriptions{}})
 }
 
-func read(path string, r revision, language syntax, given Names) (*File, error) {
-	f := &File{Path: path, text: r.text, yaml: r.yaml, syntax: language, given: given, scripts: map[*yamldoc.Node]*commands{}}
+// read reads a revision in the way that like was read.
+func read(path string, r revision, like *File) (*File, error) {
+	f := &File{Path: path, text: r.text, yaml: r.yaml, syntax: like.syntax, given: like.given, known: like.known, scripts: map[*yamldoc.Node]*commands{}}
 	defer f.label()
-	switch language {
+	switch f.syntax {
 	case envSyntax:
 		return f, cmp.Or(f.readEnvFile(), f.checkLoad())
 	case scriptSyntax:

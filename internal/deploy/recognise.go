@@ -5,9 +5,10 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/kvtune/kvtune/internal/engine"
-	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
 )
@@ -23,6 +24,29 @@ func (f *File) givenRoles(w *Server) []unit.Role {
 		}
 	}
 	return roles
+}
+
+// A description is what a server's command, image and engine variables say of it, wherever it stands.
+type description struct {
+	worker.Worker
+	serves, routes, hasImage bool
+}
+
+// descriptions keeps them, since each round of an edit reads the file anew.
+type descriptions map[string]*description
+
+func (known descriptions) describe(w *Server, env worker.Env) *description {
+	words, variables := worker.Texts(w.words), env.List()
+	parts := slices.Concat(words, []string{"", w.Image}, worker.Texts(w.fields))
+	for _, v := range variables {
+		parts = append(parts, v.Name, v.Value, strconv.FormatBool(v.Unknown))
+	}
+	key := strings.Join(parts, "\x00")
+	if known[key] == nil {
+		server, _ := engine.InImage(w.Image)
+		known[key] = &description{w.describe(variables, worker.Unshown), worker.IsServer(words), worker.IsRouter(words), server != ""}
+	}
+	return known[key]
 }
 
 // recognise fills in what w is, from the role that its file declares for it, then its flags, then its names.
@@ -42,21 +66,19 @@ func (f *File) recognise(w *Server, declared unit.Role) bool {
 	}
 	written := w.words
 	w.File, w.words = f.Path, worker.FillIn(w.words, definitions)
-	words := worker.Texts(w.words)
-	if worker.IsRouter(words) {
+	seen := f.known.describe(w, engines)
+	if seen.routes {
 		f.Routers = append(f.Routers, w)
 		return false
 	}
-	w.called = f.called
-	f.names = append(append(f.names, w.Name), w.aliases...)
-	if w.serves = worker.IsServer(words); !w.serves && worker.IsHelper(path.Base(w.Image)) {
+	w.called, w.serves, f.names = f.called, seen.serves, append(append(f.names, w.Name), w.aliases...)
+	if !w.serves && worker.IsHelper(path.Base(w.Image)) {
 		declared = ""
 	} else if w.serves || !worker.IsHelper(w.Name) {
-		described := w.describe(engines.List(), new(redact.Redactor))
-		declared = cmp.Or(declared, described.Role(slices.Concat([]string{w.Name}, w.aliases, w.hints)...))
+		declared = cmp.Or(declared, seen.Role(slices.Concat([]string{w.Name}, w.aliases, w.hints)...))
 		// A variable alone may come from an env that all of a run's groups get.
-		if server, _ := engine.InImage(w.Image); w.serves || server != "" || declared != "" || described.Has(engine.Connector) {
-			w.engine, w.backend, w.sends = described.Variant(), described.Backend(), described.Transfers()
+		if w.serves || seen.hasImage || declared != "" || seen.Has(engine.Connector) {
+			w.engine, w.backend, w.sends = seen.Variant(), seen.Backend(), seen.Transfers()
 		}
 	}
 	switch given := f.givenRoles(w); {

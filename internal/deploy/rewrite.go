@@ -37,7 +37,7 @@ func (p *Plan) rewrite(in *input, requested ucxenv.Pair, change *Change) error {
 		edited, err := round()
 		if err == nil && edited.text != r.file.text {
 			r.file.release()
-			r.file, err = read(in.Path, edited, in.syntax, in.given)
+			r.file, err = read(in.Path, edited, in.File)
 		}
 		if err != nil {
 			return err

@@ -40,6 +40,8 @@ type Engine struct {
 // All lists the engines.
 func All() []*Engine { return []*Engine{&vllm, &vllmPush, &sglang, &lmcache, &tensorRT} }
 
+var unknown = &Engine{}
+
 // Of gives the description of a name. That of an unknown one is empty.
 func Of(name Name) *Engine {
 	return first(func(e *Engine) bool { return e.Name == name })
@@ -49,7 +51,7 @@ func first(matches func(*Engine) bool) *Engine {
 	if i := slices.IndexFunc(All(), matches); i >= 0 {
 		return All()[i]
 	}
-	return &Engine{}
+	return unknown
 }
 
 // With gives the engine that a server is under the given kv_connector.
@@ -76,9 +78,9 @@ func signsOf(before string, pattern func(*Engine) string, after string) signs {
 }
 
 // find gives the engine whose sign comes first in text, and where the sign is.
-func (s signs) find(text string) (name Name, at []int) {
+func (s signs) find(text string, isLikely func(*Engine) bool) (name Name, at []int) {
 	for _, e := range All() {
-		if sign := s[e.Name]; sign != nil {
+		if sign := s[e.Name]; sign != nil && isLikely(e) {
 			if match := sign.FindStringSubmatchIndex(text); match != nil && (at == nil || match[0] < at[0]) {
 				name, at = e.Name, match
 			}
@@ -94,15 +96,18 @@ var (
 )
 
 // StartedBy gives the server that a command line starts, and the offsets of the words that name it. Those are nil if it starts none.
-func StartedBy(line string) (Name, []int) { return launchers.find(line) }
+func StartedBy(line string) (Name, []int) {
+	// Every launcher holds its engine's name, and most lines hold none.
+	return launchers.find(line, func(e *Engine) bool { return strings.Contains(line, string(e.Name)) })
+}
 
 // InImage gives the server that an image's name shows, or "". It also gives the release, if the tag is one:
 // the tags of Dynamo's, llm-d's and LMCache's images are those projects' own releases.
 func InImage(image string) (server Name, release string) {
-	if server, at := releaseImages.find(image); at != nil {
+	if server, at := releaseImages.find(image, func(e *Engine) bool { return strings.Contains(image, string(e.Name)) }); at != nil {
 		return server, image[at[2]:at[3]]
 	}
-	server, _ = images.find(strings.ToLower(image))
+	server, _ = images.find(strings.ToLower(image), func(*Engine) bool { return image != "" })
 	return server, ""
 }
 

@@ -30,7 +30,7 @@ var (
 )
 
 // ReadCommand takes the options from the words of a command line.
-func (w *Worker) ReadCommand(words []Setting, r *redact.Redactor) {
+func (w *Worker) ReadCommand(words []Setting, r Censor) {
 	var line strings.Builder
 	ends := make([]int, len(words))
 	for i, word := range words {
@@ -41,7 +41,7 @@ func (w *Worker) ReadCommand(words []Setting, r *redact.Redactor) {
 }
 
 // ReadText finds options in any text, such as an engine's dump of its arguments. It starts at the given line, or has none with 0.
-func (w *Worker) ReadText(text string, line int, r *redact.Redactor) {
+func (w *Worker) ReadText(text string, line int, r Censor) {
 	text, counted := commentLine.ReplaceAllString(text, ""), 0
 	w.scan(text, func(offset int) Setting {
 		if line > 0 && offset > counted {
@@ -51,7 +51,7 @@ func (w *Worker) ReadText(text string, line int, r *redact.Redactor) {
 	}, r)
 }
 
-func (w *Worker) scan(text string, placeOf func(offset int) Setting, r *redact.Redactor) {
+func (w *Worker) scan(text string, placeOf func(offset int) Setting, r Censor) {
 	set := func(option engine.Option, value Setting, offset int) {
 		value.File, value.Line = placeOf(offset).File, placeOf(offset).Line
 		w.SetOption(option, w.kept(value, r))
@@ -83,7 +83,7 @@ func (w *Worker) scan(text string, placeOf func(offset int) Setting, r *redact.R
 		}
 		start, end, isFlag := at+max(match[2], match[4]), at+max(match[3], match[5]), match[2] >= 0
 		name, rest := text[start:end], text[at+match[1]:]
-		if redact.IsSecretName(strings.ReplaceAll(name[strings.LastIndexByte(name, '.')+1:], "-", "_")) {
+		if r != Unshown && redact.IsSecretName(strings.ReplaceAll(name[strings.LastIndexByte(name, '.')+1:], "-", "_")) {
 			r.Learn(strings.TrimLeft(secretValue.FindString(rest), `\'"[`))
 		}
 		inParameters = strings.Contains(name, nixlParameters) || (inParameters && !isFlag)

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/shell"
@@ -18,9 +19,7 @@ var (
 	routerSubcommand = regexp.MustCompile(`-serve\s+disaggregated`)
 	// What only a disaggregated server is given, whatever starts it.
 	transferFlag = regexp.MustCompile(`--(?:disaggregation[-_]mode|is-(?:prefill|decode)-worker|kv[-_]transfer[-_]config)|kv[-_]role\W+kv_(?:producer|consumer)`)
-	// What runs beside the servers, and often carries their role in its name or labels.
-	helperName  = regexp.MustCompile(`(?i)router|routing|proxy|sidecar|frontend|gateway|exporter|envoy|redis|etcd|nats|monitor|planner|\b(?:epp|lb)\b`)
-	wordsOfName = regexp.MustCompile(`[A-Z]?[a-z]+|[A-Z]+`)
+	wordsOfName  = regexp.MustCompile(`[A-Z]?[a-z]+|[A-Z]+`)
 )
 
 // Commands that may name or await a server, but start none.
@@ -58,16 +57,28 @@ func IsRouter(words []string) bool {
 func IsServer(words []string) bool {
 	line := commandLine(words)
 	server, _ := engine.StartedBy(line)
-	return (server != "" || transferFlag.MatchString(line)) && !IsRouter(words)
+	return (server != "" || (strings.ContainsAny(line, "-_") && transferFlag.MatchString(line))) && !IsRouter(words)
 }
 
 // IsHelper reports whether a name is that of something that runs beside the servers.
-func IsHelper(name string) bool { return helperName.MatchString(name) }
+// It often carries their role in its name or labels too.
+func IsHelper(name string) bool {
+	name = strings.ToLower(name)
+	words := strings.FieldsFunc(name, func(c rune) bool { return !unicode.IsLetter(c) })
+	return slices.Contains(words, "epp") || slices.Contains(words, "lb") ||
+		slices.ContainsFunc(helperNames, func(helper string) bool { return strings.Contains(name, helper) })
+}
+
+var helperNames = strings.Fields("router routing proxy sidecar frontend gateway exporter envoy redis etcd nats monitor planner")
 
 // RoleNamed is the role that text spells, or "".
 func RoleNamed(text string) unit.Role {
-	role, _ := unit.ParseRole(text) // any other text names no role
-	return role
+	for _, role := range unit.Roles() {
+		if strings.EqualFold(text, string(role)) {
+			return role
+		}
+	}
+	return ""
 }
 
 // RoleIn finds the one role that a name holds. Unless loose, it must be a word of its own, which "decoder" is not.
@@ -90,7 +101,9 @@ func (w *Worker) Role(names ...string) unit.Role {
 	own := engine.Of(cmp.Or(w.Engine, engine.VLLM)).RoleWords
 	role := cmp.Or(RoleNamed(w.Option(engine.Mode)), own[w.Option(engine.Mode)], own[w.Option(engine.KVRole)])
 	for _, name := range names {
-		role = cmp.Or(role, RoleIn(name, w.Engine != "" || w.Transfers()))
+		if role = cmp.Or(role, RoleIn(name, w.Engine != "" || w.Transfers())); role != "" {
+			break
+		}
 		for _, word := range wordsOfName.FindAllString(name, -1) {
 			role = cmp.Or(role, own[strings.ToLower(word)])
 		}

@@ -56,11 +56,25 @@ var (
 	computed      = regexp.MustCompile(`\$[{(\w]|\{\{`)
 )
 
+// A Censor keeps secrets out of a Worker. A [redact.Redactor] is one.
+type Censor interface {
+	Learn(secret string)
+	Text(text string) string
+}
+
+// Unshown saves that work for a Worker of which no value is printed or saved.
+var Unshown Censor = verbatim{}
+
+type verbatim struct{}
+
+func (verbatim) Learn(string)            {}
+func (verbatim) Text(text string) string { return text }
+
 // maxVariables is more than UCX has options.
 const maxVariables = 2000
 
 // SetEnv keeps the variables that bear on transfers, and teaches r the values of secrets.
-func (w *Worker) SetEnv(env []Variable, r *redact.Redactor) {
+func (w *Worker) SetEnv(env []Variable, r Censor) {
 	isSecret := func(name string) bool { return redact.IsSecretName(name) && !ucxenv.IsOption(name) }
 	// Secrets are learnt first, since another value may repeat one.
 	for _, v := range env {
@@ -85,7 +99,7 @@ func (w *Worker) SetEnv(env []Variable, r *redact.Redactor) {
 	}
 }
 
-func (w *Worker) kept(s Setting, r *redact.Redactor) Setting {
+func (w *Worker) kept(s Setting, r Censor) Setting {
 	if s.Value, s.File = r.Text(s.Value), finding.Printable(s.File); s.File == w.Source {
 		s.File = ""
 	}

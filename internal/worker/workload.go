@@ -45,12 +45,12 @@ func WorkloadOf(workers unit.PerRole[[]Worker]) (Workload, error) {
 	load := Workload{Env: ucxenv.Both(nil)}
 	server := &engine.Engine{}
 	for _, w := range all {
-		if w.Engine == "" {
-			continue
-		} else if server.Name == "" {
+		switch {
+		case w.Engine == "":
+		case server.Name == "":
 			server = engine.Of(w.Variant())
 			load.Stated = append(load.Stated, Stated{"engine", string(server.Name), w.place(cmp.Or(w.Options[engine.Connector], w.Options[engine.Launcher]))})
-		} else if w.Engine != server.Server {
+		case w.Engine != server.Server:
 			return load, finding.WithHint(fmt.Errorf("%s: this worker runs %s, and an earlier one %s", w.place(Setting{}), engine.Of(w.Engine).Title, server.Title),
 				"give the files of one deployment")
 		}
