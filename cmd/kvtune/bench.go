@@ -86,7 +86,7 @@ func (c *benchCommand) env() (ucxenv.Pair, error) {
 	fromFiles := unit.PerRole[ucxenv.Set](present)
 	for _, role := range unit.Roles() {
 		if path := *c.files.Of(role); path != "" {
-			if *fromFiles.Of(role), err = readTrialEnv(path); err != nil {
+			if *fromFiles.Of(role), err = readTrialEnv(path, role); err != nil {
 				return ucxenv.Pair{}, err
 			}
 		}

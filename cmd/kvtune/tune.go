@@ -11,10 +11,14 @@ import (
 
 	"github.com/kvtune/kvtune/internal/agent"
 	"github.com/kvtune/kvtune/internal/envfile"
+	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/tune"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -80,7 +84,7 @@ func (f *searchFlags) resolve(config *configFlags) (options tune.Options, err er
 		options.Base, err = config.base()
 		return options, err
 	}
-	if options.Base, err = readTrialEnv(f.baseEnv); err != nil {
+	if options.Base, err = readTrialEnv(f.baseEnv, unit.Prefill); err != nil {
 		return options, err
 	}
 	if err := ucxenv.Both(options.Base).Check(); err != nil {
@@ -89,13 +93,19 @@ func (f *searchFlags) resolve(config *configFlags) (options tune.Options, err er
 	return options, nil
 }
 
-// readTrialEnv reads the part of an env file that a trial can be given, and warns of the rest.
-func readTrialEnv(path string) (ucxenv.Set, error) {
-	entries, err := envfile.Read(path)
+// readTrialEnv reads the part of a role's env file or launch script that a trial can be given, and warns of the rest.
+func readTrialEnv(path string, role unit.Role) (ucxenv.Set, error) {
+	data, err := textfile.ReadBytes(path, envfile.MaxSize)
 	if err != nil {
 		return nil, err
 	}
-	return trialEnv(path, envfile.Set(entries))
+	workers, _, err := worker.Read(path, data, role, new(redact.Redactor))
+	if err != nil {
+		return nil, err
+	}
+	env, warnings := worker.KnownEnv(workers)
+	warnAll(warnings)
+	return trialEnv(path, env)
 }
 
 func trialEnv(path string, whole ucxenv.Set) (ucxenv.Set, error) {

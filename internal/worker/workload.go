@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -64,7 +65,9 @@ func WorkloadOf(workers unit.PerRole[[]Worker]) (Workload, error) {
 	load.take("block-size", all, engine.BlockSize, engine.PageSize)
 	for _, role := range unit.Roles() {
 		load.takeParallelism(role, *workers.Of(role))
-		load.takeEnv(role, *workers.Of(role))
+		env, warnings := KnownEnv(*workers.Of(role))
+		maps.Copy(load.Env.Of(role), env)
+		load.Warnings = append(load.Warnings, warnings...)
 	}
 	if server.ChunkSize > 0 {
 		if chunk := load.take("chunked-prefill-size", workers.Prefill, engine.ChunkSize); chunk.Value == "-1" {
@@ -151,18 +154,21 @@ func (l *Workload) takeParallelism(role unit.Role, workers []Worker) {
 	l.take(string(role)+"-dp-attention", workers[:1], engine.DP)
 }
 
-func (l *Workload) takeEnv(role unit.Role, workers []Worker) {
-	for i, w := range workers {
+// KnownEnv gives the first worker's UCX variables, and a warning for each whose value is not known.
+func KnownEnv(workers []Worker) (env ucxenv.Set, warnings []string) {
+	env = ucxenv.Set{}
+	for _, w := range workers[:min(1, len(workers))] {
 		for _, name := range w.Names() {
 			switch value, known := w.Value(name); {
 			case !strings.HasPrefix(name, "UCX_"):
-			case !known:
-				l.warnf("%s: %s is settled only at run time, so it is no part of the present env", w.place(w.Variables[name]), name)
-			case i == 0:
-				l.Env.Of(role)[name] = value
+			case known:
+				env[name] = value
+			default:
+				warnings = append(warnings, fmt.Sprintf("%s: %s is settled only at run time, so it is no part of the present env", w.place(w.Variables[name]), name))
 			}
 		}
 	}
+	return env, warnings
 }
 
 var (
