@@ -3,6 +3,7 @@ package deploy
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"sort"
 	"strings"
@@ -113,6 +114,9 @@ func (c *commands) servers(f *File, base Server) []*Server {
 		if w.excerpts = []excerpt{c.excerpt(l.Call.Span, l.Call.Statement)}; accompanied || base.site == nil {
 			w.hints = slices.Concat(l.Hints, w.hints)
 		}
+		if len(l.Call.Words) > 0 && l.Call.Words[0] == "eval" && accompanied && w.home == nil && !bashScript.MatchString(c.Text) {
+			w.refusal = uneditable{fmt.Errorf("%s:%d: the server starts through eval, to which only bash exports a prefix", f.Path, c.lineAt(l.Call.Start)), "inside that command"}
+		}
 		if w.home == nil {
 			w.home = launch{c, l.Call.Span, l.Call.Statement, accompanied}
 		}
@@ -120,6 +124,8 @@ func (c *commands) servers(f *File, base Server) []*Server {
 	}
 	return servers
 }
+
+var bashScript = regexp.MustCompile(`^#!.*bash`)
 
 // launched is w as one command starts it, from the script c if there is one.
 func (w Server) launched(l worker.Launch, c *commands) *Server {
@@ -136,6 +142,8 @@ func (w Server) launched(l worker.Launch, c *commands) *Server {
 		s := &setting{Definition: d}
 		if d.Assignment != nil {
 			s.place, s.keyLine = shellWord{c, d.Assignment}, c.excerpt(d.Assignment.Span, d.Assignment.Statement).keyLine
+		} else {
+			w.hidden = append(slices.Clip(w.hidden), worker.Variable{Name: d.Name, Setting: worker.Setting{File: d.File, Line: d.Line}})
 		}
 		if d.Outside {
 			w.locals = append(w.locals, d)

@@ -63,11 +63,15 @@ func (f *File) findConnector(w *Server, words []worker.Setting) {
 	if len(found) > 1 { // one for each role, as a script's branches have them
 		found = slices.DeleteFunc(found, func(c connector) bool { return engine.Of(engine.VLLM).RoleWords[c.role()] != w.Role })
 	}
-	if len(found) == 1 {
+	if len(found) != 1 {
+		return
+	}
+	switch extra := found[0].extra(f.Path); {
+	case extra == nil:
 		w.connector = found[0]
-		if extra := w.connector.extra(f.Path); extra != nil {
-			w.settings = append(slices.Clip(w.settings), extra)
-		}
+	// A variable in place of an object holds keys of the user's, which a new value would drop.
+	case extra.Value == "null", wholeJSON(extra.Value) != nil && !strings.Contains(leaves(extra.Value)["ucx_backend_params"], "$"):
+		w.connector, w.settings = found[0], append(slices.Clip(w.settings), extra)
 	}
 }
 

@@ -105,6 +105,7 @@ func TestTheConnectorIsEditedInEveryKindOfFile(t *testing.T) {
 		"own.yaml":     strings.Replace(texts["ray.yaml"], "            kv_role", "            "+extraConfig+":\n              num_threads: 2 # mine\n              a: b\n            kv_role", 1),
 		"kserve.yaml":  strings.Split(texts["operators.yaml"], "---")[0],
 		"args.yaml":    deployment("decode", "image: x\nargs: [--kv-transfer-config, '"+config+"']"),
+		"plain.yaml":   deployment("decode", "image: x\nargs:\n- --kv-transfer-config="+config),
 		"env.yaml":     deployment("decode", "image: x\nargs: [--kv-transfer-config, $(KV)]\nenv: [{name: KV, value: '"+config+"'}]"),
 		"compose.yaml": "services:\n  decode:\n    command: >\n      --model m --kv-transfer-config\n      '" + config + "'\n",
 		"decode.env":   "KV_CONFIG='" + config + "'\n",
@@ -134,8 +135,9 @@ func TestAConnectorThatCannotBeEditedIsUnappliedUntilItIsSetByHand(t *testing.T)
 	const dotted = "vllm serve m --kv-transfer-config.kv_connector NixlConnector --model-loader-extra-config '{\"num_threads\":8}'"
 	for script, unapplied := range map[string]int{
 		dotted: 1, dotted + " --kv-transfer-config.kv_connector_extra_config.num_threads 8": 0,
-		`vllm serve m --kv-transfer-config "$(cat kv.json)"`:                        1,
-		`vllm serve m --kv-transfer-config '{"kv_connector":"LMCacheConnectorV1"}'`: 0,
+		`vllm serve m --kv-transfer-config '{"kv_connector":"NixlConnector","kv_connector_extra_config":'$MORE'}'`: 1,
+		`vllm serve m --kv-transfer-config "$(cat kv.json)"`:                                                       1,
+		`vllm serve m --kv-transfer-config '{"kv_connector":"LMCacheConnectorV1"}'`:                                0,
 	} {
 		path := save(t, t.TempDir(), "decode.sh", "#!/bin/sh\n"+script+"\n")
 		plan, err := Inject([]string{path}, withConnector(8, engine.SplitBatchSize))
@@ -158,8 +160,10 @@ func TestAResultInDoubtAddsToTheConnectorAndLowersNothing(t *testing.T) {
 func TestASecretInTheConnectorIsNotCopied(t *testing.T) {
 	for extra, isSecret := range map[string]bool{`{"auth_token":"abc"}`: true, `{"bidirectional_kv_xfer":true}`: false} {
 		path := save(t, t.TempDir(), "decode.sh", `vllm serve m --kv-transfer-config '{"kv_connector":"NixlConnector","`+extraConfig+`":`+extra+"}'\n")
-		_, err := Inject([]string{path}, withConnector(2, engine.SplitBatchSize))
-		assert.Equal(t, isSecret, err != nil, "%s: %v", extra, err)
+		plan, err := Inject([]string{path}, withConnector(2, engine.SplitBatchSize))
+		if assert.Equal(t, isSecret, err != nil, "%s: %v", extra, err); !isSecret {
+			assert.NotContains(t, plan.Changes[0].Diff(), redact.Mask)
+		}
 	}
 }
 

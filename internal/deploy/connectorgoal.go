@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/engine"
+	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
 )
@@ -30,6 +31,9 @@ func (p *Plan) aimConnector(goals []*goal, request Request) {
 		switch release := described.Option(engine.ImageRelease); {
 		case variant != cmp.Or(request.Engine, engine.VLLM):
 			p.warnf("%s runs %s, so it gets the env and no NIXL threads; the result is for %s", w, engine.Of(variant).Title, engine.Of(cmp.Or(request.Engine, engine.VLLM)).Title)
+			continue
+		case described.Option(engine.Connector) != "" && described.Backend() != engine.NIXL:
+			p.warnf("%s has the connector %s, so it gets no NIXL threads", w, finding.Printable(described.Options[engine.Connector].Value))
 			continue
 		case setting.IgnoredBy(release):
 			p.warnf("%s runs release %s, which ignores %s; that needs %s", w, release, setting.Value, setting.Needs)

@@ -78,7 +78,7 @@ func (f *File) recognise(w *Server, declared unit.Role) bool {
 		declared = cmp.Or(declared, seen.Role(slices.Concat([]string{w.Name}, w.aliases, w.hints)...))
 		// A variable alone may come from an env that all of a run's groups get.
 		if w.serves || seen.hasImage || declared != "" || seen.Has(engine.Connector) {
-			w.engine, w.backend, w.sends = seen.Variant(), seen.Backend(), seen.Transfers()
+			w.engine, w.backend, w.sends, w.isDynamo = seen.Variant(), seen.Backend(), seen.Transfers(), seen.IsDynamo()
 		}
 	}
 	switch given := f.givenRoles(w); {

@@ -6,6 +6,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/unit"
@@ -44,14 +45,22 @@ func (f *File) readMountedScript(s *site, entry yamldoc.Entry) {
 // addScript keeps the servers of a script that stands alone, and gives all that it starts.
 func (f *File) addScript(c *commands, base Server) []*Server {
 	servers := c.servers(f, base)
+	var kept []*Server
 	for i, w := range servers {
 		if w.Line = w.words[0].Line; len(servers) > 1 {
 			// The script's name may hold the role of either, and their order outlasts an edit.
 			w.Name, w.aliases = fmt.Sprintf("server-%d", i+1), nil
 		}
 		if f.recognise(w, "") {
-			f.keepForRoles(w, w.sends)
+			kept = append(kept, w)
 		}
+	}
+	hasPrefill := slices.ContainsFunc(kept, func(w *Server) bool { return w.Role == unit.Prefill })
+	for _, w := range kept {
+		if w.Role == "" && w.isDynamo && hasPrefill {
+			w.Role = unit.Decode
+		}
+		f.keepForRoles(w, w.sends)
 	}
 	return servers
 }

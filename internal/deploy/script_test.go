@@ -33,7 +33,11 @@ func TestARealShellSeesTheValuesInAScript(t *testing.T) {
 		"functions":         "p() {\n  " + prefill + "\n}\nd() { " + decode + "; }\np\nd",
 		"branches":          "for role in p d; do\n  case $role in\n    p) " + prefill + " ;;\n    d) " + decode + " ;;\n  esac\ndone",
 		"a here-document":   "cat >note <<END\nnot a command\nEND\n" + prefill + "; " + decode,
-		"wrappers":          "timeout 60 " + prefill + "\nnohup bash -c '" + decode + "' >/dev/null",
+		"after a test":      "[ -e none ] && export UCX_TCP_RX_SEG_SIZE=128k\n" + prefill + "\n" + decode,
+		"built up": "for i in 1; do\nBASE='" + prefill + "'\nif false; then CMD=\"$BASE -x\"; else CMD=$BASE; fi\neval \"$CMD\"\ndone\n" +
+			"for i in 1; do\nBASE='" + decode + "'\nif false; then CMD=\"$BASE -x\"; else CMD=$BASE; fi\neval \"$CMD\"\ndone",
+		"a message": "say() { echo \"$*\"; }\nsay 'starting vllm serve for decode'\n" + prefill + "\n" + decode,
+		"wrappers":  "timeout 60 " + prefill + "\nnohup bash -c '" + decode + "' >/dev/null",
 	} {
 		t.Run(name, func(t *testing.T) {
 			before := "#!/bin/bash\n" + script + "\n"
@@ -61,13 +65,44 @@ func TestWhatCannotBeEditedComesWithTheLinesToPaste(t *testing.T) {
 	for want, file := range map[string][2]string{
 		"f.sh:2: the server starts through ssh":                          {"f.sh", server + " &\nssh $HOST \"nohup bash -c '" + server + "'\"\n"},
 		"f.sh:1: the server starts through docker":                       {"f.sh", "srun docker run vllm/vllm-openai --kv-transfer-config $KV\n"},
-		"f.sh:1: the server starts through --export=NONE":                {"f.sh", "srun --export=NONE " + server + "\n"},
+		"f.sh:1: the server starts through srun --export":                {"f.sh", "srun --export=NONE " + server + "\n"},
+		"f.sh:2: the server starts through podman":                       {"f.sh", "RUN='podman run x'\n$RUN " + server + "\n"},
+		"f.sh:2: the server starts through sudo":                         {"f.sh", "as_root() { sudo \"$@\"; }\nas_root " + server + "\n"},
+		"f.sh:3: the server starts through ssh":                          {"f.sh", server + " &\nssh $HOST <<END\n" + server + "\nEND\n"},
+		"f.sh:2: the server starts through a here-document or $( )":      {"f.sh", server + " &\nPID=$(" + server + " & echo $!)\n"},
+		"f.sh:1: the server starts through env -i":                       {"f.sh", "timeout 5 env - " + server + "\n"},
+		"f.sh:2: the server starts through srun under":                   {"f.sh", "#SBATCH --export=NONE\nsrun " + server + "\n"},
+		"f.sh:1: the server starts through apptainer -e":                 {"f.sh", "apptainer exec -e x.sif " + server + "\n"},
 		"f.slurm:2: this is a shell script for sbatch":                   {"f.slurm", "true\nsrun bash serve.sh\n#SBATCH -N 2\n"},
 		"f.yaml:4: UCX_A cannot be set for one role here: it has no env": {"f.yaml", "kind: X\nspec:\n  parts:\n  - type: decode\n    image: vllm\n"},
 	} {
 		_, err := Inject([]string{save(t, t.TempDir(), file[0], file[1])}, request(ucxenv.Both(ucxenv.Set{"UCX_A": "a b"}), Together))
 		assert.ErrorContains(t, err, want)
 		assert.Contains(t, finding.Hint(err), "on both roles, UCX_A='a b'", want)
+	}
+}
+
+func TestAValueOnTheServersCommandLineIsNotPassedOver(t *testing.T) {
+	for _, start := range []string{`E=(A=1 UCX_TCP_RX_SEG_SIZE=8k); env "${E[@]}"`, `E="A=1 UCX_TCP_RX_SEG_SIZE=8k"; env $E`, "srun --export=ALL,UCX_TCP_RX_SEG_SIZE=8k"} {
+		_, err := Inject([]string{save(t, t.TempDir(), "decode.sh", start+" vllm serve m\n")}, request(tuned, Together))
+		assert.ErrorContains(t, err, "the command sets or unsets "+rx, start)
+	}
+}
+
+func TestRolesInAScript(t *testing.T) {
+	const server = `vllm serve m --kv-transfer-config '{"kv_connector":"NixlConnector"}' &` + "\n"
+	for script, want := range map[string]string{
+		"echo Starting prefill\n" + server + "echo launching the decoder\n" + server:     "prefill decode",
+		"# prefill\n" + server + "echo prefill started\n" + server:                       "prefill prefill decode",
+		"python -m dynamo.vllm --model m &\npython -m dynamo.vllm --is-prefill-worker\n": "decode prefill",
+	} {
+		f, err := parse("run.sh", script, Names{})
+		require.NoError(t, err)
+		var roles []string
+		for _, w := range f.Servers {
+			roles = append(roles, string(w.Role))
+		}
+		assert.Equal(t, want, strings.Join(roles, " "), script)
 	}
 }
 

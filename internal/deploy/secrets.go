@@ -110,7 +110,18 @@ func settingsIn(line string) (spans [][2]int) {
 // Another variable, in any of its forms. A flag such as --port=80 is none.
 var otherVariable = regexp.MustCompile(`(?:^|[^\w-])\w+=|[,{] *['"]?\w+['"]?:|: .*[,}]`)
 
+// withoutConnector takes a connector's config out of a line, unless it may hold a secret.
+func withoutConnector(line string) string {
+	if start := strings.IndexByte(line, '{'); start >= 0 && strings.Contains(line, "kv_connector") {
+		if o := parseJSON(line[start:]); o != nil && o.value("kv_connector") != "" && !holdsSecret(o.text) {
+			return line[:start] + line[start+len(o.text):]
+		}
+	}
+	return line
+}
+
 func mayHoldSecret(line string) bool {
+	line = withoutConnector(line)
 	var rest strings.Builder
 	at := 0
 	for _, span := range settingsIn(line) {

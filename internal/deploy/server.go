@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
@@ -27,9 +28,10 @@ type Server struct {
 	words    []worker.Setting // its command line, with the variables that the file defines filled in
 	fields   []worker.Setting // options that its file gives as keys, as flags
 	imageAt  worker.Setting   // the place of an overlay's rule for its image, if any
-	serves   bool             // its command starts a model server
-	partial  bool             // its file is a command line alone, which shows no env
-	engine   engine.Name      // "" where the file does not show it
+	isDynamo bool
+	serves   bool        // its command starts a model server
+	partial  bool        // its file is a command line alone, which shows no env
+	engine   engine.Name // "" where the file does not show it
 	backend  engine.Backend
 	sends    bool                // it is set up to move KV
 	aliases  []string            // other names that --prefill and --decode accept
@@ -114,7 +116,7 @@ func (w *Server) Worker(r *redact.Redactor) worker.Worker { return w.describe(w.
 func (w *Server) describe(env []worker.Variable, r worker.Censor) worker.Worker {
 	described := worker.Worker{Source: finding.Printable(w.File), Line: w.Line, Origin: worker.File, Complete: w.unread == "" && !w.partial}
 	described.SetEnv(env, r)
-	described.ReadCommand(slices.Concat(w.fields, w.words), r)
+	described.ReadCommand(slices.Concat(w.fields, []worker.Setting{{Value: strings.ReplaceAll(w.Image, "$", "")}}, w.words), r)
 	server, release := engine.InImage(w.Image)
 	if described.Name, described.Engine = r.Text(w.Name), cmp.Or(described.Engine, server); release != "" {
 		described.SetOption(engine.ImageRelease, worker.Setting{Value: release, File: finding.Printable(w.imageAt.File), Line: cmp.Or(w.imageAt.Line, w.Line)})

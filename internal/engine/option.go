@@ -2,6 +2,7 @@ package engine
 
 import (
 	"maps"
+	"slices"
 	"strings"
 )
 
@@ -50,10 +51,15 @@ const (
 // IsSwitch reports whether the option's flag takes no value.
 func (o Option) IsSwitch() bool { return o == DPAttention || o == DecodeCache }
 
+// SizesKV reports whether the option decides how much KV a request has, or in which pieces.
+func (o Option) SizesKV() bool {
+	return slices.Contains([]Option{Model, ServedName, TP, DP, DPAttention, DType, KVDType, BlockSize, PageSize, ChunkSize, DecodeCache}, o)
+}
+
 // spellings are the names of the options, in lower case with underscores. A nested key has its parent's name and a dot before it.
 var spellings = func() map[string]Option {
 	names := map[string]Option{
-		"tp": TP, "tp_size": TP, "dp": DP, "dp_size": DP, "model_path": Model,
+		"tp": TP, "tp_size": TP, "tensor_parallel": TP, "dp": DP, "dp_size": DP, "model_path": Model,
 		// The keys of operators and charts.
 		"model_uri": Model, "model_url": Model, "model.uri": Model, "model.path": Model, "model_artifacts.uri": Model, "model_loading_config.model_source": Model,
 		"model.name": ServedName, "model_artifacts.name": ServedName, "model_loading_config.model_id": ServedName,

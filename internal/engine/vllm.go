@@ -29,7 +29,7 @@ var vllm = Engine{
 		"kv_transfer_config": ConnectorConfig, "kv_connector": Connector, "connector": Connector, "kv_role": KVRole,
 		"kv_buffer_device": BufferDevice, "backends": Plugins, "block_size": BlockSize,
 		// It spreads one model's experts over the data-parallel ranks, which then are one worker.
-		"enable_expert_parallel": DPAttention,
+		"enable_expert_parallel": DPAttention, "ep": DPAttention,
 	},
 	RoleWords: map[string]unit.Role{"kv_producer": unit.Prefill, "kv_consumer": unit.Decode},
 	backend:   vllmBackend,

@@ -30,7 +30,9 @@ type Script struct {
 	Assignments []*Assignment
 	// Hidden are names that the script may set or unset in a way that is no plain assignment.
 	Hidden []Mention
-	Text   string
+	// Inner are the here-documents and command substitutions, which may be scripts too.
+	Inner []Span
+	Text  string
 }
 
 // A Call is one command. Its words are unquoted, and nothing in them is expanded.
@@ -77,6 +79,9 @@ type region struct {
 	isolated bool // it runs in a shell of its own
 	choice   Span // the if or case of which it is one branch
 }
+
+// Choice is the innermost if or case of which the assignment is in one branch. It is the zero Span if there is none.
+func (a *Assignment) Choice() Span { return cmp.Or(a.region, &region{}).choice }
 
 // Reach says whether an assignment is in force when a command starts.
 type Reach int
@@ -155,90 +160,4 @@ func nestsTooDeep(text string) bool {
 		}
 	}
 	return false
-}
-
-type walker struct {
-	*Script
-	statement  Span
-	unexported map[string][]*Assignment
-	functions  map[string]bool
-	function   string // that the walk is inside
-	exportAll  bool   // set -a
-}
-
-func (w *walker) walk(root syntax.Node, in *region) {
-	syntax.Walk(root, func(node syntax.Node) bool {
-		if node == nil {
-			return true
-		}
-		switch node := node.(type) {
-		case *syntax.Stmt:
-			if node.Background && node.Cmd != nil {
-				w.walk(node.Cmd, &region{Span: spanOf(node), outer: in, isolated: true})
-				return false
-			}
-		case *syntax.Redirect:
-			if node.Hdoc != nil {
-				w.hideAssignments(node.Hdoc)
-			}
-		case *syntax.CallExpr:
-			w.call(node, in)
-		case *syntax.DeclClause:
-			w.declaration(node, in)
-		default:
-			return !w.compound(node, in)
-		}
-		return true
-	})
-}
-
-// compound walks the parts of a node that opens regions, and reports whether it is one.
-func (w *walker) compound(node syntax.Node, in *region) bool {
-	enter := func(statements []*syntax.Stmt, r region) {
-		if len(statements) > 0 {
-			r.Span, r.outer = Span{spanOf(statements[0]).Start, spanOf(statements[len(statements)-1]).End}, in
-		}
-		for _, statement := range statements {
-			w.walk(statement, &r)
-		}
-	}
-	switch node := node.(type) {
-	case *syntax.Subshell:
-		enter(node.Stmts, region{isolated: true})
-	case *syntax.CmdSubst, *syntax.ProcSubst: // they start no server, and their assignments stay inside
-	case *syntax.BinaryCmd:
-		switch node.Op {
-		case syntax.AndStmt:
-			return false
-		case syntax.OrStmt:
-			w.walk(node.X, in)
-			enter([]*syntax.Stmt{node.Y}, region{})
-		default:
-			enter([]*syntax.Stmt{node.X}, region{isolated: true})
-			enter([]*syntax.Stmt{node.Y}, region{isolated: true})
-		}
-	case *syntax.IfClause:
-		for branch := node; branch != nil; branch = branch.Else {
-			enter(branch.Cond, region{})
-			enter(branch.Then, region{choice: spanOf(node)})
-		}
-	case *syntax.CaseClause:
-		for _, item := range node.Items {
-			enter(item.Stmts, region{choice: spanOf(node)})
-		}
-	case *syntax.WhileClause:
-		enter(node.Cond, region{})
-		enter(node.Do, region{})
-	case *syntax.ForClause:
-		enter(node.Do, region{})
-	case *syntax.FuncDecl:
-		outer := w.function
-		w.function = cmp.Or(node.Name, &syntax.Lit{Value: "function"}).Value
-		w.functions[w.function] = true
-		enter([]*syntax.Stmt{node.Body}, region{})
-		w.function = outer
-	default:
-		return false
-	}
-	return true
 }

@@ -16,6 +16,8 @@ func TestWhatReachesTheServer(t *testing.T) {
 		"exec env A=1 serve":                        Always,
 		"f() { serve; }; A=1 f":                     Maybe,
 		"f() { serve; }; A=1 other; f":              Never,
+		"[ -e x ] && export A=1; serve":             Maybe,
+		"[[ -e x ]] && cd y && export A=1 && serve": Always,
 		"set -a; A=1; serve":                        Always,
 		"(export A=1; serve) &":                     Always,
 		"export A=1; serve ${{ run.args }}":         Always,

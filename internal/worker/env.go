@@ -74,35 +74,49 @@ func Refers(text string) (names []string) {
 	return names
 }
 
-// FillIn replaces each reference to a variable in words whose value the definitions, the weakest first, leave in no doubt.
+// FillIn replaces each reference to a variable in words as far as the definitions, the weakest first, agree on its value.
+// A word is Unknown if its value is set only in a branch.
 func FillIn(words []Setting, definitions []Definition) []Setting {
 	if !slices.ContainsFunc(words, func(word Setting) bool { return strings.Contains(word.Value, "$") }) {
 		return words
 	}
-	values, room := map[string]string{}, 256*unit.KiB // so that a long value that is used often cannot blow up
-	fill := func(text string) string {
-		return reference.ReplaceAllStringFunc(text, func(written string) string {
+	values, room := map[string]Setting{}, 256*unit.KiB // so that a long value that is used often cannot blow up
+	fill := func(s Setting) Setting {
+		s.Value = reference.ReplaceAllStringFunc(s.Value, func(written string) string {
 			value := values[Refers(written)[0]]
-			if room -= unit.Bytes(len(value)); value == "" || room < 0 {
+			if room -= unit.Bytes(len(value.Value)); value.Value == "" || room < 0 {
 				return written
 			}
-			return value
+			s.Unknown = s.Unknown || value.Unknown
+			return value.Value
 		})
+		return s
 	}
-	doubted := map[string]bool{}
 	for _, d := range definitions {
-		value, earlier := fill(d.Value), values[d.Name]
-		// A branch that adds to a list of flags leaves the earlier ones as they were.
-		doubted[d.Name] = d.Branch && (doubted[d.Name] || (earlier != "" && !strings.Contains(value, earlier)))
-		if values[d.Name] = value; doubted[d.Name] {
-			delete(values, d.Name)
+		now := fill(Setting{Value: d.Value, Unknown: d.Branch})
+		// A branch that adds to a list of flags leaves the earlier ones as they were. Otherwise only what both values start with is sure.
+		if earlier, isSet := values[d.Name]; d.Branch && isSet && (!strings.Contains(now.Value, earlier.Value) || (earlier.Value == "" && earlier.Unknown)) {
+			now.Value = commonWords(earlier.Value, now.Value)
 		}
+		values[d.Name] = now
 	}
 	filled := slices.Clone(words)
 	for i := range filled {
-		filled[i].Value = fill(filled[i].Value)
+		filled[i] = fill(filled[i])
 	}
 	return filled
+}
+
+// commonWords is the words that two different texts start with, and then a sign that more follow. It is "" if there are none.
+func commonWords(a, b string) string {
+	ours, theirs, same := strings.Fields(a), strings.Fields(b), 0
+	for same < min(len(ours), len(theirs)) && ours[same] == theirs[same] {
+		same++
+	}
+	if same == 0 {
+		return ""
+	}
+	return strings.Join(ours[:same], " ") + " $@"
 }
 
 // Texts gives the words alone.
@@ -118,7 +132,7 @@ func Texts(words []Setting) []string {
 func WordsAt(place Setting, texts []string) []Setting {
 	words := make([]Setting, len(texts))
 	for i, text := range texts {
-		words[i] = Setting{Value: text, File: place.File, Line: place.Line}
+		words[i] = Setting{Value: text, File: place.File, Line: place.Line, Unknown: place.Unknown}
 	}
 	return words
 }

@@ -1,9 +1,7 @@
 package worker
 
 import (
-	"cmp"
 	"fmt"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -54,24 +52,63 @@ func launchesIn(script *shell.Script, placeOf func(int) Setting, depth int) (lau
 	for _, a := range script.Assignments {
 		commands[a.Name] = commands[a.Name] || starts([]string{"exec", a.Value}) || slices.ContainsFunc(Refers(a.Value), isCommand)
 	}
+	// A function that only prints starts nothing, whatever its arguments say.
+	acts := map[string]bool{}
 	for _, call := range script.Calls {
-		if len(launches) <= maxLaunches && (starts(call.Words) || slices.ContainsFunc(Refers(commandLine(call.Words)), isCommand)) {
+		acts[call.Function] = acts[call.Function] || commandLine(call.Words) != ""
+	}
+	for _, call := range script.Calls {
+		if doesAct, isFunction := acts[call.Words[0]]; len(launches) > maxLaunches || (isFunction && !doesAct) {
+			continue
+		}
+		if starts(call.Words) || slices.ContainsFunc(Refers(commandLine(call.Words)), isCommand) {
 			launches = append(launches, launchesOf(script, call, placeOf, depth)...)
+		}
+	}
+	if depth > 0 {
+		return launches
+	}
+	return append(launches, innerLaunches(script, placeOf, len(launches) > 0)...)
+}
+
+// innerLaunches finds the P/D servers in here-documents and command substitutions. An export reaches such a server
+// only if it is the script's only one, and runs here. Then the script's last command stands for it.
+func innerLaunches(script *shell.Script, placeOf func(int) Setting, hasOthers bool) (launches []Launch) {
+	for _, span := range script.Inner {
+		text := script.Text[span.Start:min(span.End, len(script.Text))]
+		lead := strings.Fields(script.Text[textfile.LineStart(script.Text, max(span.Start-1, 0)):span.Start])
+		barrier := slices.IndexFunc(lead, func(word string) bool { return slices.Contains(barriers, word) })
+		if len(launches) > maxLaunches || !transferFlag.MatchString(text) || (!hasOthers && barrier < 0) {
+			continue
+		}
+		through := "a here-document or $( )"
+		if barrier >= 0 {
+			through = lead[barrier]
+		}
+		if inner, err := shell.Parse(text); err == nil {
+			for _, l := range launchesIn(inner, func(offset int) Setting { return placeOf(span.Start + offset) }, 1) {
+				l.Call, l.Barrier = shell.Call{Span: span, Statement: span}, through
+				launches = append(launches, l)
+			}
 		}
 	}
 	return launches
 }
 
-var flagName = regexp.MustCompile(`(?:^|\s)--?[\w-]+`)
+var (
+	flagName = regexp.MustCompile(`(?:^|\s)--?[\w-]+`)
+	// Any other message may be about the command before it.
+	announcement = regexp.MustCompile(`(?i)^(?:echo|printf|log|info)\w* .*\b(?:start|launch)(?:ing)?\b`)
+)
 
-// hintsOf gives the name of a command's function, its words and its log's name, and the comments and echoes just above it.
+// hintsOf gives the name of a command's function, its words and its log's name, and the comments and announcements just above it.
 func hintsOf(text string, call shell.Call) []string {
 	end, _ := textfile.LineEnd(text, call.End)
 	hints := []string{call.Function, flagName.ReplaceAllString(text[call.Start:end], "")}
 	for _, line := range slices.Backward(strings.Split(text[:textfile.LineStart(text, call.Start)], "\n")[:strings.Count(text[:call.Start], "\n")]) {
 		switch line = strings.TrimSpace(line); {
 		case strings.HasPrefix(line, "export "), strings.HasPrefix(line, "# kvtune "): // what kvtune adds must not change the answer
-		case strings.HasPrefix(line, "#"), strings.HasPrefix(line, "echo "):
+		case strings.HasPrefix(line, "#"), announcement.MatchString(line):
 			hints = append(hints, line)
 		default:
 			return hints
@@ -85,12 +122,19 @@ func launchesOf(script *shell.Script, call shell.Call, placeOf func(int) Setting
 	for i, word := range call.Words {
 		outer.Words = append(outer.Words, WordsAt(placeOf(call.Starts[i]), []string{word})...)
 	}
-	unset := map[string]shell.Reach{}
+	// A shell variable that two branches of one choice set anew is taken to have lost its earlier values.
+	unset, branches, renewed := map[string]shell.Reach{}, map[string]shell.Span{}, map[string]int{}
 	for _, a := range slices.Backward(script.Assignments) {
 		switch reach := a.Reaches(call); {
 		case a.Unsets:
 			unset[a.Name] = max(unset[a.Name], reach)
-		case reach != shell.Never && unset[a.Name] != shell.Always:
+		case reach != shell.Never && unset[a.Name] != shell.Always && (a.Exported || a.Start >= renewed[a.Name]):
+			if choice := a.Choice(); !slices.Contains(Refers(a.Value), a.Name) {
+				if choice.End > 0 && branches[a.Name] == choice {
+					renewed[a.Name] = choice.Start
+				}
+				branches[a.Name] = choice
+			}
 			d := Definition{Variable: Variable{a.Name, placeOf(a.Start)}, Branch: reach == shell.Maybe || unset[a.Name] == shell.Maybe, Unexported: !a.Exported}
 			if d.Value, d.Unknown = a.Value, a.Computed; depth == 0 {
 				d.Assignment = a
@@ -99,78 +143,9 @@ func launchesOf(script *shell.Script, call shell.Call, placeOf func(int) Setting
 		}
 	}
 	slices.Reverse(outer.Env)
-	launches := outer.unwrap(depth)
+	launches := outer.unwrap(script, depth)
 	for i := range launches {
 		launches[i].Call = call
-	}
-	return launches
-}
-
-// LaunchesOf gives what a command line starts: the server that it names, or those of a script among its words.
-func LaunchesOf(words []Setting) []Launch { return Launch{Words: words}.unwrap(0) }
-
-var (
-	containerRun = regexp.MustCompile(`\b(?:docker|podman|nerdctl) run\b`)
-	barrier      = regexp.MustCompile(`^(?:docker|podman|nerdctl|kubectl|sudo|su|ssh|pdsh|tmux|mpirun|mpiexec|systemd-run|--cleanenv|--export=[^A].*)$`)
-	scriptWord   = regexp.MustCompile(`^\s*[^-{\s]\S*\s`)
-	// NAME=value after a program such as env or sudo, or as the value of docker's -e.
-	inlineVariable = regexp.MustCompile(`(?s)^(?:--env=)?([A-Z]\w*)=(.*)`)
-)
-
-// unwrap reads the words ahead of the server's own, and the script that its first one may be.
-func (l Launch) unwrap(depth int) []Launch {
-	texts := Texts(l.Words)
-	ahead := startOf(strings.Join(texts, " "))
-	for i, word := range l.Words {
-		if ahead -= len(word.Value + " "); ahead < 0 {
-			if depth < maxNesting && scriptWord.MatchString(word.Value) {
-				if inner, err := shell.Parse(word.Value); err == nil {
-					return l.around(launchesIn(inner, func(int) Setting { return word }, depth+1))
-				}
-			}
-			break
-		}
-		switch variable := inlineVariable.FindStringSubmatch(word.Value); {
-		case variable != nil:
-			word.Value, word.Unknown = variable[2], computed.MatchString(variable[2])
-			l.Env = append(l.Env, Definition{Variable: Variable{variable[1], word}})
-		case i == 0 && word.Value == "-i":
-			l.stopAt("env -i")
-		case barrier.MatchString(path.Base(word.Value)):
-			l.stopAt(path.Base(word.Value))
-		case i > 0 && (texts[i-1] == "-e" || texts[i-1] == "-x"): // the name alone passes it through
-			for j := range l.Env {
-				l.Env[j].Outside = l.Env[j].Outside && l.Env[j].Name != word.Value
-			}
-		case i > 0 && texts[i-1] == "--env-file":
-			l.Unread = word.Value
-		}
-	}
-	return []Launch{l}
-}
-
-// stopAt takes the env so far to end at a program.
-func (l *Launch) stopAt(program string) {
-	l.Barrier, l.Env = cmp.Or(l.Barrier, program), slices.Clone(l.Env)
-	for i := range l.Env {
-		l.Env[i].Outside = true
-	}
-}
-
-// around gives the launches of an inner script what they get from l.
-func (l Launch) around(launches []Launch) []Launch {
-	if len(launches) == 0 {
-		return []Launch{l}
-	}
-	for i, inner := range launches {
-		outer := l
-		if inner.Barrier != "" {
-			outer.stopAt(inner.Barrier)
-		}
-		launches[i] = Launch{
-			Words: inner.Words, Env: slices.Concat(outer.Env, inner.Env), Barrier: outer.Barrier,
-			Unread: cmp.Or(inner.Unread, l.Unread), Hints: slices.Concat(inner.Hints, l.Hints),
-		}
 	}
 	return launches
 }

@@ -21,7 +21,7 @@ var (
 	// A name as a flag, a JSON key or a Python field, and what parts it from its value.
 	optionName = regexp.MustCompile(`(?:^|[\s,({'"])(?:--?((?:[\w-]+\.)*[a-z][\w-]*)\+?(?:=|(?:\s|\\\n)+|['"], *|$)|([a-z]\w*)\\*['"]?(?:=|: *))`)
 	// A list, a default for a variable, or a word.
-	optionValue = regexp.MustCompile(`^[\\'" ]*(?:\[([^\]]{0,200})\]|\$\{\w+:?[-=]([^${}\s]+)\}|((?:-\d|[^-\s'",\\)\]}])[^\s'",\\)\]}]{0,500}))`)
+	optionValue = regexp.MustCompile(`^[\\'" ]*(?:\[([^\]]{0,200})\]|\$\{\w+:?[-=]['"]?([^${}\s'"]+)['"]?\}|((?:-\d|[^-\s'",\\)\]}])[^\s'",\\)\]}]{0,500}))`)
 	listItem    = regexp.MustCompile(`[\w.$:-]+`)
 	positional  = regexp.MustCompile(`^(?:\s|\\\n)+[^-\s]`)
 	roleSwitch  = regexp.MustCompile(`^is[-_](prefill|decode)[-_]worker$`) // of older Dynamo
@@ -38,6 +38,33 @@ func (w *Worker) ReadCommand(words []Setting, r Censor) {
 		ends[i] = line.Len()
 	}
 	w.scan(line.String(), func(offset int) Setting { return words[sort.SearchInts(ends, offset+1)] }, r)
+	if i := laterModel(Texts(words)); i >= 0 && !w.Has(engine.Model) {
+		if model, given := valueOf(engine.Model, words[i].Value); given {
+			model.File, model.Line = words[i].File, words[i].Line
+			w.SetOption(engine.Model, w.kept(model, r))
+		}
+	}
+}
+
+var modelWord, programWord = regexp.MustCompile(`^[\w./$-]\S*/|^\$`), regexp.MustCompile(`^-|/bin/|\.(?:sh|py|ya?ml|json)$`)
+
+// laterModel finds a model that stands alone among the arguments of a server, or of an engine's image. It is -1 if there is none.
+func laterModel(words []string) int {
+	started, isValue := false, false
+	for i, word := range words {
+		switch {
+		case !started:
+			server, _ := engine.InImage(word)
+			started = word == "serve" || (server != "" && strings.Contains(word, "/") && !strings.Contains(word, "=") && !programWord.MatchString(word))
+		case strings.HasPrefix(word, "-"):
+			isValue = !strings.Contains(word, "=")
+		case !isValue && modelWord.MatchString(word) && !programWord.MatchString(word):
+			return i
+		default:
+			isValue = isValue && strings.HasPrefix(words[i-1], "--served") // it takes several names
+		}
+	}
+	return -1
 }
 
 // ReadText finds options in any text, such as an engine's dump of its arguments. It starts at the given line, or has none with 0.
@@ -53,7 +80,8 @@ func (w *Worker) ReadText(text string, line int, r Censor) {
 
 func (w *Worker) scan(text string, placeOf func(offset int) Setting, r Censor) {
 	set := func(option engine.Option, value Setting, offset int) {
-		value.File, value.Line = placeOf(offset).File, placeOf(offset).Line
+		at := placeOf(offset)
+		value.File, value.Line, value.Unknown = at.File, at.Line, value.Unknown || (at.Unknown && option.SizesKV())
 		w.SetOption(option, w.kept(value, r))
 	}
 	server, launcher := engine.StartedBy(text)
@@ -69,7 +97,7 @@ func (w *Worker) scan(text string, placeOf func(offset int) Setting, r Censor) {
 			modelAt = launcher[1] + len(lead) - 1
 		}
 	}
-	inParameters := false // other flags have a num_threads too
+	inCommand, inParameters := false, false // past a flag, and in its NIXL parameters; other flags have a num_threads too
 	for at := 0; ; {
 		match := optionName.FindStringSubmatchIndex(text[at:])
 		if modelAt >= 0 && (match == nil || at+match[1] > modelAt) {
@@ -87,9 +115,14 @@ func (w *Worker) scan(text string, placeOf func(offset int) Setting, r Censor) {
 			r.Learn(strings.TrimLeft(secretValue.FindString(rest), `\'"[`))
 		}
 		inParameters = strings.Contains(name, nixlParameters) || (inParameters && !isFlag)
-		if role := roleSwitch.FindStringSubmatch(name); role != nil && isFlag {
+		inCommand = inCommand || (isFlag && strings.HasPrefix(text[max(start-2, 0):], "--"))
+		// The keys in a flag's JSON are those of a draft model, or of another connector.
+		isNested := (inCommand && !isFlag) || inParameters || strings.Contains(name, "speculative")
+		switch role, option := roleSwitch.FindStringSubmatch(name), OptionOf(name); {
+		case role != nil && isFlag:
 			set(engine.Mode, Setting{Value: role[1]}, start)
-		} else if option := OptionOf(name); option != "" && (inParameters || (option != engine.Threads && option != engine.Split)) {
+		case option == "", isNested && inCommand && option.SizesKV(), !inParameters && (option == engine.Threads || option == engine.Split):
+		default:
 			if value, given := valueOf(option, rest); given && !w.keeps(option, value, isFlag) {
 				set(option, value, start)
 			}
@@ -120,6 +153,8 @@ func valueOf(option engine.Option, text string) (value Setting, given bool) {
 	value.Value = cmp.Or(strings.Join(listItem.FindAllString(match[1], -1), ","), match[2], match[3])
 	switch {
 	case value.Value == "None", value.Value == "null" && option != engine.Mode:
+		return value, false
+	case option.IsSwitch() && match[3] != "" && strings.Trim(match[3], "0123456789") == "": // SGLang's --ep is a size
 		return value, false
 	case option.IsSwitch() && !strings.EqualFold(value.Value, "false"):
 		return Setting{Value: "true"}, true

@@ -60,7 +60,7 @@ func readScript(name string, script *shell.Script, role unit.Role, r *redact.Red
 		case !starts(texts):
 		case IsRouter(texts):
 			routers = append(routers, w)
-		case w.Role(l.Hints...) == role.Other():
+		case w.Role(l.Hints...) == role.Other(), w.Role(l.Hints...) == "" && w.IsDynamo() && role == unit.Prefill:
 			others = append(others, w)
 		default:
 			workers = append(workers, w)

@@ -111,7 +111,7 @@ func (l *Workload) take(flag string, workers []Worker, options ...engine.Option)
 			doubt = w.place(s)
 		case stated.Value == "":
 			if stated.Value, stated.From = value, w.place(s); s.Unknown {
-				stated.From += ", unless a variable sets another"
+				stated.From += ", unless that is changed at run time"
 			}
 		case value != stated.Value:
 			l.warnf("the workers differ in --%s: %s at %s is taken, and not %s at %s", flag, stated.Value, stated.From, value, w.place(s))
@@ -134,7 +134,7 @@ func (l *Workload) takeParallelism(role unit.Role, workers []Worker) {
 		tp.Value, tp.From = "1", w.place(w.Options[engine.Launcher])
 	}
 	ranks, _ := strconv.Atoi(cmp.Or(tp.Value, "1")) // the flag refuses what is no number
-	if w.Option(engine.DPAttention) != "true" {
+	if w.Options[engine.DPAttention].Value != "true" {
 		return
 	}
 	groups, _ := strconv.Atoi(w.Options[engine.DP].Value)
@@ -181,7 +181,7 @@ func (l *Workload) findModel(workers []Worker) {
 	stated, tried := Stated{Flag: "model", From: FromDefault}, map[string]bool{}
 	for _, w := range workers {
 		options := []engine.Option{engine.Model, engine.ServedName}
-		if hubID.MatchString(w.Options[engine.Model].Value) {
+		if hubID.MatchString(w.Options[engine.Model].Value) || !w.Has(engine.Model) {
 			options = options[:1]
 		}
 		key := w.Options[engine.Model].Value + " " + w.Options[engine.ServedName].Value
@@ -196,7 +196,7 @@ func (l *Workload) findModel(workers []Worker) {
 		case l.Model == nil:
 			l.Model, stated.Value, stated.From = &model, scheme.ReplaceAllString(at.Value, ""), w.place(at)
 			if at.Unknown {
-				stated.From += ", unless a variable sets another"
+				stated.From += ", unless that is changed at run time"
 			}
 		case !slices.Equal(model.Layers, l.Model.Layers):
 			l.ModelError = fmt.Errorf("%s: this worker serves %s, and an earlier one %s", w.place(at), model.Name, l.Model.Name)

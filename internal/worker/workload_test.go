@@ -13,12 +13,18 @@ import (
 func TestWhatACommandSaysOfTheWorkload(t *testing.T) {
 	const sglang = "python -m sglang.launch_server --model-path Qwen/Qwen3-8B "
 	for command, want := range map[string]map[string]string{
-		"vllm serve Qwen/Qwen3-8B --speculative-config '{\"model\":\"Qwen/Qwen3-0.6B\"}'": {"model": "Qwen/Qwen3-8B", "decode-tp": "1", "engine": "vllm"},
-		"vllm serve /models/x --served-model-name Qwen/Qwen3-8B --kv-cache-dtype=fp8":     {"model": "Qwen/Qwen3-8B", "kv-dtype": "fp8"},
-		"vllm serve org/Unheard-Of --served-model-name Qwen/Qwen3-8B":                     {"model": ""},
-		"M=${M:-Qwen/Qwen3-8B}\nvllm serve $M -tp 2 -dp 4":                                {"model": "Qwen/Qwen3-8B", "decode-tp": "2", "decode-dp-attention": ""},
-		"vllm serve m -tp 2 -dp 4 --enable-expert-parallel":                               {"decode-tp": "8", "decode-dp-attention": "4"},
-		"vllm serve m $EXTRA_ARGS":                                                        {"decode-tp": ""},
+		"vllm serve Qwen/Qwen3-8B --speculative-config '{\"model\":\"Qwen/Qwen3-0.6B\"}'":      {"model": "Qwen/Qwen3-8B", "decode-tp": "1", "engine": "vllm"},
+		"vllm serve /models/x --served-model-name Qwen/Qwen3-8B --kv-cache-dtype=fp8":          {"model": "Qwen/Qwen3-8B", "kv-dtype": "fp8"},
+		"vllm serve org/Unheard-Of --served-model-name Qwen/Qwen3-8B":                          {"model": ""},
+		"M=${M:-Qwen/Qwen3-8B}\nvllm serve $M -tp 2 -dp 4":                                     {"model": "Qwen/Qwen3-8B", "decode-tp": "2", "decode-dp-attention": ""},
+		"vllm serve m -tp 2 -dp 4 --enable-expert-parallel":                                    {"decode-tp": "8", "decode-dp-attention": "4"},
+		"vllm serve m -tp 4 -dp 2 -ep --speculative-config '{\"tensor_parallel_size\":1}'":     {"decode-tp": "8", "decode-dp-attention": "2"},
+		`vllm serve m --kv-transfer-config '{"kv_connector_extra_config":{"block_size":256}}'`: {"block-size": ""},
+		"vllm serve --port 80 Qwen/Qwen3-8B --served-model-name Qwen/Qwen3-32B":                {"model": "Qwen/Qwen3-8B"},
+		"docker run -v /a:/b vllm/vllm-openai Qwen/Qwen3-8B --tensor-parallel 4":               {"model": "Qwen/Qwen3-8B", "decode-tp": "4"},
+		"M=${M:-\"Qwen/Qwen3-8B\"}\nvllm serve $M":                                             {"model": "Qwen/Qwen3-8B"},
+		"M=Qwen/Qwen3-8B\n[ -n \"$SMALL\" ] && M=Qwen/Qwen3-0.6B\nvllm serve $M":               {"model": ""},
+		"vllm serve m $EXTRA_ARGS": {"decode-tp": ""},
 		`vllm serve m --kv-transfer-config '{"kv_connector":"NixlPushConnector","kv_buffer_device":"cpu","kv_connector_extra_config":{"num_threads":0}}'`: {
 			"engine": "vllm-push", "memory": "host", "num-threads": "0",
 		},

@@ -220,8 +220,8 @@ func (e *Editor) spliceRewrites(n *Node, c *change) error {
 	replacement := String(text)
 	replacement.anchor = n.anchor
 	c.replacement = &replacement
-	// Several words are text whatever they start with, if that start was good before.
-	keepsStart := plainStart.MatchString(text) || (strings.Contains(text, " ") && n.text != "" && text[0] == n.text[0])
+	// Several words, or a quotation, are text whatever they start with, if that start was good before.
+	keepsStart := plainStart.MatchString(text) || (strings.ContainsAny(text, ` "`) && n.text != "" && text[0] == n.text[0])
 	switch {
 	case n.isBlank() && n.parent.IsMap():
 		replacement.quoted = true
