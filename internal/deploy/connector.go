@@ -40,7 +40,7 @@ func (f *File) findConnector(w *Server, words []worker.Setting) {
 		}
 	}
 	refer(strings.Join(worker.Texts(words), " "))
-	excerpts := w.excerpts
+	excerpts := slices.Clone(w.excerpts)
 	for _, s := range slices.Backward(w.all()) {
 		if !referred[s.Name] {
 			continue
@@ -48,7 +48,7 @@ func (f *File) findConnector(w *Server, words []worker.Setting) {
 		// An earlier definition counts only if this one may not run, or builds on it.
 		referred[s.Name] = s.Branch
 		if refer(s.Value); s.place != nil {
-			excerpts = append(slices.Clip(excerpts), s.place.excerpts(f)...)
+			excerpts = append(excerpts, s.place.excerpts(f)...)
 		}
 	}
 	found := slices.Clone(w.connectors)
