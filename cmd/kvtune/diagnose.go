@@ -94,8 +94,8 @@ func (f *diagnoseFlags) run(cmd *cobra.Command, args []string) error {
 	}
 	f.addStated(facts, workload)
 	if facts.Empty() {
-		return finding.WithHint(errors.New("nothing to diagnose: the files hold no message of vLLM, SGLang, NIXL or UCX that kvtune reads"),
-			"pass a worker's whole log, from its start; UCX_LOG_LEVEL=info makes it say more")
+		return finding.WithHint(errors.New("nothing to diagnose: the files hold no message of vLLM, SGLang, NIXL, UCX or Mooncake that kvtune reads"),
+			"pass a worker's whole log, from its start; UCX_LOG_LEVEL=info with UCX_LOG_FILE=stderr makes it say more")
 	}
 	return f.deliver(cmd, facts)
 }

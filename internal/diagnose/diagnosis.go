@@ -1,11 +1,12 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/result"
 )
@@ -25,12 +26,13 @@ type Diagnosis struct {
 
 // Judge says what the facts show. The diagnosis does not hold them.
 func Judge(facts *Facts) Diagnosis {
-	rules := slices.Concat(causeRules, linkRulesForWorkers(), symptomRules)
-	findings, withheld := facts.withhold(applyRules(rules, facts))
-	findings = foldSymptoms(findings, rules)
+	facts = facts.withEngineConfig()
+	found, withheld := facts.withhold(applyRules(slices.Concat(causeRules, linkRulesForWorkers(), symptomRules), facts))
+	found = foldSymptoms(found)
+	findings := found.findings()
 	return Diagnosis{
 		Header:    result.HeaderOf(Command),
-		Verdict:   facts.verdict(findings),
+		Verdict:   facts.verdict(found),
 		Observed:  facts.observed(),
 		Findings:  findings,
 		Unchecked: append(withheld, facts.gaps(findings)...),
@@ -38,25 +40,26 @@ func Judge(facts *Facts) Diagnosis {
 }
 
 // withhold leaves out advice on UCX where it cannot help, and says that it did.
-func (f *Facts) withhold(findings []finding.Finding) ([]finding.Finding, []finding.Unchecked) {
-	without := func(ids []finding.ID) []finding.Finding {
-		return filtered(findings, func(found finding.Finding) bool { return !slices.Contains(ids, found.ID) })
+func (f *Facts) withhold(found findingList) (findingList, []finding.Unchecked) {
+	without := func(ids []finding.ID) findingList {
+		return filtered(found, func(d draft) bool { return !slices.Contains(ids, d.ID) })
 	}
 	if len(f.otherBackends()) > 0 {
 		return without(ucxOnly), nil
 	}
-	first := slices.IndexFunc(findings, f.comesBeforeSpeed)
-	if rest := without(speedAdvice); first >= 0 && len(rest) < len(findings) {
-		return rest, []finding.Unchecked{{What: "the speed of transfers", Why: fmt.Sprintf("it does not matter until %s is dealt with", findings[first].ID)}}
+	first := slices.IndexFunc(found, f.comesBeforeSpeed)
+	if rest := without(speedAdvice); first >= 0 && len(rest) < len(found) {
+		return rest, []finding.Unchecked{{What: "the speed of transfers", Why: fmt.Sprintf("it does not matter until %s is dealt with", found[first].ID)}}
 	}
-	return findings, nil
+	return found, nil
 }
 
-func (f *Facts) comesBeforeSpeed(found finding.Finding) bool {
+func (f *Facts) comesBeforeSpeed(found draft) bool {
 	switch found.ID {
-	case finding.EngineMismatch, finding.SideChannelHost:
+	case finding.EngineMismatch, finding.SideChannelHost, finding.BootstrapUnreachable, finding.RegistrationFailed, finding.UCXVersion,
+		finding.PeerLost, finding.WorkerCrashed, finding.UnreadError:
 		return found.Severity == finding.Error
-	case finding.HostKVBuffer:
+	case finding.HostKVBuffer, finding.NoKVTransfer:
 		return found.Severity != finding.Note
 	case finding.DecodeBound, finding.PrefillBound:
 		return found.Severity != finding.Note && !f.inDefaultBand()
@@ -67,14 +70,14 @@ func (f *Facts) comesBeforeSpeed(found finding.Finding) bool {
 // offTheNetwork are the causes that no change to the link or to UCX cures.
 var offTheNetwork = []finding.ID{finding.DecodeBound, finding.PrefillBound, finding.RouterPolicy, finding.BackendNotUCX, finding.ProxyLimit}
 
-var sentenceEnd = regexp.MustCompile(`\.(?: |$)`)
-
-func (f *Facts) verdict(findings []finding.Finding) string {
-	faults := filtered(findings, func(found finding.Finding) bool { return found.Severity != finding.Note })
+// verdict names the leading fault in a few words, and leaves the figures to its finding.
+func (f *Facts) verdict(found findingList) string {
+	faults := filtered(found, func(d draft) bool { return d.Severity != finding.Note })
 	if len(faults) == 0 {
-		return f.cleanVerdict(findings)
+		return f.cleanVerdict(found.findings())
 	}
-	verdict := sentenceEnd.Split(faults[0].Summary, 2)[0]
+	explanation, _ := Explain(string(faults[0].ID))
+	verdict := cmp.Or(faults[0].verdict, strings.ToUpper(explanation.Title[:1])+explanation.Title[1:])
 	if slices.Contains(offTheNetwork, faults[0].ID) {
 		verdict += "; that is where to look, not the network"
 	}
@@ -89,6 +92,9 @@ func (f *Facts) verdict(findings []finding.Finding) string {
 }
 
 func (f *Facts) cleanVerdict(notes []finding.Finding) string {
+	if unread := filtered(f.logs(), func(log logs.Summary) bool { return log.Empty() }); len(unread) > 0 {
+		return fmt.Sprintf("Nothing in %s was recognised, and the rest of the evidence shows no fault.", unread[0].Source)
+	}
 	if backends := f.otherBackends(); len(backends) > 0 {
 		return fmt.Sprintf("No fault was found, but KV moves through %s, which kvtune cannot judge: look there first, not the network.", backends[0].name)
 	}

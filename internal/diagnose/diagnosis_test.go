@@ -106,6 +106,10 @@ func TestEveryDiagnosisIsWellFormedAndSurvivesSaving(t *testing.T) {
 		facts := pair.fires.facts(t)
 		d := diagnose.Judge(facts)
 		assert.NotContains(t, d.Verdict, ". ", "the verdict is one sentence")
+		if len(d.Findings) > 0 {
+			sentence, _, _ := strings.Cut(d.Findings[0].Summary, ". ")
+			assert.NotContains(t, d.Verdict, strings.TrimSuffix(sentence, "."), "the verdict does not repeat the first finding")
+		}
 		assert.NotRegexp(t, `%!|NaN|\+Inf`, fmt.Sprint(d.Verdict, d.Findings, d.Observed, d.Unchecked))
 		var ids []finding.ID
 		for _, f := range d.Findings {
@@ -143,7 +147,9 @@ func TestFaultsInCombination(t *testing.T) {
 		}
 		d := diagnose.Judge(&mixed)
 		assert.Equal(t, d, diagnose.Judge(&mixed))
-		assert.True(t, slices.IsSortedFunc(d.Findings, func(a, b finding.Finding) int { return a.Severity.Rank() - b.Severity.Rank() }))
+		for _, f := range d.Findings[:len(faults(d))] {
+			assert.NotEqual(t, note, f.Severity, "notes come last")
+		}
 		var ids []finding.ID
 		for _, cause := range d.Findings {
 			for _, f := range append([]finding.Finding{cause}, cause.Symptoms...) {

@@ -126,15 +126,41 @@ func (f *Facts) inForce(role ...unit.Role) []*worker.Worker {
 	return filtered(f.sheets(role...), func(s *worker.Worker) bool { return s.Complete || len(s.Variables) > 0 })
 }
 
+// logs gives the logs of one role, or of both.
+func (f *Facts) logs(role ...unit.Role) []logs.Summary {
+	var all []logs.Summary
+	for _, side := range f.sides(role) {
+		all = append(all, side.Logs...)
+	}
+	return all
+}
+
 // events gives the log messages of the given kinds, from both roles.
-func (f *Facts) events(kinds ...engine.Event) []logs.Event {
+func (f *Facts) events(kinds ...engine.Event) []logs.Event { return eventsIn(f.logs(), kinds...) }
+
+func eventsIn(all []logs.Summary, kinds ...engine.Event) []logs.Event {
 	var found []logs.Event
-	for _, side := range f.sides(nil) {
-		for _, log := range side.Logs {
-			found = append(found, filtered(log.Events, func(e logs.Event) bool { return slices.Contains(kinds, e.Kind) })...)
-		}
+	for _, log := range all {
+		found = append(found, filtered(log.Events, func(e logs.Event) bool { return slices.Contains(kinds, e.Kind) })...)
 	}
 	return found
+}
+
+// recovered reports whether KV arrived after the last of each event, in the event's own log.
+func (f *Facts) recovered(events []logs.Event) bool {
+	return !slices.ContainsFunc(events, func(e logs.Event) bool {
+		return !slices.ContainsFunc(f.logs(), func(log logs.Summary) bool {
+			return log.Source == e.At.Source && log.LastServed > max(e.At.Line, e.LastLine)
+		})
+	})
+}
+
+// severityOf errors in a log is an error if they may have stopped all transfers, and a note if they were few and passed.
+func (f *Facts) severityOf(events []logs.Event) finding.Severity {
+	if f.recovered(events) {
+		return warningIf(lineCount(events) > fewLines)
+	}
+	return errorIf(!f.works() || f.logged(engine.Crash))
 }
 
 func (f *Facts) logged(kinds ...engine.Event) bool { return len(f.events(kinds...)) > 0 }
@@ -165,6 +191,11 @@ func (f *Facts) option(option engine.Option, role ...unit.Role) *worker.Worker {
 		}
 	}
 	return nil
+}
+
+// runsVariant is runs for an engine together with its connector.
+func (f *Facts) runsVariant(name engine.Name) bool {
+	return slices.ContainsFunc(f.sheets(), func(s *worker.Worker) bool { return s.Variant() == name })
 }
 
 // VariableNames lists the variables that any worker sets.

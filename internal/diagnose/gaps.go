@@ -53,7 +53,7 @@ func (f *Facts) gapsOfSources(role unit.Role, gaps *gapList) {
 			gaps.add(fmt.Sprintf("%s after line %d", log.Source, log.Lines), "it breaks off there ("+log.Damage+")", "")
 		}
 		if log.Empty() {
-			gaps.add(log.Source, "none of its lines is a message of vLLM, SGLang, NIXL or UCX that kvtune reads", "")
+			gaps.add(log.Source, "none of its lines is a message of vLLM, SGLang, NIXL, UCX or Mooncake that kvtune reads", "")
 		}
 	}
 	for _, reading := range side.Metrics {
@@ -96,7 +96,7 @@ func (f *Facts) gapsOfUCX(gaps *gapList) {
 		gaps.add("the env that the workers really loaded", "an image or a wrapper script can add to a file's", "kvtune diagnose --pid auto  # in the worker's container")
 	}
 	if !f.logged(logs.Lanes) && len(f.busySockets()) == 0 {
-		gaps.add("the transport and device that UCX chose", "no log shows its lanes", "export UCX_LOG_LEVEL=info  # restart a worker with this, then pass its log")
+		gaps.add("the transport and device that UCX chose", "no log shows its lanes", logs.MoreFromUCX+"  # restart a worker with this, then pass its log")
 	}
 }
 

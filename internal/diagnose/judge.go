@@ -4,6 +4,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,45 +16,74 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// A rule looks for one kind of finding. The first sentence of a finding's summary may become the verdict.
+// A question is one that an engineer asks. The answer to a later one does not lead while an earlier one stands.
+type question int
+
+const (
+	starts question = iota // did the workers start, and stay up?
+	moves                  // does any KV move?
+	path                   // over which path?
+	speed                  // is it slow, and why?
+)
+
+// A rule looks for one kind of finding.
 type rule struct {
 	id       finding.ID
+	answers  question
 	explains []finding.ID // findings that are folded under this one
-	check    func(*Facts) []finding.Finding
+	check    func(*Facts) findingList
+}
+
+// A draft is a finding while it is judged.
+type draft struct {
+	finding.Finding
+	// verdict is what to say if this finding leads, where the title of its explanation would say too much or too little.
+	verdict  string
+	answers  question
+	explains []finding.ID
+	// amountsTo is another finding. That one explains this one, and so do its causes.
+	amountsTo finding.ID
 }
 
 // JudgeLink gives the findings that a probe alone supports, the most important first.
 func JudgeLink(link *probe.Link) []finding.Finding {
-	return foldSymptoms(applyRules(linkRules, &Facts{Link: link}), linkRules)
+	findings := applyRules(linkRules, &Facts{Link: link}).findings()
+	finding.Sort(findings)
+	return findings
 }
 
+func bySeverity(a, b draft) int { return a.Severity.Rank() - b.Severity.Rank() }
+
 // applyRules gives one finding for each id that fires, the worst first and otherwise in the order of the rules.
-func applyRules(rules []rule, facts *Facts) []finding.Finding {
+func applyRules(rules []rule, facts *Facts) findingList {
 	var ids []finding.ID
-	byID := map[finding.ID][]finding.Finding{}
+	byID := map[finding.ID]findingList{}
+	first := map[finding.ID]rule{}
 	for _, r := range rules {
 		if !slices.Contains(ids, r.id) {
-			ids = append(ids, r.id)
+			ids, first[r.id] = append(ids, r.id), r
 		}
 		byID[r.id] = append(byID[r.id], r.check(facts)...)
 	}
-	findings := []finding.Finding{}
+	var found findingList
 	for _, id := range ids {
 		if len(byID[id]) > 0 {
-			findings = append(findings, mergeFindings(id, byID[id]))
+			found = append(found, mergeFindings(first[id], byID[id]))
 		}
 	}
-	finding.Sort(findings)
-	return findings
+	slices.SortStableFunc(found, bySeverity)
+	return found
 }
 
 // A finding stays readable when many workers or variables show the same thing.
 const mostQuotes, mostSentences = 12, 8
 
 // mergeFindings makes one finding of several, led by the worst.
-func mergeFindings(id finding.ID, parts []finding.Finding) finding.Finding {
-	finding.Sort(parts)
-	merged := finding.Finding{ID: id, Severity: parts[0].Severity}
+func mergeFindings(r rule, parts findingList) draft {
+	slices.SortStableFunc(parts, bySeverity)
+	merged := parts[0]
+	merged.Finding = finding.Finding{ID: r.id, Severity: merged.Severity}
+	merged.answers, merged.explains = r.answers, slices.Concat(r.explains, merged.explains)
 	var summaries, fixes []string
 	for _, part := range parts {
 		summaries, fixes = appendNew(summaries, part.Summary), appendNew(fixes, part.Fix)
@@ -85,24 +115,34 @@ func appendNew[T comparable](list []T, items ...T) []T {
 	return list
 }
 
-// foldSymptoms moves each finding under the most important one that explains it. A note explains only notes,
-// and a warning that explains an error becomes one.
-func foldSymptoms(findings []finding.Finding, rules []rule) []finding.Finding {
-	explains := map[finding.ID][]finding.ID{}
-	for _, r := range rules {
-		explains[r.id] = append(explains[r.id], r.explains...)
+// grave findings are too weighty to be put down to something that may or may not be a fault.
+var grave = []finding.ID{finding.WorkerCrashed, finding.UnreadError, finding.NoKVTransfer, finding.PeerLost, finding.RegistrationFailed}
+
+// accountsFor reports whether a symptom is to be folded under d. A note explains only notes.
+func (d draft) accountsFor(symptom draft) bool {
+	switch {
+	case d.Severity == finding.Note && symptom.Severity != finding.Note:
+		return false
+	case slices.Contains(grave, symptom.ID) && d.Severity.Rank() > symptom.Severity.Rank():
+		return false
 	}
-	folded := make([]bool, len(findings))
-	for i := range findings {
-		cause := &findings[i]
-		for j := range findings {
-			symptom := findings[j]
-			if folded[i] || folded[j] || i == j || !slices.Contains(explains[cause.ID], symptom.ID) ||
-				(cause.Severity == finding.Note && symptom.Severity != finding.Note) {
+	return d.ID == symptom.amountsTo || slices.Contains(d.explains, symptom.ID) || slices.Contains(d.explains, symptom.amountsTo)
+}
+
+// foldSymptoms moves each finding under the most important one that explains it. A warning that explains an error becomes one.
+func foldSymptoms(found findingList) findingList {
+	folded := make([]bool, len(found))
+	for i, asFound := range found {
+		cause := &found[i]
+		for j, symptom := range found {
+			if folded[i] || folded[j] || i == j || !asFound.accountsFor(symptom) {
 				continue
 			}
 			if folded[j] = true; symptom.Severity == finding.Error {
 				cause.Severity = finding.Error
+			}
+			if symptom.Severity != finding.Note {
+				cause.answers = min(cause.answers, symptom.answers)
 			}
 			// The cause's fix is the one to follow.
 			brief := finding.Finding{ID: symptom.ID, Severity: symptom.Severity, Summary: symptom.Summary}
@@ -110,31 +150,49 @@ func foldSymptoms(findings []finding.Finding, rules []rule) []finding.Finding {
 			cause.Symptoms = append(append(cause.Symptoms, brief), symptom.Symptoms...)
 		}
 	}
-	standing := []finding.Finding{}
-	for i, f := range findings {
+	var standing findingList
+	for i, d := range found {
 		if !folded[i] {
-			standing = append(standing, f)
+			standing = append(standing, d)
 		}
 	}
-	finding.Sort(standing)
+	slices.SortStableFunc(standing, inOrderOfQuestions)
 	return standing
 }
 
-// A findingList gathers what one rule finds.
-type findingList []finding.Finding
+// inOrderOfQuestions puts notes last. Of the faults that may stop transfers altogether, those that are certain come first.
+func inOrderOfQuestions(a, b draft) int {
+	if a.Severity == finding.Note || b.Severity == finding.Note {
+		return bySeverity(a, b)
+	}
+	return cmp.Or(cmp.Compare(max(a.answers, moves), max(b.answers, moves)), bySeverity(a, b), cmp.Compare(a.answers, b.answers))
+}
+
+// A findingList gathers what rules find.
+type findingList []draft
 
 // add starts a finding, whose other fields the caller fills before it adds the next.
-func (l *findingList) add(severity finding.Severity, evidence []finding.Evidence, format string, args ...any) *finding.Finding {
-	*l = append(*l, finding.Finding{Severity: severity, Evidence: evidence, Summary: fmt.Sprintf(format, args...)})
+func (l *findingList) add(severity finding.Severity, evidence []finding.Evidence, format string, args ...any) *draft {
+	*l = append(*l, draft{Finding: finding.Finding{Severity: severity, Evidence: evidence, Summary: fmt.Sprintf(format, args...)}})
 	return &(*l)[len(*l)-1]
 }
 
-// fixedBy gives every finding the same fix.
-func (l findingList) fixedBy(fix string, commands ...string) []finding.Finding {
+// fixedBy gives the fix to every finding that has none of its own.
+func (l findingList) fixedBy(fix string, commands ...string) findingList {
 	for i := range l {
-		l[i].Fix, l[i].Commands = fix, commands
+		if l[i].Fix == "" {
+			l[i].Fix, l[i].Commands = fix, commands
+		}
 	}
 	return l
+}
+
+func (l findingList) findings() []finding.Finding {
+	findings := make([]finding.Finding, len(l))
+	for i, d := range l {
+		findings[i] = d.Finding
+	}
+	return findings
 }
 
 func quoted(evidence ...finding.Evidence) []finding.Evidence { return evidence }

@@ -25,6 +25,9 @@ func (f *Facts) observed() []finding.Evidence {
 	} else if t, ok := medianByTime(f.transfers()); ok {
 		at(t.At, "transfers of %s take %s by SGLang's clock, which does not time the link alone", t.Size, t.Time)
 	}
+	if ttft, ok := f.ttft(); ok && len(ttft.parts) > 0 {
+		at(ttft.at[0], "the mean TTFT is %s: %s", ttft.mean, ttft.division())
+	}
 	for _, limit := range []measure{f.flowLimit(), f.linkLimit()} {
 		if limit.rate > 0 {
 			seen = append(seen, limit.at)

@@ -11,7 +11,10 @@ import (
 
 // What the causes explain.
 var (
-	breakage = []finding.ID{finding.TransfersFailing, finding.KVTimeouts}
+	// failing is how any fault shows once transfers are tried, and breakage is that of a fault that can also end a worker.
+	failing  = []finding.ID{finding.UnreadError, finding.TransfersFailing, finding.PeerLost, finding.NoKVTransfer, finding.KVTimeouts}
+	breakage = with(failing, finding.WorkerCrashed)
+	noCUDA   = with(breakage, finding.RegistrationFailed)
 	slowness = []finding.ID{finding.TransfersQueue, finding.SlowTransfers, finding.KVTimeouts}
 )
 
@@ -19,53 +22,62 @@ func with(symptoms []finding.ID, more ...finding.ID) []finding.ID {
 	return slices.Concat(symptoms, more)
 }
 
-// causeRules are in order of importance, which decides among findings of one severity.
+// causeRules are in order of importance, which decides among findings of one question and one severity.
 var causeRules = []rule{
-	{finding.InvalidValue, nil, (*Facts).checkValues},
-	{finding.SegmentTXOverRX, with(breakage, finding.SegmentMismatch), (*Facts).checkTXOverRX},
-	{finding.SegmentMismatch, breakage, (*Facts).checkSegmentPairs},
-	{finding.TLSLacksCUDA, with(breakage, finding.UCXLacksCUDA), (*Facts).checkTLSForCUDA},
-	{finding.UCXLacksCUDA, breakage, (*Facts).checkCUDASupport},
-	{finding.TLSLacksTCP, breakage, (*Facts).checkTLSForTCP},
-	{finding.EngineMismatch, breakage, (*Facts).checkEnginesMatch},
-	{finding.SideChannelHost, breakage, (*Facts).checkSideChannel},
-	{finding.RDMAUnreachable, breakage, (*Facts).checkRDMAReach},
-	{finding.MTUBlackHole, breakage, (*Facts).checkStalledSockets},
-	{finding.HostKVBuffer, with(slowness, finding.OutOfMemory), (*Facts).checkHostBuffer},
-	{finding.DecodeBound, []finding.ID{finding.KVTimeouts}, (*Facts).checkDecodeCapacity},
-	{finding.RouterPolicy, []finding.ID{finding.PrefillBound, finding.KVTimeouts}, (*Facts).checkRouting},
-	{finding.PrefillBound, []finding.ID{finding.TransfersQueue, finding.KVTimeouts}, (*Facts).checkPrefillCapacity},
-	{finding.BackendNotUCX, slowness, (*Facts).checkBackend},
-	{finding.RDMAUnavailable, with(slowness, finding.TransfersFailing, finding.TLSLacksTCP), (*Facts).checkRDMA},
-	{finding.TLSExcludesFastPath, with(slowness, finding.SameNodeTCP, finding.RDMAPresent), (*Facts).checkFastPaths},
-	{finding.LinkTooSlow, slowness, (*Facts).checkLinkSpeed},
-	{finding.WrongDevice, breakage, (*Facts).checkDevices},
-	{finding.PortsBlocked, breakage, (*Facts).checkPorts},
-	{finding.EnvNotApplied, with(slowness, finding.SmallSegments), (*Facts).checkEnvApplied},
-	{finding.SmallSegments, slowness, (*Facts).checkSegmentSize},
-	{finding.SameNodeTCP, slowness, (*Facts).checkSameNode},
-	{finding.SegmentsTooLarge, with(breakage, finding.OutOfMemory), (*Facts).checkLargeSegments},
-	{finding.PacketLoss, slowness, (*Facts).checkRetransmissions},
-	{finding.CPUStarved, slowness, (*Facts).checkThreads},
-	{finding.SocketBuffersPinned, []finding.ID{finding.WindowTooSmall}, (*Facts).checkSocketBuffers},
-	{finding.WindowTooSmall, slowness, (*Facts).checkWindows},
-	{finding.FragmentedTransfers, slowness, (*Facts).checkFragments},
-	{finding.SingleFlowCeiling, slowness, (*Facts).checkFlowCeiling},
-	{finding.ProxyLimit, nil, (*Facts).checkProxy},
-	{finding.UnknownVariable, nil, (*Facts).checkNames},
-	{finding.TunedEnvActive, nil, (*Facts).checkTunedEnv},
-	{finding.OneNICUsed, nil, (*Facts).checkNICs},
-	{finding.InertVariable, nil, (*Facts).checkInert},
-	{finding.UCXVersion, nil, (*Facts).checkUCXVersion},
+	{finding.InvalidValue, starts, breakage, (*Facts).checkValues},
+	{finding.InvalidValue, starts, breakage, (*Facts).checkNIXLSettings},
+	{finding.SegmentTXOverRX, starts, with(breakage, finding.SegmentMismatch), (*Facts).checkTXOverRX},
+	{finding.SegmentMismatch, moves, breakage, (*Facts).checkSegmentPairs},
+	{finding.TLSLacksCUDA, starts, with(noCUDA, finding.UCXLacksCUDA), (*Facts).checkTLSForCUDA},
+	{finding.UCXLacksCUDA, starts, noCUDA, (*Facts).checkCUDASupport},
+	{finding.UCXVersion, starts, noCUDA, (*Facts).checkUCXVersion},
+	{finding.RegistrationFailed, starts, breakage, (*Facts).checkRegistration},
+	{finding.TLSLacksTCP, moves, breakage, (*Facts).checkTLSForTCP},
+	{finding.EngineMismatch, moves, breakage, (*Facts).checkEnginesMatch},
+	{finding.SideChannelHost, moves, breakage, (*Facts).checkSideChannel},
+	{finding.BootstrapUnreachable, moves, failing, (*Facts).checkBootstrap},
+	{finding.RDMAUnreachable, moves, breakage, (*Facts).checkRDMAReach},
+	{finding.MTUBlackHole, moves, failing, (*Facts).checkStalledSockets},
+	{finding.MooncakeTCP, moves, with(failing, finding.TransfersQueue, finding.BackendNotUCX), (*Facts).checkMooncake},
+	{finding.TTFTOverCap, speed, nil, (*Facts).checkTTFT},
+	{finding.HostKVBuffer, speed, with(slowness, finding.OutOfMemory), (*Facts).checkHostBuffer},
+	{finding.DecodeBound, speed, []finding.ID{finding.KVTimeouts}, (*Facts).checkDecodeCapacity},
+	{finding.RouterPolicy, speed, []finding.ID{finding.PrefillBound, finding.KVTimeouts}, (*Facts).checkRouting},
+	{finding.PrefillBound, speed, []finding.ID{finding.TransfersQueue, finding.KVTimeouts}, (*Facts).checkPrefillCapacity},
+	{finding.BackendNotUCX, speed, slowness, (*Facts).checkBackend},
+	{finding.RDMAUnavailable, path, with(slowness, finding.TransfersFailing, finding.TLSLacksTCP), (*Facts).checkRDMA},
+	{finding.TLSExcludesFastPath, path, with(slowness, finding.SameNodeTCP, finding.RDMAPresent), (*Facts).checkFastPaths},
+	{finding.LinkTooSlow, speed, slowness, (*Facts).checkLinkSpeed},
+	{finding.WrongDevice, path, breakage, (*Facts).checkDevices},
+	{finding.PortsBlocked, moves, breakage, (*Facts).checkPorts},
+	{finding.SameNodeTCP, path, slowness, (*Facts).checkSameNode},
+	{finding.EnvNotApplied, speed, with(slowness, finding.SmallSegments), (*Facts).checkEnvApplied},
+	{finding.SmallSegments, speed, slowness, (*Facts).checkSegmentSize},
+	{finding.SegmentsTooLarge, speed, with(breakage, finding.OutOfMemory), (*Facts).checkLargeSegments},
+	{finding.PacketLoss, speed, slowness, (*Facts).checkRetransmissions},
+	{finding.CPUStarved, speed, slowness, (*Facts).checkThreads},
+	{finding.SocketBuffersPinned, speed, []finding.ID{finding.WindowTooSmall}, (*Facts).checkSocketBuffers},
+	{finding.WindowTooSmall, speed, slowness, (*Facts).checkWindows},
+	{finding.FragmentedTransfers, speed, slowness, (*Facts).checkFragments},
+	{finding.SingleFlowCeiling, speed, slowness, (*Facts).checkFlowCeiling},
+	{finding.ProxyLimit, speed, nil, (*Facts).checkProxy},
+	{finding.UnknownVariable, speed, nil, (*Facts).checkNames},
+	{finding.TunedEnvActive, speed, nil, (*Facts).checkTunedEnv},
+	{finding.OneNICUsed, path, nil, (*Facts).checkNICs},
+	{finding.InertVariable, speed, nil, (*Facts).checkInert},
 }
 
 // symptomRules stand alone only where no cause was found.
 var symptomRules = []rule{
-	{finding.OutOfMemory, nil, (*Facts).checkOutOfMemory},
-	{finding.TransfersFailing, []finding.ID{finding.KVTimeouts}, (*Facts).checkFailures},
-	{finding.TransfersQueue, []finding.ID{finding.KVTimeouts}, (*Facts).checkQueue},
-	{finding.SlowTransfers, []finding.ID{finding.KVTimeouts}, (*Facts).checkSlowness},
-	{finding.KVTimeouts, nil, (*Facts).checkTimeouts},
+	{finding.OutOfMemory, starts, breakage, (*Facts).checkOutOfMemory},
+	{finding.PeerLost, moves, failing, (*Facts).checkPeerLost},
+	{finding.WorkerCrashed, starts, failing, (*Facts).checkCrashes},
+	{finding.UnreadError, moves, failing, (*Facts).checkUnreadErrors},
+	{finding.TransfersFailing, moves, []finding.ID{finding.NoKVTransfer, finding.KVTimeouts}, (*Facts).checkFailures},
+	{finding.NoKVTransfer, moves, []finding.ID{finding.KVTimeouts}, (*Facts).checkHandOff},
+	{finding.TransfersQueue, speed, []finding.ID{finding.KVTimeouts}, (*Facts).checkQueue},
+	{finding.SlowTransfers, speed, []finding.ID{finding.KVTimeouts}, (*Facts).checkSlowness},
+	{finding.KVTimeouts, speed, nil, (*Facts).checkTimeouts},
 }
 
 // speedAdvice is about making UCX faster, which is a distraction while the trouble lies elsewhere.
@@ -82,7 +94,7 @@ var ucxOnly = with(speedAdvice,
 func linkRulesForWorkers() []rule {
 	rules := slices.Clone(linkRules)
 	for i, r := range linkRules {
-		rules[i].check = func(f *Facts) []finding.Finding {
+		rules[i].check = func(f *Facts) findingList {
 			found := r.check(f)
 			for j := range found {
 				if why := f.whyProbeFaultIsHarmless(r.id); why != "" {

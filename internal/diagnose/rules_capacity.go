@@ -24,17 +24,14 @@ const (
 	longPrefill = unit.Duration(4 * time.Second)
 )
 
-func (f *Facts) checkDecodeCapacity() []finding.Finding {
+func (f *Facts) checkDecodeCapacity() findingList {
 	var found findingList
 	load, full := f.often(unit.Decode, func(l traffic.Load) bool {
 		// Blocks are taken before their KV arrives, so slow transfers fill the cache too.
 		return traffic.AtLeast(l.KVUsage, fullCache) && orZero(l.Transferring) <= orZero(l.Running) &&
 			(traffic.AtLeast(l.Waiting, 1) || traffic.AtLeast(l.Preempted, 1))
 	})
-	var preemptions []logs.Event
-	for _, log := range f.Workers.Decode.Logs {
-		preemptions = append(preemptions, filtered(log.Events, func(e logs.Event) bool { return e.Kind == engine.Preemption })...)
-	}
+	preemptions := eventsIn(f.logs(unit.Decode), engine.Preemption)
 	switch {
 	case full:
 		outcome := "wait for space"
@@ -61,7 +58,7 @@ func (f *Facts) prefillIdle() ([]finding.Evidence, bool) {
 	return readings[0].Load.At, true
 }
 
-func (f *Facts) checkPrefillCapacity() []finding.Finding {
+func (f *Facts) checkPrefillCapacity() findingList {
 	var found findingList
 	// Prefill holds a request's blocks until decode has taken them, so slow transfers back it up too.
 	matters := !f.queued()
@@ -137,7 +134,7 @@ func (f *Facts) lopsidedPrefill() (float64, []finding.Evidence) {
 	return 0, nil
 }
 
-func (f *Facts) checkRouting() []finding.Finding {
+func (f *Facts) checkRouting() findingList {
 	var found findingList
 	if share, evidence := f.lopsidedPrefill(); share > 0 {
 		found.add(finding.Warning, evidence, "The router sends %.0f%% of the work to one of %d prefill workers, as cache_aware does when prompts start alike.",
@@ -167,7 +164,7 @@ func (f *Facts) checkRouting() []finding.Finding {
 // clientPool is the number of connections that httpx and aiohttp allow by default.
 const clientPool = 100
 
-func (f *Facts) checkProxy() []finding.Finding {
+func (f *Facts) checkProxy() findingList {
 	var found findingList
 	if events := f.events(logs.OutOfFiles); len(events) > 0 {
 		limit := found.add(finding.Warning, quoteEvents(events...), "A process has run out of file descriptors, so it refuses connections.")

@@ -3,9 +3,11 @@ package diagnose
 import (
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
+	"github.com/kvtune/kvtune/internal/diagnose/process"
 	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
@@ -22,9 +24,12 @@ func leadsNowhere(host string) bool {
 	return err == nil && (address == dockerBridge || address.IsLoopback() || address.IsLinkLocalUnicast())
 }
 
+// mostPorts bounds the range that is advised.
+const mostPorts = 20000
+
 const timedOut = "Connection timed out"
 
-func (f *Facts) checkDevices() []finding.Finding {
+func (f *Facts) checkDevices() findingList {
 	var found findingList
 	pinned := func(device string) bool {
 		return slices.ContainsFunc(f.inForce(), func(s *worker.Worker) bool { return slices.Contains(pinnedDevices(s), device) })
@@ -83,14 +88,19 @@ func (f *Facts) onOneHost() bool {
 func (f *Facts) listeners(role unit.Role) int {
 	threads := 0
 	for _, e := range engine.All() {
-		if f.runs(e.Name, role) {
+		if f.runs(e.Name, role) || f.runsVariant(e.Name) && e.Server != e.Name {
 			threads = map[bool]int{true: e.Threads, false: e.PassiveThreads}[role == e.Initiator]
+		}
+	}
+	if sheet := f.option(engine.Threads, role); sheet != nil {
+		if given, err := strconv.ParseUint(sheet.Option(engine.Threads), 10, 8); err == nil {
+			threads = int(given)
 		}
 	}
 	return threads + 1
 }
 
-func (f *Facts) checkPorts() []finding.Finding {
+func (f *Facts) checkPorts() findingList {
 	var found findingList
 	for _, event := range f.events(logs.ConnectFailed) {
 		if event.Value(1) == timedOut && !leadsNowhere(event.Value(0)) && !f.works() {
@@ -107,9 +117,16 @@ func (f *Facts) checkPorts() []finding.Finding {
 		}
 	}
 	most := 32
+	for _, p := range filtered(f.processes(), func(p process.Snapshot) bool { return p.OutOfPorts && p.Library != "" && len(p.Threads) > 0 }) {
+		// Over RDMA, an agent that has started needs no TCP connection.
+		spins := found.add(errorIf(len(p.RDMA) == 0), quoted(p.Sheet.Quote(ucxenv.PortRange), finding.Evidence{
+			Source: p.Source, Text: "every port of that range is taken, none has a connection, and a thread is busy",
+		}), "NIXL spins without a word while it waits for a free port. It needs one for each of its workers, which is num_threads + 1 for each rank.")
+		spins.verdict = ucxenv.PortRange + " has too few ports, so NIXL never finishes starting"
+	}
 	for _, role := range unit.Roles() {
 		needed := f.listeners(role) * f.ranks(role)
-		most = max(most, 2*needed)
+		most = min(max(most, 2*needed), mostPorts)
 		for _, sheet := range f.inForce(role) {
 			value, _ := sheet.Value(ucxenv.PortRange)
 			if ports, err := unit.ParsePortRange(value); err == nil && ports.Count() < needed {
@@ -126,7 +143,7 @@ func (f *Facts) checkPorts() []finding.Finding {
 		"kvtune probe --ports checks it.", exportLines(ucxenv.Set{ucxenv.PortRange: ports.String()})...)
 }
 
-func (f *Facts) checkNICs() []finding.Finding {
+func (f *Facts) checkNICs() findingList {
 	var used, offered []string
 	var evidence []finding.Evidence
 	for _, lane := range filtered(f.lanes(), func(l laneSeen) bool { return !l.sameNode && l.isTCP() }) {

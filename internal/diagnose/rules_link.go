@@ -8,7 +8,7 @@ import (
 	"github.com/kvtune/kvtune/probe"
 )
 
-// linkRules judge what a probe saw, the gravest first.
+// linkRules judge what a probe saw, the gravest first. One that shares its id with a rule for workers answers that rule's question.
 var linkRules = []rule{
 	{id: finding.PortsBlocked, check: onLink(portsBlocked)},
 	{id: finding.MTUBlackHole, check: onNetwork(mtuBlackHole)},
@@ -16,24 +16,27 @@ var linkRules = []rule{
 	{id: finding.PacketLoss, check: onNetwork(packetLoss)},
 	{id: finding.WindowTooSmall, check: onNetwork(windowTooSmall)},
 	{id: finding.SingleFlowCeiling, check: onNetwork(probedFlowCeiling)},
-	{id: finding.MTUMismatch, check: onNetwork(mtuMismatch)},
+	{id: finding.MTUMismatch, answers: speed, check: onNetwork(mtuMismatch)},
 	{id: finding.CPUStarved, check: onLink(probedCPUStarved)},
-	{id: finding.RDMAPresent, check: onLink(rdmaPresent)},
+	{id: finding.RDMAPresent, answers: path, check: onLink(rdmaPresent)},
 }
 
 type linkCheck func(*probe.Link) []finding.Finding
 
-func onLink(check linkCheck) func(*Facts) []finding.Finding {
-	return func(facts *Facts) []finding.Finding {
+func onLink(check linkCheck) func(*Facts) findingList {
+	return func(facts *Facts) (found findingList) {
 		if facts.Link == nil {
 			return nil
 		}
-		return check(facts.Link)
+		for _, f := range check(facts.Link) {
+			found = append(found, draft{Finding: f})
+		}
+		return found
 	}
 }
 
 // onNetwork is for faults that a probe over loopback cannot show.
-func onNetwork(check linkCheck) func(*Facts) []finding.Finding {
+func onNetwork(check linkCheck) func(*Facts) findingList {
 	return onLink(func(link *probe.Link) []finding.Finding {
 		if link.Loopback {
 			return nil

@@ -20,7 +20,7 @@ const (
 	longPath = unit.Duration(time.Millisecond)
 )
 
-func (f *Facts) checkStalledSockets() []finding.Finding {
+func (f *Facts) checkStalledSockets() findingList {
 	var found findingList
 	for _, p := range f.processes() {
 		for _, socket := range filtered(p.Sockets, func(s process.Socket) bool { return s.Stalled }) {
@@ -34,7 +34,7 @@ func (f *Facts) checkStalledSockets() []finding.Finding {
 
 const probeCommand = "kvtune probe PREFILL_HOST  # with kvtune serve running there"
 
-func (f *Facts) checkRetransmissions() []finding.Finding {
+func (f *Facts) checkRetransmissions() findingList {
 	var found findingList
 	for _, p := range f.processes() {
 		for _, socket := range filtered(p.Sockets, func(s process.Socket) bool { return s.Resent >= lossyShare && s.Sent > 0 && !s.Stalled }) {
@@ -49,7 +49,7 @@ func (f *Facts) checkRetransmissions() []finding.Finding {
 
 func heldByWindow(s process.Socket) bool { return s.WindowLimited+s.BufferLimited >= heldShare }
 
-func (f *Facts) checkWindows() []finding.Finding {
+func (f *Facts) checkWindows() findingList {
 	var found findingList
 	for _, p := range f.processes() {
 		for _, socket := range filtered(p.Sockets, func(s process.Socket) bool { return heldByWindow(s) && !staysOnHost(s) }) {
@@ -63,7 +63,7 @@ func (f *Facts) checkWindows() []finding.Finding {
 	return found.fixedBy("On a long path, raise the last figure of these on both hosts:", "sysctl net.ipv4.tcp_rmem net.ipv4.tcp_wmem")
 }
 
-func (f *Facts) checkThreads() []finding.Finding {
+func (f *Facts) checkThreads() findingList {
 	var found findingList
 	for _, p := range f.processes() {
 		waiting := filtered(p.Threads, func(t process.Thread) bool { return t.Waiting >= heldShare })

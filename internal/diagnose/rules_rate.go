@@ -43,7 +43,7 @@ func (f *Facts) requestSize() (unit.Bytes, finding.Evidence) {
 	return described, at
 }
 
-func (f *Facts) checkLinkSpeed() []finding.Finding {
+func (f *Facts) checkLinkSpeed() findingList {
 	var found findingList
 	link, achieved := f.linkLimit(), f.achieved()
 	// A rate well above the link's shows that KV does not cross it.
@@ -61,7 +61,8 @@ func (f *Facts) checkLinkSpeed() []finding.Finding {
 		found.add(finding.Error, quoted(link.at, sizeAt), "The link is too slow for the TTFT cap of %s: one request's %s of KV take %s at %s. "+
 			"The cap needs %s even if prefill took no time.", limit, size, onWire, link.rate, plan.NeededRate(size, limit))
 	case f.fillsLink() && (!timed || typical.Time >= limit/2):
-		found.add(finding.Warning, quoted(link.at, achieved.at), "The link is the limit: transfers move %s of the %s that it carries.", achieved.rate, link.rate)
+		found.add(finding.Warning, quoted(link.at, achieved.at), "The link is the limit: transfers move %s of the %s that it carries.", achieved.rate, link.rate).
+			verdict = "The link is the limit"
 	case onWire >= limit/2:
 		found.add(warningIf(onWire >= limit), quoted(link.at, sizeAt),
 			"The link is slow for this workload: one request's %s of KV take %s at %s, before any queueing.", size, onWire, link.rate)
@@ -77,7 +78,7 @@ func (f *Facts) checkLinkSpeed() []finding.Finding {
 // splitBatchSize is how many descriptors a transfer needs before NIXL spreads it over several connections.
 const splitBatchSize = 1024
 
-func (f *Facts) checkFlowCeiling() []finding.Finding {
+func (f *Facts) checkFlowCeiling() findingList {
 	var found findingList
 	link, flow, achieved := f.linkLimit(), f.flowLimit(), f.achieved()
 	typical, timed := f.typical()
@@ -115,7 +116,7 @@ const (
 	longPost        = unit.Duration(20 * time.Millisecond)
 )
 
-func (f *Facts) checkFragments() []finding.Finding {
+func (f *Facts) checkFragments() findingList {
 	var found findingList
 	_, waits := f.waitsForKV()
 	if t, ok := f.typical(); ok && t.Descriptors >= splitBatchSize {

@@ -17,6 +17,7 @@ const (
 	// Above costlySegment nothing is gained, and above brokenSegment UCX has failed to allocate its receive pool.
 	costlySegment, brokenSegment = 4 * unit.MiB, 16 * unit.MiB
 
+	publishedGain   = "2 to 5 times the transfer rate in published runs on GPUs; kvtune tune measures it on your link"
 	restartTogether = "Restart all workers together, or raise RX everywhere before TX: a sender above its peer's RX size crashes the peer."
 )
 
@@ -51,7 +52,7 @@ func hasSmallSegments(sheet *worker.Worker) bool {
 	return tx < ampleSegment
 }
 
-func (f *Facts) checkSegmentSize() []finding.Finding {
+func (f *Facts) checkSegmentSize() findingList {
 	if !f.mayUseTCP() {
 		return nil
 	}
@@ -64,17 +65,24 @@ func (f *Facts) checkSegmentSize() []finding.Finding {
 		if tx == ucxenv.DefaultTXSegment {
 			size = "is at its default of 8 KiB"
 		}
-		harmless, condition := f.whySegmentsAreHarmless(sheet), ""
-		if f.backendInDoubt() {
-			condition = "if SGLang runs NIXL and not its default, Mooncake, "
+		harmless, effect := f.whySegmentsAreHarmless(sheet), "UCX sends KV over TCP in small messages"
+		verdict := effect + ", so raise " + ucxenv.TXSegSize
+		switch {
+		case f.expectsRDMA(sheet):
+			effect = "messages over TCP would be small"
+		case f.backendInDoubt():
+			const condition = "if SGLang runs NIXL and not its default, Mooncake"
+			effect, verdict = condition+", "+effect, effect+", "+condition
 		}
-		found.add(warningIf(harmless == ""), quoted(sheet.Quote(ucxenv.TXSegSize)),
-			"%s %s, so %sUCX sends KV over TCP in small messages, each with a GPU copy of its own.%s", ucxenv.TXSegSize, size, condition, harmless)
+		if f.needsGPUMemory() {
+			effect += ", each with a GPU copy of its own"
+		}
+		found.add(warningIf(harmless == ""), quoted(sheet.Quote(ucxenv.TXSegSize)), "%s %s, so %s.%s", ucxenv.TXSegSize, size, effect, harmless).verdict = verdict
 	}
 	if len(senders) == 0 && f.inDefaultBand() && !f.fillsLink() && !f.fillsFlow() {
-		found.add(finding.Warning, nil,
+		found.add(warningIf(f.Tuned == nil || f.Tuned.segmentsPay()), nil,
 			"%s is probably at its default of 8 KiB: transfers run no faster than that default allows. The workers' env would settle it.",
-			ucxenv.TXSegSize)
+			ucxenv.TXSegSize).verdict = "Transfers are as slow as UCX's default segments make them, so check " + ucxenv.TXSegSize
 	}
 	if len(found) == 0 {
 		return nil
@@ -83,13 +91,19 @@ func (f *Facts) checkSegmentSize() []finding.Finding {
 		found[0].Evidence = append(found[0].Evidence, typical.At)
 	}
 	env := ucxenv.SegmentsOf(ucxenv.PastedSegment)
-	found[0].Gain = "2 to 5 times the transfer rate in published runs on GPUs; kvtune tune measures it on your link"
-	if flow := f.flowLimit().rate; flow > 0 {
-		found[0].Gain += fmt.Sprintf(". One connection stops at %s", flow)
-	}
-	if f.Tuned != nil && f.Tuned.Env.Prefill[ucxenv.TXSegSize] != "" {
-		size, _ := ucxenv.ParseSize(f.Tuned.Env.Prefill[ucxenv.TXSegSize]) // a damaged file gives the least that helps
-		env, found[0].Gain = ucxenv.SegmentsOf(max(size, ampleSegment)), f.Tuned.gain()
+	switch flow := f.flowLimit().rate; {
+	case f.Tuned != nil:
+		found[0].Gain = f.Tuned.gain()
+		if size, err := ucxenv.ParseSize(f.Tuned.Env.Prefill[ucxenv.TXSegSize]); err == nil {
+			env = ucxenv.SegmentsOf(max(size, ampleSegment))
+		}
+	case !slices.ContainsFunc(found, func(d draft) bool { return d.Severity != finding.Note }):
+	case !f.needsGPUMemory():
+		found[0].Gain = "from host memory, much for reads and little for writes; kvtune tune --memory host measures it on your link"
+	case flow > 0:
+		found[0].Gain = fmt.Sprintf("%s. One connection stops at %s", publishedGain, flow)
+	default:
+		found[0].Gain = publishedGain
 	}
 	return found.fixedBy("Set both segment sizes on every prefill and decode worker. "+restartTogether, exportLines(env)...)
 }
@@ -111,7 +125,7 @@ func (f *Facts) whySegmentsAreHarmless(sheet *worker.Worker) string {
 		return " The workers are set up for RDMA, so that matters only if UCX falls back to TCP."
 	case switchedOn(sheet, ucxenv.RMAPipeline):
 		return " With the RMA pipeline of UCX 1.22 on, large descriptors bypass those messages."
-	case f.Tuned != nil && f.Tuned.Env.Prefill[ucxenv.TXSegSize] == "":
+	case f.Tuned != nil && !f.Tuned.segmentsPay():
 		return " Tuning found that larger segments do not pay on this link."
 	}
 	return ""
@@ -123,7 +137,7 @@ func (f *Facts) fillsFlow() bool {
 	return flow > 0 && achieved >= 0.9*flow && achieved <= 1.2*flow
 }
 
-func (f *Facts) checkTXOverRX() []finding.Finding {
+func (f *Facts) checkTXOverRX() findingList {
 	var found findingList
 	var largest unit.Bytes
 	for _, sheet := range f.sheets() {
@@ -170,7 +184,7 @@ func segmentEnds(sheets []*worker.Worker) (largestTX, smallestRX segmentEnd) {
 	return largestTX, smallestRX
 }
 
-func (f *Facts) checkSegmentPairs() []finding.Finding {
+func (f *Facts) checkSegmentPairs() findingList {
 	var found findingList
 	largest, compared := unit.Bytes(0), 0
 	written := func(role ...unit.Role) []*worker.Worker { return filtered(f.sheets(role...), isWritten) }
@@ -191,16 +205,19 @@ func (f *Facts) checkSegmentPairs() []finding.Finding {
 		}
 	}
 	events := f.events(logs.OversizeMessage)
-	if f.logged(logs.RecvFailed) && f.logged(logs.Crash) && (compared == 0 || len(found) > 0) {
-		events = append(events, f.events(logs.RecvFailed)...)
+	// The receiver can die before UCX has logged the signal. GPU memory that UCX takes for host memory fails in the same way.
+	failed := f.events(logs.RecvFailed)
+	if !f.recovered(failed) && (compared == 0 || len(found) > 0) && len(f.missingCUDA()) == 0 && !f.logged(logs.VRAMAsHost, logs.NoCUDASupport) {
+		events = append(events, failed...)
 	}
 	switch {
 	case len(events) > 0 && len(found) > 0:
 		found[0].Evidence = append(found[0].Evidence, quoteEvents(events...)...)
 	case len(events) > 0:
 		found.add(finding.Error, quoteEvents(events...),
-			"A worker crashed as it does on a message larger than its RX segment. Either a peer has a larger TX segment, "+
-				"as during a rolling update, or something other than UCX, such as a port scanner, wrote to its port.")
+			"A worker failed as it does on a message larger than its RX segment. Either a peer has a larger TX segment, "+
+				"as during a rolling update, or something other than UCX, such as a port scanner, wrote to its port.").
+			verdict = "A worker was probably sent a message larger than its RX segment"
 	}
 	if largest < ampleSegment {
 		largest = ucxenv.PastedSegment
@@ -208,7 +225,7 @@ func (f *Facts) checkSegmentPairs() []finding.Finding {
 	return found.fixedBy("Give every prefill and decode worker the same two sizes. "+restartTogether, exportLines(ucxenv.SegmentsOf(largest))...)
 }
 
-func (f *Facts) checkLargeSegments() []finding.Finding {
+func (f *Facts) checkLargeSegments() findingList {
 	var found findingList
 	failures := f.events(logs.NoRecvDescriptor)
 	if len(failures) > 0 {
@@ -232,7 +249,7 @@ func (f *Facts) checkLargeSegments() []finding.Finding {
 // tightBuffer holds less than a millisecond of a 10 Gbit/s flow.
 const tightBuffer = unit.MiB
 
-func (f *Facts) checkSocketBuffers() []finding.Finding {
+func (f *Facts) checkSocketBuffers() findingList {
 	var found findingList
 	for _, role := range unit.Roles() {
 		limits := map[string]unit.Bytes{}

@@ -36,23 +36,24 @@ func (f *Facts) shareOfTransfers(count *metrics.Count) float64 {
 	return count.Value / (count.Value + succeeded)
 }
 
-func (f *Facts) checkFailures() []finding.Finding {
+func (f *Facts) checkFailures() findingList {
 	var found findingList
 	const summary = "KV transfers fail, whatever status the access log shows."
-	events := f.events(engine.TransferFailed, engine.BackendFailed, logs.Crash, logs.RDMAError)
+	events := f.events(engine.TransferFailed, engine.BackendFailed, logs.RDMAError)
 	if len(events) == 0 {
 		events = f.events(logs.Unreachable, logs.ConnectFailed, logs.RecvFailed)
 	}
+	if !f.mayUseSideChannel() {
+		events = append(events, f.events(engine.SideChannelQuiet, engine.SideChannelBind)...)
+	}
 	switch {
 	case len(events) == 0:
-	case f.logged(logs.Crash):
-		found.add(finding.Error, quoteEvents(events...), "A worker crashed.")
 	case !f.works() && !f.logged(engine.TransferFailed) && f.logged(engine.BackendFailed):
 		found.add(finding.Error, quoteEvents(events...), "NIXL reports an error of its backend.")
 	case !f.works():
 		found.add(finding.Error, quoteEvents(events...), summary)
 	default:
-		found.add(warningIf(lineCount(events) > fewLines), quoteEvents(events...), "Some KV transfers fail.")
+		found.add(warningIf(lineCount(events) > fewLines), quoteEvents(events...), "Some KV transfers fail, and others get through.")
 	}
 	for _, reading := range f.readings() {
 		if reading.Failed == nil || reading.Failed.Value <= 0 {
@@ -62,11 +63,14 @@ func (f *Facts) checkFailures() []finding.Finding {
 		if share := f.shareOfTransfers(reading.Failed); share >= manyFail && (f.works() || !traffic.AtLeast(reading.Load.Running, 1)) {
 			found.add(finding.Error, quoted(reading.Failed.At), summary)
 		} else {
-			found.add(warningIf(share >= someFail && reading.Failed.Value > fewLines), quoted(reading.Failed.At), "Some KV transfers fail.")
+			found.add(warningIf(share >= someFail && reading.Failed.Value > fewLines), quoted(reading.Failed.At), "Some KV transfers fail, and others get through.")
 		}
 	}
+	if len(f.otherBackends()) > 0 {
+		return found.fixedBy("Nothing here shows why. Pass the whole log of both sides, from their start, and check the path.", probeCommand)
+	}
 	return found.fixedBy("Nothing here shows why. Pass the env and the whole log of both sides, from a start with this set, and check the path.",
-		"export UCX_LOG_LEVEL=info", probeCommand)
+		logs.MoreFromUCX, probeCommand)
 }
 
 // waitsForKV gives a moment at which most of decode's requests were waiting for their KV, if that is usual.
@@ -76,7 +80,7 @@ func (f *Facts) waitsForKV() (traffic.Load, bool) {
 	})
 }
 
-func (f *Facts) checkQueue() []finding.Finding {
+func (f *Facts) checkQueue() findingList {
 	var found findingList
 	if typical, _ := f.typical(); f.queued() {
 		queue := found.add(finding.Warning, quoted(typical.At),
@@ -95,13 +99,14 @@ func (f *Facts) checkQueue() []finding.Finding {
 }
 
 // checkSlowness keeps a low rate that no cause explains from passing as healthy.
-func (f *Facts) checkSlowness() []finding.Finding {
+func (f *Facts) checkSlowness() findingList {
 	typical, timed := f.typical()
 	if !timed || typical.Time < noticeable || f.queued() || f.fillsLink() || f.fillsFlow() {
 		return nil
 	}
 	var found findingList
-	rate := typical.Together() * unit.Rate(f.ranks(unit.Decode))
+	// The ranks of one request move side by side, and the mean over the window has counted them already.
+	rate := max(typical.Each()*unit.Rate(f.ranks(unit.Decode)), typical.Mean())
 	expected := f.flowLimit().rate
 	if f.Tuned != nil {
 		expected = f.Tuned.Rate
@@ -112,7 +117,7 @@ func (f *Facts) checkSlowness() []finding.Finding {
 			"A transfer of %s takes %s, and one scrape cannot tell a slow path from a queue.", typical.Size, typical.Time)
 	case rate <= defaultBandHigh || rate < expected/3:
 		found.add(warningIf(typical.Time >= queueTime || rate < expected/3), quoted(typical.At),
-			"Transfers are slow: one of %s takes %s, and they move %s.", typical.Size, typical.Time, inBothUnits(typical.Together()))
+			"Transfers are slow: one of %s takes %s, and they move %s.", typical.Size, typical.Time, inBothUnits(rate))
 	}
 	return found.fixedBy("Measure what the link and UCX can carry. If that is far more, look at the workers under load with --pid auto: "+
 		"a busy CPU or GPU slows transfers that are fast when idle.", tuneCommand)
@@ -120,7 +125,7 @@ func (f *Facts) checkSlowness() []finding.Finding {
 
 const tuneCommand = "kvtune tune PREFILL_HOST --out kv.json  # with kvtune serve running there"
 
-func (f *Facts) checkTimeouts() []finding.Finding {
+func (f *Facts) checkTimeouts() findingList {
 	var found findingList
 	const expired = "KV leases expire on prefill before decode has read them, which follows from slow or failed transfers or from a full decode."
 	if events := f.events(engine.LeaseExpired); len(events) > 0 {
@@ -137,7 +142,7 @@ func (f *Facts) checkTimeouts() []finding.Finding {
 	return found.fixedBy("A longer timeout only hides it. Pass both sides' logs and metrics to find the cause, and check the path.", probeCommand)
 }
 
-func (f *Facts) checkOutOfMemory() []finding.Finding {
+func (f *Facts) checkOutOfMemory() findingList {
 	var found findingList
 	if events := f.events(logs.OutOfMemory); len(events) > 0 {
 		found.add(finding.Error, quoteEvents(events...), "The kernel killed a worker for lack of host memory.")

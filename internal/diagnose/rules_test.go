@@ -2,6 +2,7 @@ package diagnose_test
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -250,7 +251,9 @@ var enginePairs = []rulePair{
 		scene{log: "Memory cgroup out of memory: Killed process 9 (python3)"}, scene{log: "Out of memory: Killed process 9 (chrome)\n" + fastReport}},
 }
 
-func allPairs() []rulePair { return append(append(settingPairs, transportPairs...), enginePairs...) }
+func allPairs() []rulePair {
+	return slices.Concat(settingPairs, transportPairs, enginePairs, failurePairs)
+}
 
 func TestEachRuleFiresAndMissesNarrowly(t *testing.T) {
 	for _, pair := range allPairs() {

@@ -15,6 +15,14 @@ func (t *Tuned) sets(name string) bool {
 	return t != nil && (t.Env.Prefill[name] != "" || t.Env.Decode[name] != "")
 }
 
+// leastGain is the ratio of two rates below which the noise between runs hides a gain.
+const leastGain = 1.15
+
+// segmentsPay is false where tuning kept the default segments, or gained nothing with larger ones.
+func (t *Tuned) segmentsPay() bool {
+	return t.Env.Prefill[ucxenv.TXSegSize] != "" && t.Rate >= leastGain*t.Default
+}
+
 func (t *Tuned) gain() string {
 	if t.Default <= 0 {
 		return fmt.Sprintf("%s with the tuned env in %s (%s)", t.Rate, t.Source, t.Basis)
@@ -49,7 +57,7 @@ var decisive = []string{ucxenv.TXSegSize, ucxenv.RXSegSize, ucxenv.TLS, ucxenv.N
 // perHost are the variables that rightly differ from one node to the next.
 var perHost = []string{ucxenv.NetDevices, ucxenv.PortRange}
 
-func (f *Facts) checkEnvApplied() []finding.Finding {
+func (f *Facts) checkEnvApplied() findingList {
 	var found findingList
 	for _, role := range unit.Roles() {
 		files := filtered(f.sheets(role), func(s *worker.Worker) bool { return isWritten(s) && s.Complete })
@@ -72,7 +80,7 @@ func (f *Facts) checkEnvApplied() []finding.Finding {
 	return found
 }
 
-func (f *Facts) tunedEnvMissing(role unit.Role) []finding.Finding {
+func (f *Facts) tunedEnvMissing(role unit.Role) findingList {
 	var found findingList
 	tuned := f.Tuned.Env.Of(role)
 	for _, sheet := range f.inForce(role) {
@@ -93,7 +101,7 @@ func (f *Facts) tunedEnvMissing(role unit.Role) []finding.Finding {
 	return found.fixedBy("Deploy the tuned env, by hand or with kvtune inject, whose --stage tx writes the second step. "+restartTogether, lines...)
 }
 
-func (f *Facts) checkTunedEnv() []finding.Finding {
+func (f *Facts) checkTunedEnv() findingList {
 	if f.Tuned == nil {
 		return nil
 	}

@@ -47,7 +47,7 @@ func (f *Facts) unusedByUCX() map[string]finding.Evidence {
 // mostNames bounds the search for nearest names.
 const mostNames = 64
 
-func (f *Facts) checkNames() []finding.Finding {
+func (f *Facts) checkNames() findingList {
 	var found findingList
 	unused, names, sheets := f.unusedByUCX(), f.VariableNames(), f.sheets()
 	for name := range unused {
@@ -73,7 +73,7 @@ func (f *Facts) checkNames() []finding.Finding {
 		case exists && (wasUnused || (asked && !rdmaVariable.MatchString(name) && !strings.HasPrefix(name, "UCX_CUDA_") && !otherModule.MatchString(name))):
 			found.add(finding.Note, evidence, "%s is an option, but of a release or a transport that this UCX lacks or does not use.", name)
 		case !exists:
-			found = append(found, unknownName(name, evidence, setBy, asked || wasUnused))
+			found = append(found, draft{Finding: unknownName(name, evidence, setBy, asked || wasUnused)})
 		}
 	}
 	return found
@@ -102,7 +102,7 @@ func unknownName(name string, evidence []finding.Evidence, setBy []*worker.Worke
 // sizeSlip matches the sizes that people write and UCX refuses, such as 1MiB and "256 k".
 var sizeSlip = regexp.MustCompile(`(?i)^["']?(\d+) ?([kmg])i?b?["']?$`)
 
-func (f *Facts) checkValues() []finding.Finding {
+func (f *Facts) checkValues() findingList {
 	var found findingList
 	for _, sheet := range f.sheets() {
 		for _, name := range sheet.Names() {
@@ -119,7 +119,7 @@ func (f *Facts) checkValues() []finding.Finding {
 		}
 	}
 	for _, event := range f.events(logs.InvalidValue) {
-		sameOption := func(other finding.Finding) bool {
+		sameOption := func(other draft) bool {
 			return strings.Contains(other.Evidence[0].Text, "_"+event.Value(0)+"=")
 		}
 		if i := slices.IndexFunc(found, sameOption); i >= 0 {
@@ -162,7 +162,7 @@ var (
 	messageVariable    = regexp.MustCompile(`^UCX_(?:MAX_EAGER_(?:RAILS|LANES)|[ZB]COPY_THRESH)$`)
 )
 
-func (f *Facts) checkInert() []finding.Finding {
+func (f *Facts) checkInert() findingList {
 	var found findingList
 	for _, sheet := range f.sheets() {
 		if _, set := sheet.Variables["NIXL_BACKEND"]; set {
@@ -210,19 +210,4 @@ func losesPipeline(sheet *worker.Worker) bool {
 	threshold, hasThreshold := sheet.Value("UCX_RNDV_THRESH")
 	scheme, _ := sheet.Value(ucxenv.RndvScheme)
 	return (hasThreshold && !strings.EqualFold(threshold, "inf")) || switchedOff(sheet, ucxenv.PutEnable) || scheme == "am" || scheme == "get_zcopy"
-}
-
-var oldUCX = regexp.MustCompile(`^1\.(?:\d|1[0-8])\.`)
-
-func (f *Facts) checkUCXVersion() []finding.Finding {
-	var found findingList
-	for _, event := range f.events(logs.UCXVersion) {
-		switch version := event.Value(0); {
-		case version == "1.20.0":
-			found.add(finding.Note, quoted(event.At), "NIXL has been reported to hang with UCX 1.20.0.")
-		case oldUCX.MatchString(version):
-			found.add(finding.Note, quoted(event.At), "UCX %s is older than the 1.19 that NIXL asks for.", version)
-		}
-	}
-	return found.fixedBy("If transfers hang or memory grows, try a newer NIXL wheel. It brings its own UCX, whatever the system's ucx_info says.")
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose"
 	"github.com/kvtune/kvtune/internal/diagnose/collect"
 	"github.com/kvtune/kvtune/internal/diagnose/process"
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
@@ -24,6 +25,7 @@ import (
 type scene struct {
 	env                           string // of both roles
 	prefillEnv, decodeEnv         string
+	options                       map[engine.Option]worker.Setting // what a manifest says around those envs
 	prefillLog, log               string
 	prefillMetrics, decodeMetrics []string
 	interval                      time.Duration
@@ -52,6 +54,13 @@ func (s scene) facts(t *testing.T) *diagnose.Facts {
 	})
 	require.NoError(t, err)
 	facts.LinkRate, facts.FlowRate, facts.Link, facts.Tuned, facts.Workload = s.link, s.flow, s.probe, s.tuned, s.workload
+	for _, role := range unit.Roles() {
+		for i := range facts.Workers.Of(role).Sheets {
+			for option, setting := range s.options {
+				facts.Workers.Of(role).Sheets[i].SetOption(option, setting)
+			}
+		}
+	}
 	if s.process != nil {
 		facts.Workers.Prefill.Processes = []process.Snapshot{*s.process}
 	}

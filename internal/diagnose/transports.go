@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
-	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -171,6 +170,6 @@ func (f *Facts) expectsRDMA(sheet *worker.Worker) bool {
 		return false
 	}
 	list, _ := sheet.Value(ucxenv.TLS)
-	return len(f.rdmaSeen()) > 0 || sheet.Has(engine.RDMAResource) || slices.ContainsFunc(sheet.Names(), rdmaVariable.MatchString) ||
+	return len(f.rdmaSeen()) > 0 || slices.ContainsFunc(sheet.Names(), rdmaVariable.MatchString) ||
 		(!strings.HasPrefix(list, "^") && slices.ContainsFunc(splitList(list), isRDMATransport))
 }

@@ -26,6 +26,8 @@ type Engine struct {
 	// Variables starts the names of the variables that only its disaggregated workers have.
 	Variables string
 	flags     map[string]Option
+	// Defaults are the values that options have where no flag gives them, for those that a diagnosis compares.
+	Defaults map[Option]string
 	// RoleWords are its own words for the roles, in lower case.
 	RoleWords map[string]unit.Role
 	backend   func(Setup) Choice
@@ -35,6 +37,8 @@ type Engine struct {
 	Transfer
 	Metrics  map[string]Series
 	Messages []Message
+	// Sources are how its log names the files of its transfer code. Any error that they log is quoted.
+	Sources []string
 }
 
 // All lists the engines.

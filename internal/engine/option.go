@@ -34,6 +34,8 @@ const (
 	IBDevice         Option = "disaggregation_ib_device"
 	Threads          Option = "num_threads" // of NIXL's pool
 	Split            Option = "split_batch_size"
+	EngineConfig     Option = "engine_config" // NIXL's parameter for UCX's options, as NAME=VALUE with commas between them
+	BootstrapPort    Option = "disaggregation_bootstrap_port"
 	Policy           Option = "policy"
 	PrefillPolicy    Option = "prefill_policy"
 
@@ -56,6 +58,9 @@ func (o Option) SizesKV() bool {
 	return slices.Contains([]Option{Model, ServedName, TP, DP, DPAttention, DType, KVDType, BlockSize, PageSize, ChunkSize, DecodeCache}, o)
 }
 
+// IsNIXLParameter reports whether the option counts only among the parameters that an engine hands to NIXL.
+func (o Option) IsNIXLParameter() bool { return o == Threads || o == Split || o == EngineConfig }
+
 // spellings are the names of the options, in lower case with underscores. A nested key has its parent's name and a dot before it.
 var spellings = func() map[string]Option {
 	names := map[string]Option{
@@ -65,7 +70,7 @@ var spellings = func() map[string]Option {
 		"model.name": ServedName, "model_artifacts.name": ServedName, "model_loading_config.model_id": ServedName,
 		"parallelism.tensor": TP, "parallelism.data": DP, "parallelism.expert": DPAttention, "accelerator.type": Accelerator,
 	}
-	for _, option := range []Option{Model, ServedName, TP, DP, DType, KVDType, AttentionBackend, Mode, Threads, Split, Policy, PrefillPolicy, ObjectKind, RDMAResource} {
+	for _, option := range []Option{Model, ServedName, TP, DP, DType, KVDType, AttentionBackend, Mode, Threads, Split, EngineConfig, Policy, PrefillPolicy, ObjectKind, RDMAResource} {
 		names[string(option)] = option
 	}
 	for _, e := range All() {

@@ -22,9 +22,11 @@ var sglang = Engine{
 	flags: map[string]Option{
 		"disaggregation_transfer_backend": TransferBackend, "disaggregation_ib_device": IBDevice, "page_size": PageSize,
 		"chunked_prefill_size": ChunkSize, "enable_dp_attention": DPAttention, "disaggregation_decode_enable_radix_cache": DecodeCache,
+		"disaggregation_bootstrap_port": BootstrapPort,
 	},
-	backend: sglangBackend,
-	ToNIXL:  "give both roles --disaggregation-transfer-backend nixl",
+	Defaults: map[Option]string{PageSize: "1", KVDType: "auto", BootstrapPort: "8998"},
+	backend:  sglangBackend,
+	ToNIXL:   "give both roles --disaggregation-transfer-backend nixl",
 	Transfer: Transfer{
 		Initiator: unit.Prefill, Threads: 8, StrictSync: true, ByToken: true, DataParallel: WithinTP,
 		BlockSize: 1, BlockSizeFlag: "--page-size", ChunkSize: 8192, // on a GPU of 80 GB
@@ -50,12 +52,15 @@ var sglang = Engine{
 		"sglang_prompt_tokens_total":             {PromptTokens, 1},
 		"sglang_queue_time_seconds_sum":          {QueueSeconds, 1},
 		"sglang_queue_time_seconds_count":        {QueueCount, 1},
+
+		"sglang_time_to_first_token_seconds_sum":   {TTFTSeconds, 1},
+		"sglang_time_to_first_token_seconds_count": {TTFTCount, 1},
 	},
 	Messages: []Message{
 		Says(LayoutMismatch, "does NOT support PD different TP sizes", `(?:PD Disaggregation )?does NOT support PD different TP sizes.*`),
 		// A request that its client gave up is no failure of the transfer, and a timeout has a kind of its own.
-		Says(TransferFailed, " transfer failed for request", `(?:Prefill|Decode) transfer failed for request.*(?:be dead|not alive|NIXL|KV(?:Sender|Receiver) Exception|Failed to send|Lo(?:st|sing) connection|NOT support).*`),
-		Says(TransferFailed, " connection with prefill instance", `Lo(?:st|sing) connection with prefill instance`),
+		Says(TransferFailed, " transfer failed for request", `(?:Prefill|Decode) transfer failed for request.*(?:be dead|not alive|NIXL|KV(?:Sender|Receiver) Exception|Failed to send|NOT support).*`),
+		Says(PeerLost, " connection with prefill instance", `Lo(?:st|sing) connection with prefill instance`),
 		Says(TransferFailed, "NIXL transport error for room", ""),
 		Says(TransferFailed, "NIXL transfer encountered ERR", ""),
 		Says(TransferFailed, "NIXL KVReceiver Exception", ""),
@@ -67,6 +72,16 @@ var sglang = Engine{
 		Says(UsesMooncake, "remote mooncake session", ""),
 		Says(UsesMooncake, "Failed to get kvcache from prefill instance", ""),
 		Says(Preemption, "KV cache pool is full. Retract", ""),
+		Says(OptionMismatch, "Both servers must use the same", `(?:Page size|KV cache dtype) mismatch: .*Both servers must use the same (--[\w-]+)`),
+		Says(BootstrapFailed, "info from bootstrap", `(?:Error fetching|Could not fetch) prefill [\w ]*info from bootstrap(?:(?:.*?host='|_addr: )([^'\s]+)(?:', port=|:)(\d+)\)?)?`),
+		Says(BootstrapFailed, "Could not fetch bootstrap info", ""),
+		Says(BootstrapFailed, "failed to register to bootstrap server", ""),
+		Says(UnreadError, " failed for request", `(?:Prefill|Decode) (?:transfer|bootstrap|handshake) failed for request.*`),
+		Says(UnreadError, "Transfer thread failed", ""),
+		Says(Harmless, "Aborted by ", ""),
+		Says(Crash, " hit an exception", `(?:Scheduler|TpModelWorkerClient|DataParallelController|DetokenizerManager) hit an exception`),
+		Says(Crash, "Received sigquit from a child process", ""),
+		Says(Crash, "atchdog timeout", `(?:Scheduler w|W)atchdog timeout.*`),
 	},
 }
 

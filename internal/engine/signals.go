@@ -12,6 +12,7 @@ const (
 	Running
 	Waiting
 	Transferring
+	Deferred // those of Waiting that wait for their KV
 	Preallocating
 	Retracted
 	KVUsage
@@ -33,6 +34,10 @@ const (
 	QueueCount
 	PrefillSeconds
 	PrefillCount
+	TTFTSeconds
+	TTFTCount
+	ReceivedTokens // of prompts, whose KV came from another worker
+	ExternalHits   // the same, as an older series counts them
 	// NIXL's own telemetry, which repeats the engine's where both are on.
 	AgentSeconds
 	AgentCount
@@ -40,6 +45,7 @@ const (
 )
 
 // A Series is the meaning of a metric's name, in which any colon is an underscore.
+// Where the meaning depends on a "reason" or "source" label, a slash and that label's value follow the name.
 type Series struct {
 	Figure
 	Scale float64 // to seconds or bytes
@@ -65,6 +71,22 @@ const (
 	OtherBackend     Event = "other-backend" // its name
 	UsesMooncake     Event = "mooncake"
 	Preemption       Event = "preemption"
+
+	PeerLost           Event = "peer-lost"
+	BootstrapFailed    Event = "bootstrap-failed" // host and port, where the line has them
+	OptionMismatch     Event = "option-mismatch"  // the flag that has to be equal
+	RegistrationFailed Event = "registration-failed"
+	BufferTooSmall     Event = "buffer-too-small"
+	NothingReceived    Event = "nothing-received" // prompts were served with no KV from another worker
+	KVReceived         Event = "kv-received"
+
+	// Crash is a line after which a process does not go on.
+	Crash Event = "crash"
+	// UnreadError is an error of the code that moves KV. It counts only if no other message explains its line.
+	UnreadError Event = "unread-error"
+	// Harmless and Shutdown are not kept. The first explains its line, and the second the errors that follow it.
+	Harmless Event = "harmless"
+	Shutdown Event = "shutdown"
 )
 
 // A Message is one wording of an Event.

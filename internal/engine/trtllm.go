@@ -27,6 +27,9 @@ var tensorRT = Engine{
 	},
 	Messages: []Message{
 		Says(TransferFailed, "wait returned non-SUCCESS state", ""),
+		Says(BufferTooSmall, "may use dynamic buffer", `bufferCoverTargetNum.*?may use dynamic buffer[^.]*`),
+		Says(UnreadError, "[TensorRT-LLM][ERROR]", `\[TensorRT-LLM\]\[ERROR\].*(?i:nixl|ucx|transceiver|transfer|cacheSender|cacheReceiver).*`),
+		Says(UnreadError, "[TRT-LLM] ", `\[TRT-LLM\] (?:\[RANK \d+\] )?\[E\].*(?i:nixl|ucx|transceiver|transfer).*`),
 	},
 }
 

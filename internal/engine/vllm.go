@@ -31,6 +31,7 @@ var vllm = Engine{
 		// It spreads one model's experts over the data-parallel ranks, which then are one worker.
 		"enable_expert_parallel": DPAttention, "ep": DPAttention,
 	},
+	Defaults:  map[Option]string{KVDType: "auto"},
 	RoleWords: map[string]unit.Role{"kv_producer": unit.Prefill, "kv_consumer": unit.Decode},
 	backend:   vllmBackend,
 	ToNIXL:    `set "kv_connector":"NixlConnector" in --kv-transfer-config on both roles, with a router that supports it`,
@@ -56,6 +57,12 @@ var vllm = Engine{
 		"vllm_request_queue_time_seconds_count":   {QueueCount, 1},
 		"vllm_request_prefill_time_seconds_sum":   {PrefillSeconds, 1},
 		"vllm_request_prefill_time_seconds_count": {PrefillCount, 1},
+		"vllm_time_to_first_token_seconds_sum":    {TTFTSeconds, 1},
+		"vllm_time_to_first_token_seconds_count":  {TTFTCount, 1},
+		"vllm_external_prefix_cache_hits_total":   {ExternalHits, 1},
+
+		"vllm_num_requests_waiting_by_reason/deferred":            {Deferred, 1},
+		"vllm_prompt_tokens_by_source_total/external_kv_transfer": {ReceivedTokens, 1},
 	},
 	Messages: []Message{
 		Says(EngineIDMismatch, "Remote NIXL agent engine ID mismatch", ""),
@@ -76,7 +83,21 @@ var vllm = Engine{
 		Says(LeaseExpired, "Potentially invalid KV blocks", ""),
 		Says(UsesMooncake, "mooncake_connector.py", `mooncake_connector\.py`),
 		Says(Preemption, "because there is not enough KV cache space", `is preempted by \S+ mode because there is not enough KV cache space`),
+		Says(NothingReceived, "External prefix cache hit rate: 0.0%", `Avg prompt throughput: [1-9].*External prefix cache hit rate: 0\.0%`),
+		Says(NothingReceived, "Got invalid KVTransferParams", `Got invalid KVTransferParams`),
+		Says(NothingReceived, "but no KVConnector found", `Got kv_transfer_params, but no KVConnector found`),
+		Says(KVReceived, "External prefix cache hit rate: ", `External prefix cache hit rate: (?:[1-9]|0\.[1-9])[\d.]*%`),
+		Says(Crash, "EngineCore failed to start", ""),
+		Says(Crash, "EngineCore encountered a fatal error", ""),
+		Says(Crash, "Engine core initialization failed", `Engine core initialization failed`),
+		Says(Crash, "WorkerProc failed to start", ""),
+		Says(Crash, "WorkerProc hit an exception", ""),
+		Says(Crash, " died unexpectedly", `(?:Worker|Engine core) proc \S+ died unexpectedly.*`),
+		Says(Shutdown, "Shutting down FastAPI", ""),
+		Says(Shutdown, "Shutdown initiated", ""),
+		Says(Shutdown, "[shutdown]", ""),
 	},
+	Sources: []string{"_connector.py:", "base_worker.py:", "pull_worker.py:", "push_worker.py:", "base_scheduler.py:", "p2p_nccl_engine.py:"},
 }
 
 var vllmPush = Engine{Name: VLLMPush, Title: "vLLM's NixlPushConnector", Server: VLLM, connector: "nixlpush", Transfer: vllmTransfer(unit.Prefill)}

@@ -22,6 +22,7 @@ var (
 	optionName = regexp.MustCompile(`(?:^|[\s,({'"])(?:--?((?:[\w-]+\.)*[a-z][\w-]*)\+?(?:=|(?:\s|\\\n)+|['"], *|$)|([a-z]\w*)\\*['"]?(?:=|: *))`)
 	// A list, a default for a variable, or a word.
 	optionValue = regexp.MustCompile(`^[\\'" ]*(?:\[([^\]]{0,200})\]|\$\{\w+:?[-=]['"]?([^${}\s'"]+)['"]?\}|((?:-\d|[^-\s'",\\)\]}])[^\s'",\\)\]}]{0,500}))`)
+	pairList    = regexp.MustCompile(`^[\\'" ]*([^\s'"\\]{1,500})`)
 	listItem    = regexp.MustCompile(`[\w.$:-]+`)
 	positional  = regexp.MustCompile(`^(?:\s|\\\n)+[^-\s]`)
 	roleSwitch  = regexp.MustCompile(`^is[-_](prefill|decode)[-_]worker$`) // of older Dynamo
@@ -121,7 +122,7 @@ func (w *Worker) scan(text string, placeOf func(offset int) Setting, r Censor) {
 		switch role, option := roleSwitch.FindStringSubmatch(name), OptionOf(name); {
 		case role != nil && isFlag:
 			set(engine.Mode, Setting{Value: role[1]}, start)
-		case option == "", isNested && inCommand && option.SizesKV(), !inParameters && (option == engine.Threads || option == engine.Split):
+		case option == "", isNested && inCommand && option.SizesKV(), !inParameters && option.IsNIXLParameter():
 		default:
 			if value, given := valueOf(option, rest); given && !w.keeps(option, value, isFlag) {
 				set(option, value, start)
@@ -151,6 +152,9 @@ func valueOf(option engine.Option, text string) (value Setting, given bool) {
 		match = make([]string, 4)
 	}
 	value.Value = cmp.Or(strings.Join(listItem.FindAllString(match[1], -1), ","), match[2], match[3])
+	if pairs := pairList.FindStringSubmatch(text); pairs != nil && option == engine.EngineConfig {
+		value.Value = pairs[1]
+	}
 	switch {
 	case value.Value == "None", value.Value == "null" && option != engine.Mode:
 		return value, false

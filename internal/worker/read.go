@@ -90,7 +90,7 @@ func readEnv(name string, data []byte, text string, r *redact.Redactor) (Worker,
 		return w, nil
 	case errors.Is(err, envfile.ErrEmpty) && isEnviron:
 		return w, finding.WithHint(fmt.Errorf("%s is blank: the process wrote its title over its environment", name),
-			"use --pid, which looks at the parent too, or start the worker with UCX_LOG_LEVEL=info and pass its log")
+			"use --pid, which looks at the parent too, or start the worker with UCX_LOG_LEVEL=info and UCX_LOG_FILE=stderr and pass its log")
 	case err != nil:
 		return w, finding.WithHint(errors.New(r.Text(quotedLine.ReplaceAllString(err.Error(), "this"))), "%s", finding.Hint(err))
 	}

@@ -51,7 +51,7 @@ type Worker struct {
 }
 
 var (
-	relevant      = regexp.MustCompile(`^(?i:UCX_)|^(?:NIXL_|MC_(?:FORCE_TCP|TCP_ENABLE_CONNECTION_POOL)$)`)
+	relevant      = regexp.MustCompile(`^(?i:UCX_)|^(?:NIXL_|MC_TCP_)|^(?:MC_FORCE_TCP|PYTORCH_(?:CUDA_)?ALLOC_CONF|PYTHONHASHSEED)$`)
 	otherHardware = regexp.MustCompile(`\b(?:cpu|[xthn]pu|intel|gaudi|google|neuron)\b`)
 	computed      = regexp.MustCompile(`\$[{(\w]|\{\{`)
 )

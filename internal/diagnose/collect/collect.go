@@ -4,6 +4,7 @@ package collect
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose"
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/diagnose/process"
+	"github.com/kvtune/kvtune/internal/diagnose/stream"
 	"github.com/kvtune/kvtune/internal/envfile"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/redact"
@@ -56,9 +58,11 @@ type collector struct {
 	Sources
 	facts    diagnose.Facts
 	redactor redact.Redactor
+	emptyLog error // of the first log that was empty
 }
 
 // Facts reads every source. One that cannot be read, or is not what it was given as, is an error.
+// An empty log is an error only if there is no other evidence.
 func Facts(ctx context.Context, sources Sources) (*diagnose.Facts, error) {
 	c := &collector{Sources: sources}
 	for _, secret := range sources.Secrets {
@@ -132,12 +136,22 @@ func (c *collector) logs(ctx context.Context) error {
 				if err == nil {
 					side.Logs = append(side.Logs, *summary)
 				}
+				if errors.Is(err, stream.ErrEmpty) {
+					c.emptyLog = cmp.Or(c.emptyLog, err)
+					c.facts.Unchecked = append(c.facts.Unchecked, finding.Unchecked{
+						What: name, Why: "it is empty", Command: "kubectl logs --previous POD  # if the container has restarted; docker logs needs 2>&1",
+					})
+					return nil
+				}
 				return err
 			})
 			if err != nil {
 				return err
 			}
 		}
+	}
+	if c.facts.Empty() {
+		return c.emptyLog
 	}
 	return nil
 }

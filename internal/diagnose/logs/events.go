@@ -2,11 +2,12 @@ package logs
 
 import (
 	"regexp"
+	"slices"
 
 	"github.com/kvtune/kvtune/internal/engine"
 )
 
-// The messages of UCX, NIXL and the kernel that rules read. Saved diagnoses hold these names. Comments give what Event.Values holds.
+// The messages of UCX, NIXL, Mooncake and the kernel that rules read. Saved diagnoses hold these names. Comments give what Event.Values holds.
 const (
 	UCXVersion       engine.Event = "ucx-version" // version, library
 	Lanes            engine.Event = "lanes"       // scope, such as inter-node; the lanes that carry gets and puts
@@ -15,7 +16,6 @@ const (
 	RXBelowTX        engine.Event = "rx-below-tx"
 	OversizeMessage  engine.Event = "oversize-message"
 	RecvFailed       engine.Event = "recv-failed"
-	Crash            engine.Event = "crash"
 	NoRecvDescriptor engine.Event = "no-recv-descriptor"
 	TLSWithoutCUDA   engine.Event = "tls-without-cuda" // UCX_TLS
 	VRAMAsHost       engine.Event = "vram-as-host"
@@ -32,6 +32,25 @@ const (
 	InvalidValue     engine.Event = "invalid-value"    // the option without its prefixes
 	OutOfMemory      engine.Event = "out-of-memory"
 	OutOfFiles       engine.Event = "out-of-files"
+
+	UCXTooOld     engine.Event = "ucx-too-old"   // the version asked for and the one loaded, where the line has them
+	BadParameter  engine.Event = "bad-parameter" // its name
+	TelemetryOff  engine.Event = "telemetry-off"
+	NoTelemetry   engine.Event = "no-telemetry"
+	EFAUnused     engine.Event = "efa-unused"
+	IPCRefused    engine.Event = "ipc-refused"
+	UMRFailed     engine.Event = "umr-failed"
+	StaleEndpoint engine.Event = "stale-endpoint"
+	// Frames of a stack.
+	AddingPeer engine.Event = "adding-peer"
+	ArmingCUDA engine.Event = "arming-cuda"
+
+	MooncakeTCP        engine.Event = "mooncake-tcp"
+	MooncakeRDMA       engine.Event = "mooncake-rdma"
+	MooncakeLoopback   engine.Event = "mooncake-loopback"
+	MooncakeNoPorts    engine.Event = "mooncake-no-ports"
+	MooncakeQueueFull  engine.Event = "mooncake-queue-full"
+	MooncakeBadAddress engine.Event = "mooncake-bad-address"
 )
 
 var re = regexp.MustCompile
@@ -43,7 +62,7 @@ const (
 
 // eventForms are the messages below, and then each engine's.
 var eventForms = func() []engine.Message {
-	forms := libraryMessages
+	forms := slices.Concat(libraryMessages, mooncakeMessages, processMessages)
 	for _, e := range engine.All() {
 		forms = append(forms, e.Messages...)
 	}
@@ -60,10 +79,10 @@ var libraryMessages = []engine.Message{
 	engine.Says(OversizeMessage, "hdr->length <=", "(?:Assertion .)?hdr->length <= .*rx_seg_size.*"),
 	engine.Says(RecvFailed, "failed: Input/output error", `recv\(\d+\) failed: Input/output error`),
 	engine.Says(engine.TransferFailed, "failed: Input/output error", `send\(\d+\) failed: Input/output error`),
-	engine.Says(Crash, "Caught signal ", `Caught signal (?:11|6|7) .*`),
 	engine.Says(NoRecvDescriptor, "ucp recv descriptor is not allocated", ""),
 	engine.Says(TLSWithoutCUDA, "Invalid UCX_TLS=", `Invalid UCX_TLS=(\S*) for NIXL UCX backend[^.]*`),
 	engine.Says(VRAMAsHost, "VRAM memory is detected as host by UCX", `VRAM memory is detected as host by UCX`),
+	engine.Says(VRAMAsHost, "memory is detected as host, check", ""),
 	engine.Says(NoCUDASupport, "UCX CUDA support was not found", ""),
 	engine.Says(MissingTransport, "not available, please use", `transports? `+quotedNames+`((?:\w+(?:, )?)*)`),
 	engine.Says(MissingDevice, "not available, please use", `network devices? `+quotedNames+`((?:'[^']+'\([\w, ]+\)(?:, )?)*)`),
@@ -76,17 +95,91 @@ var libraryMessages = []engine.Message{
 	engine.Says(UnusedVariables, "unused env", `unused env(?:ironment)? variables?: ((?:UCX_\w+(?: \(maybe: [\w, ]+\?\))?(?:[;,] ?)?)+)`),
 	engine.Says(InvalidValue, "Invalid value for ", `Invalid value for ([A-Z0-9_]+): '.*`),
 
-	engine.Says(engine.TransferFailed, "NIXL_ERR_REMOTE_DISCONNECT", ""),
+	engine.Says(UCXTooOld, "API version is incompatible", `UCP API version is incompatible: required >= ([\d.]+), actual ([\d.]+).*`),
+	engine.Says(UCXTooOld, "is less than 1.19", `UCX version.{0,30}is less than 1\.19.*`),
+	engine.Says(BadParameter, " backend parameter ", `Failed to create engine: .* backend parameter (\w+)`),
+	engine.Says(TelemetryOff, "NIXL telemetry is disabled; ignoring", ""),
+	engine.Says(NoTelemetry, "NIXL_ERR_NO_TELEMETRY", ""),
+	engine.Says(NoTelemetry, "cannot return values when telemetry", ""),
+	engine.Says(EFAUnused, "Amazon EFA(s) were detected", `\d+ Amazon EFA\(s\) were detected, but the UCX backend was configured`),
+	engine.Says(IPCRefused, "cuIpcOpenMemHandle", `cuIpcOpenMemHandle.{0,120}failed: (?:invalid (?:device context|resource handle|argument))`),
+	engine.Says(UMRFailed, "ibv_modify_qp(UMR QP", `(?:\w+: )?ibv_modify_qp\(UMR QP.* failed.*`),
+	engine.Says(StaleEndpoint, "mlx5dv_devx_obj_modify(opcode=0x503)", `mlx5dv_devx_obj_modify.* failed.*Remote I/O error`),
+	engine.Says(AddingPeer, "in add_remote_agent", `line \d+ in add_remote_agent`),
+	engine.Says(AddingPeer, "loadRemoteMD", `nixlAgent(?:::|\d+)loadRemoteMD`),
+	engine.Says(ArmingCUDA, "uct_cuda_base_iface_event_fd_arm", `uct_cuda_base_iface_event_fd_arm`),
+	engine.Says(engine.RegistrationFailed, "registration failed for the specified", ""),
+	engine.Says(engine.RegistrationFailed, "Failed to ucp_mem_map", ""),
+	engine.Says(engine.RegistrationFailed, "failed to register ", `ERROR +failed to register (?:address|buffer|\(?0x).*`),
+	engine.Says(engine.RegistrationFailed, "ibv_reg_mr(", `ERROR +ibv_reg_mr\(.*failed.*`),
+	engine.Says(engine.RegistrationFailed, "ibv_reg_dmabuf_mr(", `ERROR +ibv_reg_dmabuf_mr\(.*failed.*`),
+	engine.Says(engine.RegistrationFailed, "Failed to register memory", ""),
+	engine.Says(engine.RegistrationFailed, "memory registration failed", `(?:Mooncake )?(?:batch )?memory registration failed`),
+	engine.Says(engine.PeerLost, "NIXL_ERR_REMOTE_DISCONNECT", ""),
+	engine.Says(engine.PeerLost, "' was invalidated ", `remote agent '[^']*' was invalidated.*`),
+	engine.Says(engine.UnreadError, "UCX  ERROR", ""),
+	engine.Says(engine.UnreadError, "UCX ERROR", ""),
+	engine.Says(engine.UnreadError, "NIXL ERROR", ""),
+	engine.Says(engine.UnreadError, "NIXL_ERR_", `(?:\w+Error: )NIXL_ERR_\w+`),
+	// NIXL tries every plugin that it finds, and most hosts lack the libraries of some.
+	engine.Says(engine.Harmless, "Failed to load plugin from", `Failed to load plugin from \S*libplugin_(?:[^U]|U[^C]|UC[^X]|UCX_)`),
+	engine.Says(engine.Harmless, "Error accessing directory(", ""),
 	engine.Says(engine.TransferFailed, "Unexpected UCX error: ", ""),
 	engine.Says(engine.TransferFailed, "UCX endpoint create failed", ""),
 	engine.Says(engine.TransferFailed, "error loading connection info for backend", ""),
-	engine.Says(engine.TransferFailed, "TcpTransport::getConnection failed", ""),
 	engine.Says(engine.BackendFailed, "NIXL_ERR_BACKEND", ""),
 	engine.Says(engine.BackendFailed, "backend creation failed", ""),
 	engine.Says(engine.UCXBackend, "Backend UCX was instantiated", ""),
 	engine.Says(engine.OtherBackend, " was instantiated", `Backend (LIBFABRIC|UCCL\w*|Mooncake|GPUNETIO) was instantiated`),
-	engine.Says(engine.UsesMooncake, "TcpTransport::", ""),
+}
+
+var mooncakeMessages = []engine.Message{
 	engine.Says(engine.UsesMooncake, "Transfer Engine Throughput:", ""),
+	engine.Says(engine.UsesMooncake, "Transfer Engine Stats", ""),
+	engine.Says(engine.UsesMooncake, "Transfer Engine RPC using", ""),
+	engine.Says(MooncakeLoopback, "listening on 127.", `Transfer Engine RPC using .*listening on 127\.\S+`),
+	engine.Says(MooncakeRDMA, "Topology discovery complete", `Topology discovery complete\. Found [1-9]\d* HCAs`),
+	engine.Says(MooncakeTCP, "Topology discovery complete. Found 0 HCAs", ""),
+	engine.Says(MooncakeTCP, "TcpTransport:", ""),
+	engine.Says(MooncakeTCP, "MC_FORCE_TCP is set", ""),
+	engine.Says(MooncakeTCP, "Using TCP transport (no HCA", ""),
+	engine.Says(MooncakeNoPorts, "Cannot assign requested address", `(?:TcpTransport::|TCP lane connection).*Cannot assign requested address`),
+	engine.Says(MooncakeQueueFull, "TCP lane ", `TCP lane (?:queue-full rejection count: |failure totals: queue_full=)[1-9].*`),
+	engine.Says(MooncakeBadAddress, "Bad address", `\w*Session::(?:write|read)Body failed.*?Bad address`),
+	engine.Says(engine.TransferFailed, "TcpTransport::getConnection failed", ""),
+	engine.Says(engine.TransferFailed, "Sync batch data transfer timeout", ""),
+}
+
+// librarySources are how the logs of NIXL and Mooncake name their files.
+var librarySources = []string{
+	"nixl_agent.cpp:", "nixl_listener.cpp:", "nixl_plugin_manager.cpp:", "backend_plugin.h:", "metadata_stream.cpp:", "serdes.cpp:",
+	"ucx_utils.cpp:", "ucx_backend.cpp:", " libfabric_", " rkey.cpp:", " config.cpp:",
+	" transfer_engine", " transfer_metadata", "_transport.cpp:", " tcp_transport_", "rdma_context.cpp:", "rdma_endpoint.cpp:", "worker_pool.cpp:",
+}
+
+// processMessages are of any program, and of what runs it.
+var processMessages = []engine.Message{
+	engine.Says(engine.Crash, "Caught signal ", `Caught signal (?:4|6|7|8|11) .*`),
+	engine.Says(engine.Crash, "Fatal Python error: ", ""),
+	engine.Says(engine.Crash, "Segfault encountered", `Segfault encountered`),
+	engine.Says(engine.Crash, "Segmentation fault", `Segmentation fault`),
+	engine.Says(engine.Crash, "(core dumped)", `(?:\w+ +){0,2}\(core dumped\)`),
+	engine.Says(engine.Crash, " received at time=", `SIG(?:SEGV|ABRT|BUS|ILL|FPE) received`),
+	engine.Says(engine.Crash, "terminate called ", ""),
+	engine.Says(engine.Crash, "  what():  ", ""),
+	engine.Says(engine.Crash, "double free or corruption", ""),
+	engine.Says(engine.Crash, "Assertion `", "Assertion `.*' failed.*"),
+	engine.Says(engine.Crash, "UCX  FATAL", ""),
+	engine.Says(engine.Crash, "  Fatal: ", `\.(?:c|inl):\d+ +Fatal: .*`),
+	engine.Says(engine.Crash, "CUDA error: ", `CUDA error: (?:an illegal|device-side|unspecified launch|uncorrectable|misaligned).*`),
+	engine.Says(engine.Crash, "Watchdog caught collective operation timeout", ""),
+	engine.Says(engine.Crash, "CrashLoopBackOff", `CrashLoopBackOff`),
+	engine.Says(engine.Shutdown, "SIGTERM received", ""),
+	engine.Says(engine.Shutdown, "eceived SIGTERM", ""),
+	engine.Says(engine.Shutdown, "eceived signal 15", ""),
+	engine.Says(engine.Shutdown, "eceived shutdown signal", ""),
+	engine.Says(engine.Shutdown, "KeyboardInterrupt", `KeyboardInterrupt(?:$|: )`),
+	engine.Says(engine.Shutdown, "INFO:     Shutting down", ""),
 	engine.Says(OutOfMemory, "of memory: Killed process", `[Oo]ut of memory: Killed process \d+ \((?:VLLM|vllm|sglang|python|pt_main|ray::)[^)]*\)?`),
 	engine.Says(OutOfMemory, "OOMKilled", `(?:Reason: +|"reason": ?"|OOMKilled": ?true|\d/\d +)OOMKilled|OOMKilled": ?true`),
 	engine.Says(OutOfFiles, "Too many open files", ""),

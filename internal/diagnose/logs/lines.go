@@ -11,17 +11,18 @@ import (
 	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
-	"github.com/kvtune/kvtune/internal/worker"
 )
 
-var lineForms = []lineForm{
-	// Users' prompts and outputs follow these. They may quote any error, and are nobody else's business.
-	{"Received request ", nil},
-	{"Generated response ", nil},
-	{"Receive: obj=", nil},
-	{"Finish: obj=", nil},
-	{" details: prompt: ", nil},
+// promptSigns lead users' prompts and outputs, which may quote any error and are nobody else's business. The rest of such a line is not read.
+var promptSigns = []string{
+	"Received request ", "Generated response ", "Generated text", "Receive: obj=", "Finish: obj=", "Dumping input data", "input_value=",
+	` prompt: '`, ` prompt: "`, ` prompt='`, ` prompt="`, `"prompt":`, `'prompt':`, `"content":`, `'content':`, `"messages":`, `'messages':`, `'input': `,
+}
 
+var lineForms = append(sourceForms(), []lineForm{
+	{"Traceback (most recent call last)", (*scanner).openTraceback},
+	{"Exception in thread ", func(s *scanner, _ []byte, _ int) { s.threadFailedAt = s.Lines }},
+	{" self cfg#", (*scanner).selfLanes},
 	{"Num successful transfers=", (*scanner).vllmTransfers},
 	{"transfer_speed=", (*scanner).sglangTransfer},
 	{" reqs, Waiting: ", (*scanner).vllmLoad},
@@ -29,6 +30,7 @@ var lineForms = []lineForm{
 	{"UCX_* env variable", (*scanner).ucxVariables},
 	{"non-default args: ", (*scanner).arguments},
 	{"ServerArgs(", (*scanner).arguments},
+	{"server_args={", (*scanner).arguments},
 	{"RouterArgs(", (*scanner).arguments},
 	{"Registering KV_Caches", (*scanner).arguments},
 	{"--kv-transfer-config", (*scanner).command},
@@ -36,7 +38,7 @@ var lineForms = []lineForm{
 	{"--pd-disaggregation", (*scanner).command},
 	{"Detected attention backend", optionAt(engine.AttentionBackend, `backend\S* \[?'?(\w+)`)},
 	{" LLM engine (v", optionAt(engine.Version, `engine \(v([\w.+-]+)\)`)},
-}
+}...)
 
 // figure reads the number after a label. A number that runs into other output may be cut, and is not taken.
 func figure(line []byte, label string) (float64, bool) {
@@ -83,6 +85,7 @@ func (s *scanner) vllmTransfers(line []byte, at int) {
 	if count == 0 || milliseconds == 0 || mebibytes == 0 || !bytes.Contains(line, []byte(", Throughput")) {
 		return
 	}
+	s.served()
 	took, window := traffic.Span(milliseconds, time.Millisecond), reportInterval
 	// Transfers that outlast the interval began before it. Only in a standing backlog do as many end in every interval.
 	if took > reportInterval && !s.backlog {
@@ -111,6 +114,7 @@ func (s *scanner) sglangTransfer(line []byte, at int) {
 	if gibibytesPerSecond == 0 || mebibytes == 0 {
 		return
 	}
+	s.served()
 	s.options.Engine = engine.SGLang
 	s.transfers.add(func() traffic.Transfers {
 		return traffic.Transfers{
@@ -122,23 +126,33 @@ func (s *scanner) sglangTransfer(line []byte, at int) {
 
 func (s *scanner) vllmLoad(line []byte, at int) {
 	line = near(line, at, len("Running: 1000000"))
+	s.alive()
 	start := bytes.Index(line, []byte("Running: "))
 	if start < 0 || s.passesOverLoad(line[start:], "Running: ") {
 		return
 	}
 	s.options.Engine = engine.VLLM
-	s.load(line[start:], traffic.Load{
+	load := traffic.Load{
 		Running:      optional(line, 1, "Running: "),
 		Waiting:      optional(line, 1, "Waiting: "),
 		Transferring: optional(line, 1, "Deferred: "),
 		Preempted:    optional(line, 1, "Preemptions: "),
 		KVUsage:      optional(line, 100, "KV cache usage: "),
-	})
+	}
+	// The requests that wait for their KV are among those that wait.
+	if load.Transferring != nil && traffic.AtLeast(load.Waiting, *load.Transferring) {
+		*load.Waiting -= *load.Transferring
+	}
+	s.load(line[start:], load)
 }
 
 var sglangBatch = [][]byte{[]byte("Decode batch"), []byte("Prefill batch")}
 
 func (s *scanner) sglangLoad(line []byte, at int) {
+	// SGLang's decode runs only requests whose KV has arrived.
+	if s.alive(); bytes.Contains(line[max(at-32, 0):at], sglangBatch[0]) && !bytes.HasPrefix(line[at:], []byte("#running-req: 0")) {
+		s.served()
+	}
 	if s.passesOverLoad(line[at:], "#running-req: ") {
 		return
 	}
@@ -180,80 +194,4 @@ func (s *scanner) load(line []byte, load traffic.Load) {
 		load.At = []finding.Evidence{s.quote(line)}
 		return load
 	})
-}
-
-var (
-	ucxHost = re(`\[([^\s\[\]:]+): *\d+ *: *\w+\]`)
-	// Other output that lands inside the line starts with a bracket or brings a space.
-	wholeVariable = re(`^(UCX_\w+)=([^()\[\]]*(?:\[[\d-]+\][^()\[\]]*)*)$`)
-)
-
-const keptHosts = 16
-
-// ucxVariables reads the list of variables that UCX prints at UCX_LOG_LEVEL=info.
-func (s *scanner) ucxVariables(line []byte, at int) {
-	if s.costly++; s.costly > triesInFull {
-		return
-	}
-	_, list, _ := strings.Cut(string(line[at:min(len(line), at+16*messageReach)]), ": ")
-	host := ""
-	if match := ucxHost.FindSubmatch(line[max(at-200, 0):at]); match != nil {
-		host = string(match[1])
-	}
-	// Every rank prints the same list.
-	if s.lastList == [2]string{host, list} {
-		return
-	}
-	s.lastList = [2]string{host, list}
-	sheet := worker.Worker{Source: s.Source, Line: s.Lines, Origin: worker.Log, Complete: !s.unfinished}
-	words := strings.Fields(list)
-	for i, word := range words {
-		match := wholeVariable.FindStringSubmatch(word)
-		// The value before a break may have lost its end, or gained the start of the other output.
-		cutNext := i+1 < len(words) && !strings.HasPrefix(words[i+1], "UCX_")
-		if match == nil || cutNext || (s.unfinished && i+1 == len(words)) {
-			sheet.Complete = false
-			break
-		}
-		sheet.SetEnv([]worker.Variable{{Name: match[1], Setting: worker.Setting{Value: match[2], Line: s.Lines}}}, s.redactor)
-	}
-	switch index := slices.Index(s.hosts, host); {
-	case len(sheet.Variables) == 0:
-	case index < 0 && len(s.hosts) < keptHosts:
-		s.hosts, s.Sheets = append(s.hosts, host), append(s.Sheets, sheet)
-	case index >= 0 && (sheet.Complete || !s.Sheets[index].Complete):
-		s.Sheets[index] = sheet
-	}
-}
-
-// longestArguments is well above SGLang's dump of its several hundred arguments.
-const longestArguments = 64 * 1024
-
-func (s *scanner) arguments(line []byte, at int) {
-	// Every rank and restart repeats the dump, so the first megabyte of different dumps says it all.
-	line = line[at:min(len(line), at+longestArguments)]
-	if s.argumentBytes <= 16*longestArguments && !s.dumps[string(line)] {
-		s.argumentBytes, s.dumps[string(line)] = s.argumentBytes+len(line), true
-		s.options.ReadText(strings.ReplaceAll(string(line), "\n", " "), s.Lines, s.redactor)
-	}
-}
-
-// command reads an echoed command line, and not a message that names a flag as advice.
-func (s *scanner) command(line []byte, at int) {
-	start := max(at-4*messageReach, 0)
-	if s.costly++; s.costly <= triesInFull && worker.IsCommand(string(line[start:at])) {
-		s.arguments(line, start)
-	}
-}
-
-func optionAt(option engine.Option, pattern string) func(*scanner, []byte, int) {
-	compiled := re(pattern)
-	return func(s *scanner, line []byte, at int) {
-		if s.costly++; s.costly > triesInFull {
-			return
-		}
-		if match := compiled.FindSubmatch(near(line, at, 0)); match != nil {
-			s.options.SetOption(option, worker.Setting{Value: s.redactor.Text(string(match[1])), Line: s.Lines})
-		}
-	}
 }

@@ -13,6 +13,9 @@ import (
 	"github.com/kvtune/kvtune/internal/worker"
 )
 
+// MoreFromUCX has UCX log its version, variables and lanes. On standard output they would stay in a buffer until the worker ends.
+const MoreFromUCX = "export UCX_LOG_LEVEL=info UCX_LOG_FILE=stderr"
+
 // A Summary is what one log holds for a diagnosis.
 type Summary struct {
 	Source string  `json:"source"`
@@ -24,6 +27,8 @@ type Summary struct {
 	Transfers []traffic.Transfers `json:"transfers,omitempty"`
 	Loads     []traffic.Load      `json:"loads,omitempty"` // only moments with requests
 	Idle      int                 `json:"idle_reports,omitempty"`
+	// LastServed is the last line that shows KV arriving.
+	LastServed int `json:"last_served_line,omitempty"`
 	// Damage says why the end of the file could not be read.
 	Damage string `json:"damage,omitempty"`
 }
@@ -35,10 +40,11 @@ func (s *Summary) Empty() bool {
 
 // An Event is the first sight of a message, and how often it came with the same values: in a flood, roughly.
 type Event struct {
-	Kind   engine.Event     `json:"kind"`
-	At     finding.Evidence `json:"at"`
-	Values []string         `json:"values,omitempty"`
-	Count  int              `json:"count"`
+	Kind     engine.Event     `json:"kind"`
+	At       finding.Evidence `json:"at"`
+	Values   []string         `json:"values,omitempty"`
+	Count    int              `json:"count"`
+	LastLine int              `json:"last_line,omitempty"`
 }
 
 // Value gives one of Values, or "".
@@ -64,7 +70,7 @@ type lineForm struct {
 	read   func(s *scanner, line []byte, at int)
 }
 
-// The needles are those of lineForms, then those of eventForms.
+// The needles are those of lineForms, then those of eventForms, then promptSigns.
 var needles = func() *needleSet {
 	var all []string
 	for _, form := range lineForms {
@@ -73,7 +79,7 @@ var needles = func() *needleSet {
 	for _, form := range eventForms {
 		all = append(all, form.Needle)
 	}
-	return newNeedleSet(all)
+	return newNeedleSet(append(all, promptSigns...))
 }()
 
 type scanner struct {
@@ -90,6 +96,10 @@ type scanner struct {
 	loads     thinned[traffic.Load]
 	backlog   bool // the last transfers that vLLM reported took longer than its report interval
 
+	failures
+	selfConfig float64 // see selfLanes
+
+	private       bool            // a prompt has begun on the line at hand
 	unfinished    bool            // the line at hand goes on in the next piece
 	costly        int             // start-up lines that were parsed
 	dumps         map[string]bool // of arguments, that were parsed
@@ -101,6 +111,7 @@ func newScanner(source string, r *redact.Redactor) *scanner {
 	return &scanner{
 		Summary:  Summary{Source: source},
 		redactor: r,
+		failures: failures{shapes: map[string]int{}},
 		dumps:    map[string]bool{},
 		tries:    make([]int, len(needles.needles)),
 		kept:     make([][]int, len(eventForms)),
@@ -113,22 +124,41 @@ func (s *scanner) scan(line []byte) {
 		s.plain = stripColours(s.plain[:0], line)
 		line = s.plain
 	}
-	if s.hits = needles.find(s.hits[:0], line); len(s.hits) == 0 {
+	if s.hits = needles.find(s.hits[:0], line); len(s.hits) == 0 && !s.watching() {
 		return
 	}
-	if inner, ok := unwrapJSON(line); ok {
-		line = stripColours(nil, inner)
-		s.hits = needles.find(s.hits[:0], line)
+	inner, wrapped := unwrapJSON(line)
+	if !wrapped {
+		s.message(line)
+		return
 	}
-	for _, h := range s.hits {
-		if h.needle >= len(lineForms) {
-			s.event(h, line)
-		} else if read := lineForms[h.needle].read; read != nil {
-			read(s, line, h.at)
-		} else {
-			return
+	// A structured logger puts a whole traceback in one record.
+	for part := range bytes.SplitSeq(stripColours(nil, inner), []byte("\n")) {
+		if s.hits = needles.find(s.hits[:0], part); !s.private {
+			s.message(part)
 		}
 	}
+}
+
+// message reads one line, whose needles are in s.hits.
+func (s *scanner) message(line []byte) {
+	firstEvent, firstPrompt := len(lineForms), len(lineForms)+len(eventForms)
+	for _, h := range s.hits {
+		if h.needle >= firstPrompt && h.at < len(line) {
+			line, s.private = line[:h.at], true
+		}
+	}
+	s.explained, s.unread = false, nil
+	for _, h := range s.hits {
+		switch {
+		case h.at+len(needles.needles[h.needle]) > len(line):
+		case h.needle >= firstEvent:
+			s.event(h, line)
+		default:
+			lineForms[h.needle].read(s, line, h.at)
+		}
+	}
+	s.endLine(line)
 }
 
 // sample thins out the costly work on a message that floods the log.
@@ -147,9 +177,17 @@ func (s *scanner) event(h hit, line []byte) {
 	index := h.needle - len(lineForms)
 	form, quote := eventForms[index], line[h.at:]
 	var values []string
+	if s.stopping && slices.Contains(causedByShutdown, form.Event) {
+		return
+	}
+	if form.Event == Lanes && bytes.HasSuffix(line[:h.at], []byte("intra")) && laneConfig(quote) == s.selfConfig {
+		return
+	}
 	standsFor := 1
 	if form.Pattern != nil {
 		if standsFor = s.sample(h.needle); standsFor == 0 {
+			// In a flood, a line is taken to be what the earlier ones were.
+			s.explained = s.explained || (len(s.kept[index]) > 0 && explainsItsLine(form.Event))
 			return
 		}
 		match := form.Pattern.FindSubmatch(line[max(h.at-messageReach, 0):min(h.at+messageReach, len(line))])
@@ -161,15 +199,18 @@ func (s *scanner) event(h hit, line []byte) {
 			values = append(values, s.redactor.Text(string(group)))
 		}
 	}
+	if s.takesAsFailure(form.Event, quote) {
+		return
+	}
 	for _, kept := range s.kept[index] {
-		if slices.Equal(s.Events[kept].Values, values) {
-			s.Events[kept].Count += standsFor
+		if event := &s.Events[kept]; slices.Equal(event.Values, values) {
+			event.Count, event.LastLine = event.Count+standsFor, s.Lines
 			return
 		}
 	}
 	if len(s.kept[index]) < eventsPerForm {
 		s.kept[index] = append(s.kept[index], len(s.Events))
-		s.Events = append(s.Events, Event{Kind: form.Event, At: s.quote(quote), Values: values, Count: 1})
+		s.Events = append(s.Events, Event{Kind: form.Event, At: s.quote(quote), Values: values, Count: 1, LastLine: s.Lines})
 	}
 }
 
@@ -179,6 +220,7 @@ func (s *scanner) quote(text []byte) finding.Evidence {
 }
 
 func (s *scanner) finish() *Summary {
+	s.endLog()
 	if len(s.options.Options) > 0 || s.options.Engine != "" {
 		s.Sheets = append(s.Sheets, s.options)
 	}

@@ -219,6 +219,7 @@ func BenchmarkRead(b *testing.B) {
 		{"vllm-coloured", strings.ReplaceAll(strings.Repeat(accessLine, 50)+loadLine+reportLine, "(APIServer pid=7)", "\x1b[1;36m(APIServer pid=7)\x1b[0;0m")},
 		{"sglang", batchLine + accessLine},
 		{"every-line-counts", plainLog},
+		{"tracebacks", chained + accessLine + loadLine + "a.c:1 UCX  ERROR ep 0x7 failed\n"},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			b.SetBytes(size)

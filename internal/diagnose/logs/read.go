@@ -44,10 +44,11 @@ func Read(ctx context.Context, name string, source io.Reader, r *redact.Redactor
 			break
 		}
 		if !s.unfinished {
-			s.Lines++
+			s.Lines, s.private = s.Lines+1, false
 		}
-		s.unfinished = more
-		s.scan(line)
+		if s.unfinished = more; !s.private {
+			s.scan(line)
+		}
 	}
 	summary := s.finish()
 	if len(summary.Events)+len(summary.Transfers)+len(summary.Loads) > 0 {

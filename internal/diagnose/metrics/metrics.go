@@ -36,6 +36,11 @@ type Reading struct {
 	// The mean time that a request spent in the queue, and in prefill.
 	QueueTime   *Mean `json:"queue_time,omitempty"`
 	PrefillTime *Mean `json:"prefill_time,omitempty"`
+	TTFT        *Mean `json:"ttft,omitempty"`
+	// These are present, and zero, where the engine counts what it receives and has received nothing.
+	Transferred *Count `json:"transfer_count,omitempty"`
+	Received    *Count `json:"received_tokens,omitempty"`
+	Answered    *Count `json:"requests,omitempty"`
 }
 
 // A Count is how far a counter rose.
@@ -66,6 +71,16 @@ var figures = func() map[string]engine.Series {
 		maps.Copy(all, e.Metrics)
 	}
 	return all
+}()
+
+// families are the names in figures, without a label's value.
+var families = func() map[string]bool {
+	names := map[string]bool{}
+	for name := range figures {
+		family, _, _ := strings.Cut(name, "/")
+		names[family] = true
+	}
+	return names
 }()
 
 // A tally gathers the figures of one Reading.
@@ -142,13 +157,20 @@ func (e *tally) reading() Reading {
 	if queued := e.level(engine.Preallocating); queued != nil {
 		e.Load.Waiting = new(*queued + e.totals[engine.Waiting])
 	}
-	for _, f := range []engine.Figure{engine.Running, engine.Waiting, engine.Preallocating, engine.Transferring, engine.KVUsage, engine.Preemptions, engine.Retracted} {
+	if deferred := e.level(engine.Deferred); deferred != nil {
+		e.Load.Transferring, e.Load.Waiting = deferred, new(max(e.totals[engine.Waiting]-*deferred, 0))
+	}
+	for _, f := range []engine.Figure{
+		engine.Running, engine.Waiting, engine.Preallocating, engine.Transferring, engine.Deferred, engine.KVUsage, engine.Preemptions, engine.Retracted,
+	} {
 		if e.level(f) != nil {
 			e.Load.At = append(e.Load.At, e.quote(f))
 		}
 	}
 	e.Failed, e.Expired, e.Served = e.count(engine.Failures), e.count(engine.Expiries), cmp.Or(e.count(engine.PromptTokens), e.count(engine.Requests))
 	e.QueueTime, e.PrefillTime = e.mean(engine.QueueSeconds, engine.QueueCount), e.mean(engine.PrefillSeconds, engine.PrefillCount)
+	e.TTFT, e.Answered = e.mean(engine.TTFTSeconds, engine.TTFTCount), cmp.Or(e.count(engine.Requests), e.count(engine.TTFTCount))
+	e.Transferred, e.Received = e.count(engine.TransferCount), cmp.Or(e.count(engine.ReceivedTokens), e.count(engine.ExternalHits))
 	e.Transfers = cmp.Or(
 		e.transfers(engine.TransferSeconds, engine.TransferBytes, e.totals[engine.TransferCount]),
 		e.transfers(engine.AgentSeconds, engine.AgentBytes, e.totals[engine.AgentCount]),

@@ -103,7 +103,7 @@ func (s *Scrape) add(line []byte, number int) error {
 		end = len(line)
 	}
 	name := strings.TrimPrefix(strings.ReplaceAll(strings.ToLower(string(line[:end])), ":", "_"), "ray_")
-	if _, wanted := figures[name]; !wanted {
+	if !families[name] {
 		return nil
 	}
 	match := sampleLine.FindStringSubmatch(string(line))
@@ -128,9 +128,19 @@ func (s *Scrape) add(line []byte, number int) error {
 			found.worker = pair[2]
 		case "engine", "dp_rank":
 			found.engine = pair[2]
+		case "reason", "source":
+			if _, differs := figures[name+"/"+pair[2]]; differs {
+				name += "/" + pair[2]
+			}
 		case "engine_type":
 			found.role, _ = unit.ParseRole(pair[2]) // "unified" is no role
 		}
+	}
+	if _, wanted := figures[name]; !wanted {
+		return nil
+	}
+	if _, value, labelled := strings.Cut(name, "/"); labelled {
+		found.name += "{" + value + "}"
 	}
 	key := seriesKey{name, labels.String()}
 	if first, repeated := s.series[key]; repeated && first.value != value {

@@ -17,12 +17,14 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/envfile"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
+	"github.com/kvtune/kvtune/ucxenv"
 )
 
 // A Snapshot is one process, watched for a short while.
@@ -41,6 +43,9 @@ type Snapshot struct {
 	Throttled float64       `json:"throttled,omitzero"` // the share of periods in which its cgroup ran out of CPU
 	Threads   []Thread      `json:"busy_threads,omitempty"`
 	Sockets   []Socket      `json:"sockets,omitempty"` // those that carried data or are stuck, the fastest first
+	// OutOfPorts says that all of its UCX_TCP_PORT_RANGE is listened on, and that it has no connection there.
+	// An agent that has finished starting has at least the one to itself.
+	OutOfPorts bool `json:"out_of_ports,omitempty"`
 
 	Unchecked []finding.Unchecked `json:"unchecked,omitempty"`
 }
@@ -172,6 +177,10 @@ func (s *Snapshot) compare(before, after counters, r *redact.Redactor) {
 		return
 	}
 	s.Sockets = activeSockets(before.sockets, after.sockets, window)
+	value, _ := s.Sheet.Value(ucxenv.PortRange)
+	if ports, err := unit.ParsePortRange(value); err == nil {
+		s.OutOfPorts = outOfPorts(before.sockets, ports) && outOfPorts(after.sockets, ports)
+	}
 }
 
 func (s *Snapshot) skip(what, why, command string) {
@@ -236,7 +245,7 @@ func (t Table) readSettings(s *Snapshot, r *redact.Redactor) {
 	}
 	if !s.Sheet.Complete {
 		s.skip("environment", "the process has overwritten it with its title, and no ancestor of the same program has it whole",
-			"export UCX_LOG_LEVEL=info  # restart the worker with this, then pass its log")
+			logs.MoreFromUCX+"  # restart the worker with this, then pass its log")
 	}
 }
 

@@ -34,9 +34,9 @@ func (s Socket) Rate() unit.Rate { return max(s.Sent, s.Received) }
 
 type socketCounters struct {
 	Socket
-	acked, received, sent, resent unit.Bytes
-	windowLimited, bufferLimited  time.Duration
-	connecting, backingOff        bool
+	acked, received, sent, resent     unit.Bytes
+	windowLimited, bufferLimited      time.Duration
+	connecting, backingOff, listening bool
 }
 
 // leastRate is above what an engine's control connections carry.
@@ -47,6 +47,9 @@ const keptSockets = 64
 func activeSockets(before, after map[uint32]socketCounters, window time.Duration) []Socket {
 	var active []Socket
 	for inode, now := range after {
+		if now.listening {
+			continue
+		}
 		then, s := before[inode], now.Socket
 		s.Sent, s.Received = unit.RateOf(now.acked-then.acked, window), unit.RateOf(now.received-then.received, window)
 		s.WindowLimited = min(float64(now.windowLimited-then.windowLimited)/float64(window), 1)
@@ -62,4 +65,19 @@ func activeSockets(before, after map[uint32]socketCounters, window time.Duration
 	}
 	slices.SortFunc(active, func(a, b Socket) int { return cmp.Or(cmp.Compare(b.Rate(), a.Rate()), a.Local.Compare(b.Local)) })
 	return active[:min(len(active), keptSockets)]
+}
+
+// outOfPorts reports whether some address has a listener on every port of the range, while no connection uses one.
+func outOfPorts(sockets map[uint32]socketCounters, ports unit.PortRange) bool {
+	taken, full := map[netip.Addr]int{}, false
+	for _, s := range sockets {
+		switch {
+		case s.listening && ports.Contains(s.Local.Port()):
+			taken[s.Local.Addr()]++
+			full = full || taken[s.Local.Addr()] >= ports.Count()
+		case ports.Contains(s.Local.Port()) || ports.Contains(s.Remote.Port()):
+			return false
+		}
+	}
+	return full
 }

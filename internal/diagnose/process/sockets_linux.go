@@ -22,7 +22,7 @@ const (
 	stalledBackoff = 2
 )
 
-// sockets gives the process's TCP connections by inode.
+// sockets gives the process's TCP connections by inode, and every listener in its network namespace.
 func (t Table) sockets(pid int) (map[uint32]socketCounters, error) {
 	inodes, err := t.socketInodes(pid)
 	if err != nil {
@@ -44,7 +44,7 @@ func (t Table) sockets(pid int) (map[uint32]socketCounters, error) {
 			return nil, fmt.Errorf("the kernel does not list them: %w", err)
 		}
 		for _, socket := range dump {
-			if message := socket.InetDiagMsg; socket.TCPInfo != nil && inodes[message.INode] && message.State != netlink.TCP_LISTEN {
+			if message := socket.InetDiagMsg; socket.TCPInfo != nil && (inodes[message.INode] || message.State == netlink.TCP_LISTEN) {
 				found[message.INode] = countersOf(message, socket.TCPInfo, devices)
 			}
 		}
@@ -126,6 +126,7 @@ func countersOf(socket *netlink.Socket, info *netlink.TCPInfo, devices map[netip
 		resent:        unit.Bytes(info.Bytes_retrans),
 		windowLimited: time.Duration(info.Rwnd_limited) * time.Microsecond,
 		bufferLimited: time.Duration(info.Sndbuf_limited) * time.Microsecond,
+		listening:     socket.State == netlink.TCP_LISTEN,
 		connecting:    socket.State == netlink.TCP_SYN_SENT,
 		backingOff: socket.State == netlink.TCP_ESTABLISHED && info.Backoff >= stalledBackoff && info.Unacked > 0 &&
 			socket.WQueue >= info.Snd_mss,

@@ -17,6 +17,9 @@ const PieceSize = 256 * 1024
 
 const headSize = 8 * 1024
 
+// ErrEmpty is the error for text that has only white space.
+var ErrEmpty = errors.New("empty")
+
 // A Reader yields lines.
 type Reader struct {
 	in        *bufio.Reader
@@ -40,7 +43,7 @@ func Open(name string, source io.Reader) (*Reader, error) {
 	head, err = in.Peek(headSize)
 	switch blank := len(bytes.TrimSpace(head)) == 0; {
 	case blank && errors.Is(err, io.EOF):
-		return nil, fmt.Errorf("%s is empty", name)
+		return nil, fmt.Errorf("%s is %w", name, ErrEmpty)
 	case blank && err != nil:
 		return nil, fmt.Errorf("reading %s: %w", name, err)
 	case isBinary(head):

@@ -1,0 +1,60 @@
+package diagnose
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/engine"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// withEngineConfig gives the facts with the UCX options that NIXL's engine_config sets, as if they were variables.
+// A real variable wins over them.
+func (f *Facts) withEngineConfig() *Facts {
+	if f.option(engine.EngineConfig) == nil {
+		return f
+	}
+	applied := *f
+	for _, role := range unit.Roles() {
+		side := applied.Workers.Of(role)
+		side.Sheets, side.Processes, side.Logs = slices.Clone(side.Sheets), slices.Clone(side.Processes), slices.Clone(side.Logs)
+		for i := range side.Logs {
+			side.Logs[i].Sheets = slices.Clone(side.Logs[i].Sheets)
+		}
+		ofRole := f.option(engine.EngineConfig, role)
+		for _, sheet := range applied.sheets(role) {
+			switch {
+			case sheet.Has(engine.EngineConfig):
+				applyEngineConfig(sheet, sheet)
+			case ofRole != nil && !sheet.Has(engine.Launcher): // an env or UCX's list, of the worker that has the parameter
+				applyEngineConfig(sheet, ofRole)
+			}
+		}
+	}
+	return &applied
+}
+
+func applyEngineConfig(sheet, from *worker.Worker) {
+	// vLLM takes it under the same key as a split size.
+	parameters := engine.Of(from.Engine).Setting(0, 1)
+	if parameters.IgnoredBy(cmp.Or(from.Option(engine.Version), from.Option(engine.ImageRelease))) {
+		return
+	}
+	config, variables := from.Options[engine.EngineConfig], map[string]worker.Setting{}
+	for _, pair := range splitList(config.Value) {
+		name, value, _ := strings.Cut(pair, "=")
+		// UCX takes a transport's option with or without the transport's name.
+		for _, variable := range []string{"UCX_" + name, "UCX_TCP_" + name} {
+			if ucxenv.IsOption(variable) && (strings.HasPrefix(variable, "UCX_TCP_") || !strings.HasSuffix(name, "X_SEG_SIZE")) {
+				variables[variable] = worker.Setting{Value: value, File: cmp.Or(config.File, from.Source), Line: config.Line, Unknown: config.Unknown}
+				break
+			}
+		}
+	}
+	maps.Copy(variables, sheet.Variables)
+	sheet.Variables = variables
+}

@@ -1,0 +1,205 @@
+package logs
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/kvtune/kvtune/internal/engine"
+	"github.com/kvtune/kvtune/internal/finding"
+)
+
+// failures is what the scanner knows of crashes, and of errors that have no message of their own.
+type failures struct {
+	// Of the line at hand.
+	explained bool   // a message accounts for it
+	unread    []byte // the error on it, unless it is explained
+
+	stopping bool // the worker was told to shut down, and has shown no life since
+	lived    bool // it has reported its load
+
+	shapes  map[string]int // the index in Events of a kind and a text without its numbers
+	perKind [2]int         // how many errors and how many crashes are kept
+	shape   []byte
+
+	trace          traceback
+	threadFailedAt int                // the last line on which Python said that an exception had ended a thread
+	crashedAt      int                // the last line of a crash
+	suspects       []finding.Evidence // exceptions that are crashes unless the worker goes on
+	onlyImports    bool               // all suspects are failed imports
+}
+
+// causedByShutdown are the events that mean nothing once a worker was told to stop.
+var causedByShutdown = []engine.Event{engine.Crash, engine.UnreadError, engine.PeerLost, engine.TransferFailed, ArmingCUDA}
+
+// explainsItsLine is false for the events that only describe the setup or a stack, or that catch any error.
+func explainsItsLine(kind engine.Event) bool {
+	switch kind {
+	case engine.UnreadError, engine.UsesMooncake, engine.LocalRemoteHost, engine.UnequalTP, MooncakeTCP, AddingPeer, ArmingCUDA, MissingTransport:
+		return false
+	}
+	return true
+}
+
+// takesAsFailure notes what an event says about the worker's life, and reports whether nothing more is to be kept of it.
+func (s *scanner) takesAsFailure(kind engine.Event, quote []byte) bool {
+	s.explained = s.explained || explainsItsLine(kind)
+	switch kind {
+	case engine.Harmless:
+	case engine.Shutdown:
+		s.stopping = true
+	case engine.UnreadError:
+		s.unread = quote
+	case engine.Crash:
+		// One line can hold several of the wordings.
+		if s.crashedAt != s.Lines {
+			s.crash(quote)
+		}
+	case engine.KVReceived:
+		s.served()
+		return false
+	case engine.UCXBackend:
+		s.started()
+		return false
+	default:
+		return false
+	}
+	return true
+}
+
+func (s *scanner) crash(text []byte) {
+	s.confirmSuspects()
+	s.crashedAt = s.Lines
+	s.keepFailure(engine.Crash, text, s.Lines)
+}
+
+// alive is for a line that only a worker that is serving logs.
+func (s *scanner) alive() { s.lived, s.stopping, s.suspects = true, false, s.suspects[:0] }
+
+func (s *scanner) served() {
+	s.alive()
+	s.LastServed = s.Lines
+}
+
+// started is for a line of a worker's start. If it had been serving, it did not survive the exceptions before that.
+func (s *scanner) started() {
+	if s.lived {
+		s.confirmSuspects()
+	}
+	s.lived, s.stopping, s.suspects = false, false, s.suspects[:0]
+}
+
+func (s *scanner) confirmSuspects() {
+	for _, suspect := range s.suspects {
+		s.keepFailure(engine.Crash, []byte(suspect.Text), suspect.Line)
+	}
+	s.suspects = s.suspects[:0]
+}
+
+// watching reports whether lines without a needle matter too.
+func (s *scanner) watching() bool { return s.trace.open || len(s.suspects) > 0 }
+
+// signsOfLife are too common to be needles. They are looked for only after an exception.
+var signsOfLife = [][]byte{[]byte(`HTTP/1.1" 2`), []byte(`HTTP/1.1" 4`), []byte("startup complete"), []byte("ready to roll")}
+
+func containsAny(line []byte, parts [][]byte) bool {
+	return slices.ContainsFunc(parts, func(part []byte) bool { return bytes.Contains(line, part) })
+}
+
+func (s *scanner) endLine(line []byte) {
+	if s.trace.open && s.followTraceback(line) {
+		return
+	}
+	if len(s.suspects) > 0 && (containsAny(line, signsOfLife) || (s.onlyImports && bytes.Contains(line, []byte("INFO")))) {
+		s.suspects = s.suspects[:0]
+	}
+	if s.unread != nil && !s.explained && !s.stopping {
+		s.keepFailure(engine.UnreadError, s.unread, s.Lines)
+	}
+}
+
+func (s *scanner) endLog() {
+	if s.trace.open && s.Lines > s.trace.start {
+		s.closeTraceback([]byte("a traceback that the log cuts short"), s.trace.start)
+	}
+	s.confirmSuspects()
+}
+
+const (
+	// failuresPerKind are enough for a cause and what followed from it.
+	failuresPerKind = 6
+	// shapeLength is how much of two errors has to agree, apart from their numbers, for them to count as one.
+	shapeLength = 48
+)
+
+// A phrase in quotes may be a user's text.
+var quotedPhrase = re(`(^|\W)(?:'[^'\s]*(?:\s+[^'\s]+){2,}\s*(?:'|$)|"[^"\s]*(?:\s+[^"\s]+){2,}\s*(?:"|$))`)
+
+// keepFailure counts an error with the earlier ones of its shape.
+func (s *scanner) keepFailure(kind engine.Event, text []byte, line int) {
+	s.shape = append(s.shape[:0], kind...)
+	for _, c := range text[:min(len(text), messageReach)] {
+		if isHex := (c >= '0' && c <= '9') || (c >= 'a' && c <= 'f'); !isHex && len(s.shape) < len(kind)+shapeLength {
+			s.shape = append(s.shape, c)
+		}
+	}
+	kept := &s.perKind[0]
+	if kind == engine.Crash {
+		kept = &s.perKind[1]
+	}
+	if index, seen := s.shapes[string(s.shape)]; seen {
+		s.Events[index].Count, s.Events[index].LastLine = s.Events[index].Count+1, line
+	} else if *kept < failuresPerKind {
+		at := s.quote(quotedPhrase.ReplaceAll(text[:min(len(text), 4*messageReach)], []byte("$1'...'")))
+		at.Line, s.shapes[string(s.shape)], *kept = line, len(s.Events), *kept+1
+		s.Events = append(s.Events, Event{Kind: kind, At: at, Count: 1, LastLine: line})
+	}
+}
+
+// sourceForms read the lines that the code that moves KV logs under the name of its file.
+func sourceForms() []lineForm {
+	names := librarySources
+	for _, e := range engine.All() {
+		names = slices.Concat(names, e.Sources)
+	}
+	forms := make([]lineForm, len(names))
+	for i, name := range names {
+		forms[i] = lineForm{name, (*scanner).sourceLine}
+	}
+	return forms
+}
+
+// levelReach is how far before the name of a file its line's level stands.
+const levelReach = 72
+
+func (s *scanner) sourceLine(line []byte, at int) {
+	before := line[max(at-levelReach, 0):at]
+	level := glogLevel(before)
+	if level == 0 && bytes.Contains(before, []byte("ERROR ")) {
+		level = 'E'
+	}
+	end := bytes.Index(line[at:min(at+levelReach, len(line))], []byte("] "))
+	if level == 0 || end < 0 || len(bytes.TrimSpace(line[at+end+1:])) == 0 || bytes.HasSuffix(line, []byte("exception occurred:")) ||
+		bytes.HasSuffix(line, []byte("the following exception:")) {
+		return
+	}
+	text := line[bytes.LastIndexAny(line[:at+1], " [")+1:]
+	if level == 'F' && !s.stopping {
+		s.takesAsFailure(engine.Crash, text)
+	} else if s.unread == nil {
+		s.unread = text
+	}
+}
+
+// glogLevel finds the E or F of a prefix such as "E0304 05:06:07" or "F20260304 05:06:07". It is 0 for any other.
+func glogLevel(prefix []byte) byte {
+	for clock := bytes.IndexByte(prefix, ':'); clock >= 0; clock = bytes.IndexByte(prefix, ':') {
+		if date := bytes.TrimSuffix(prefix[:max(clock-2, 0)], []byte(" ")); len(date) == clock-3 {
+			head := bytes.TrimRight(date, "0123456789")
+			if digits := len(date) - len(head); len(head) > 0 && (digits == 4 || digits == 8) && (head[len(head)-1] == 'E' || head[len(head)-1] == 'F') {
+				return head[len(head)-1]
+			}
+		}
+		prefix = prefix[clock+1:]
+	}
+	return 0
+}

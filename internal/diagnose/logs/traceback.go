@@ -1,0 +1,121 @@
+package logs
+
+import (
+	"bytes"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/engine"
+	"github.com/kvtune/kvtune/internal/finding"
+)
+
+// A traceback is one of Python's, while its lines are read.
+type traceback struct {
+	open  bool
+	start int // its first line
+
+	fatal    bool // it follows a line that says that the process is ending
+	mild     bool // it was logged as a warning or less
+	logged   bool // it was logged as an error, and so was caught
+	inThread bool // it ended only a thread
+	transfer bool // it passes through code that moves KV
+	request  bool // it passes through the handler of one HTTP request
+}
+
+const (
+	// longestTraceback is in lines, and includes those of other processes that land in between.
+	longestTraceback = 400
+	// leadIn is how many lines may part a traceback from the line that announces it.
+	leadIn = 2
+)
+
+func words(list string) [][]byte { return bytes.Fields([]byte(list)) }
+
+var (
+	mildLevels    = words("WARN INFO DEBUG")
+	transferCode  = words("nixl mooncake kv_transfer kv_connector /disaggregation/ transfer_channel transceiver")
+	requestCode   = words("/starlette/ /uvicorn/protocols/ /fastapi/ /aiohttp/web serving_ /serving.py chat_utils.py tokenizer_manager.py")
+	exceptionEnds = words("Error Exception Exit Disconnect Timeout Again")
+	// What a client that leaves, or a normal exit, raises.
+	harmlessExceptions = words("CancelledError ClientDisconnect GeneratorExit SystemExit")
+	failedImports      = words("ImportError ModuleNotFoundError")
+)
+
+func (s *scanner) openTraceback(line []byte, at int) {
+	// The ranks of a worker fail together, and their lines mingle.
+	if s.trace.open && s.Lines-s.trace.start <= leadIn {
+		return
+	}
+	follows := func(earlier int) bool { return earlier > 0 && s.Lines-earlier <= leadIn }
+	s.trace = traceback{
+		open: true, start: s.Lines, fatal: follows(s.crashedAt), mild: containsAny(line[:at], mildLevels),
+		inThread: follows(s.threadFailedAt), logged: bytes.Contains(line[:at], []byte("ERROR")),
+	}
+}
+
+// followTraceback reports whether the line may be part of the open traceback.
+func (s *scanner) followTraceback(line []byte) bool {
+	t := &s.trace
+	line = line[:min(len(line), 4*messageReach)]
+	if at := bytes.Index(line, []byte(`  File "`)); at >= 0 {
+		t.transfer, t.request = t.transfer || containsAny(line[at:], transferCode), t.request || containsAny(line[at:], requestCode)
+		return true
+	}
+	if exception := exceptionIn(line); exception != nil {
+		s.closeTraceback(exception, s.Lines)
+		return true
+	}
+	t.open = s.Lines-t.start < longestTraceback
+	// Source lines are indented, whatever the logger puts before them.
+	return s.Lines == t.start || bytes.Contains(line, []byte("]   "))
+}
+
+// exceptionIn gives a line from the name of an exception on, if it is the line that ends a traceback.
+func exceptionIn(line []byte) []byte {
+	var previous []byte
+	for start := 0; start < len(line); {
+		word, _, _ := bytes.Cut(line[start:], []byte(" "))
+		name, hasMessage := bytes.CutSuffix(word, []byte(":"))
+		if (hasMessage || start+len(word) == len(line)) && isExceptionName(name) {
+			// A line of source is indented, or has a keyword before the name.
+			if indented := start > 0 && len(previous) == 0; indented || strings.Contains(" raise except from ", " "+string(previous)+" ") {
+				return nil
+			}
+			return line[start:]
+		}
+		previous, start = word, start+len(word)+1
+	}
+	return nil
+}
+
+func isExceptionName(word []byte) bool {
+	for _, end := range exceptionEnds {
+		if bytes.HasSuffix(word, end) {
+			return !bytes.ContainsAny(word, `()[]'"=`)
+		}
+	}
+	return false
+}
+
+func (s *scanner) closeTraceback(exception []byte, line int) {
+	t := s.trace
+	s.trace.open = false
+	name, _, _ := bytes.Cut(exception, []byte(":"))
+	isImport := containsAny(name, failedImports)
+	switch {
+	case s.stopping:
+	case t.fatal:
+		s.crash(exception)
+	// The message of a request's own error may repeat its prompt.
+	case containsAny(name, harmlessExceptions), t.request && !t.transfer, t.mild && (isImport || !t.transfer):
+	default:
+		if t.transfer && !isImport && !s.explained {
+			s.keepFailure(engine.UnreadError, exception, line)
+		}
+		// An engine fails the one request whose transfer raised, and goes on.
+		goesOn := t.mild || t.inThread || (t.logged && (t.transfer || s.explained))
+		if !goesOn && len(s.suspects) < failuresPerKind {
+			s.onlyImports = isImport && (s.onlyImports || len(s.suspects) == 0)
+			s.suspects = append(s.suspects, finding.Evidence{Line: line, Text: string(exception)})
+		}
+	}
+}
