@@ -99,6 +99,18 @@ var failurePairs = []rulePair{
 		scene{log: segfault + `  File "nixl/_api.py", line 5 in add_remote_agent`}, scene{log: segfault + `  File "torch/a.py", line 5 in forward`}},
 	{"ports differ", finding.BootstrapUnreachable, failure, "dials port 8998, and prefill listens on 9100",
 		scene{prefillEnv: sglangFirst + " --disaggregation-bootstrap-port 9100", log: noBootstrap}, scene{log: noBootstrap + sglangDecode(4, 0, 0.1)}},
+	{"its own", finding.BootstrapUnreachable, failure, "its own bootstrap server",
+		scene{prefillLog: "Prefill instance failed to register to bootstrap server: refused"}, scene{prefillLog: "Prefill register attempt 1/5 failed: refused\n" + fastReport}},
+	{"Mooncake", finding.RDMAUnreachable, failure, "no answer",
+		scene{log: glog("E", "worker_pool.cpp", "Process failed for slice (local_nic: mlx5_1): transport retry counter exceeded")},
+		scene{log: glog("E", "worker_pool.cpp", "Process failed for slice (local_nic: mlx5_1): local protection error")}},
+	{"locked memory", finding.RegistrationFailed, failure, "ulimit -l",
+		scene{log: ucxLine("ERROR", "ibv_create_cq(cqe=256) failed: Cannot allocate memory")}, scene{log: ucxLine("DEBUG", "ibv_create_cq(cqe=256) failed: Cannot allocate memory") + fastReport}},
+	{"LMCache's buffer", finding.TransfersFailing, failure, "buffer",
+		scene{log: "Failed to allocate memory object, retrying..."}, scene{log: "Failed to allocate memory object, retrying...\n" + lmcacheHits(4096)}},
+	{"block sizes", finding.EngineMismatch, failure, "differently", scene{log: "Local block size 16 is not divisible by remote block size 48"}, scene{log: "Local block size 16\n" + fastReport}},
+	{"an excerpt", finding.WorkerCrashed, failure, "exception",
+		scene{log: `  File "/site/a.py", line 1, in run` + "\nKeyError: 7"}, scene{log: fastReport + `  File "/site/a.py", line 1, in run` + "\n    warn()"}},
 	{"Mooncake", finding.RegistrationFailed, failure, "could not register",
 		scene{env: expandable, log: glog("E", "rdma_context.cpp", "Failed to register memory 0x7: Bad address")}, scene{env: expandable, log: ucxLine("DIAG", "failed to register address 0x7") + fastReport}},
 	{"gga", finding.RegistrationFailed, failure, "^gga",
@@ -245,6 +257,7 @@ var harmless = []string{
 	traceback("WARNING 03-04 05:06:07 [a.py:1] ", "mooncake/engine.py", "ImportError: libibverbs.so.1"),
 	traceback("", "deep_ep/a.py", "ModuleNotFoundError: No module named 'deep_ep'") + "INFO loading weights\n",
 	traceback("", "torch/_inductor/a.py", "RuntimeError: no such kernel") + answered,
+	traceback("", "a/b.py", "a.b.Unnamed") + answered,
 	"Exception in thread Thread-2:\n" + traceback("", "usage/usage_lib.py", "OSError: read-only file system"),
 	"Received request r: prompt: 'why Segmentation fault, NIXL_ERR_BACKEND, Traceback (most recent call last): UCX  ERROR?'\n",
 	`body={"messages": [{"role": "user", "content": "Fatal Python error: Aborted"}]}` + "\n",
@@ -254,7 +267,7 @@ var harmless = []string{
 	ucxLine("WARN", "object 0x7 was not returned to mpool ucp_requests"),
 }
 
-var shutdown = "INFO:     Shutting down\n" + traceback(errorPrefix, "vllm/v1/engine/async_llm.py", "vllm.v1.engine.exceptions.EngineDeadError: see above") +
+var shutdown = "INFO:     Shutting down\n" + externalHits(97) + traceback(errorPrefix, "vllm/v1/engine/async_llm.py", "vllm.v1.engine.exceptions.EngineDeadError: see above") +
 	oddError + disconnect + "terminate called without an active exception\n"
 
 func TestHarmlessLinesNeitherRaiseNorHideAFault(t *testing.T) {

@@ -159,7 +159,7 @@ func (f *Facts) checkEnginesMatch() findingList {
 		"grep -E 'LLM engine|Detected attention backend|non-default args' prefill.log decode.log")
 	if events := f.events(engine.LayoutMismatch); len(events) > 0 {
 		found.add(finding.Error, quoteEvents(events...), "The two engines lay out KV differently, as hybrid models do under different tensor parallelism.").
-			Fix = "Use the same tensor parallelism for prefill and decode."
+			Fix = "Use the same tensor parallelism and block size for prefill and decode."
 	}
 	return found
 }

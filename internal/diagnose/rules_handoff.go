@@ -46,11 +46,17 @@ func (f *Facts) checkHandOff() findingList {
 }
 
 func (f *Facts) checkBootstrap() findingList {
+	var found findingList
+	if late := f.events(engine.BootstrapLate); len(late) > 0 && !f.recovered(late) {
+		d := found.add(errorIf(!f.works()), quoteEvents(late...), "Prefill's ranks have not all registered with its own bootstrap server, so decode cannot find them.")
+		d.verdict = "Prefill has not registered with its own bootstrap server"
+		d.Fix = "Older releases try only once, and can be faster than the server's start: restart prefill, or use a newer SGLang. " +
+			"With several nodes, open the bootstrap port of the first one to the others."
+	}
 	events := f.events(engine.BootstrapFailed)
 	if len(events) == 0 {
-		return nil
+		return found
 	}
-	var found findingList
 	d := found.add(f.severityOf(events), quoteEvents(events...), "SGLang's bootstrap server on prefill does not answer, so decode cannot ask for KV.")
 	port, at := f.valueOrDefault(engine.BootstrapPort, unit.Prefill)
 	if i := slices.IndexFunc(events, func(e logs.Event) bool { return e.Value(1) != "" }); i >= 0 {

@@ -151,6 +151,11 @@ func (f *Facts) checkRDMAReach() findingList {
 	if events := f.events(logs.RDMATimeout); len(events) > 0 {
 		found.add(finding.Error, quoteEvents(events...), "UCX chose RDMA, and the two ends share no RDMA fabric.")
 	}
+	if events := f.events(logs.MooncakeNoRoute); len(events) > 0 {
+		d := found.add(f.severityOf(events), quoteEvents(events...), "One of Mooncake's RDMA devices gets no answer from the peer's.")
+		d.verdict = "RDMA packets do not reach the peer"
+		d.Fix = "If the peer is up, name only devices that reach each other (in SGLang, with --disaggregation-ib-device), and check MC_GID_INDEX and the fabric's routes."
+	}
 	return found.fixedBy("If they should share one, check its routes and GID index. Otherwise leave RDMA out on both sides.",
 		exportLines(ucxenv.Set{ucxenv.TLS: "^ib"})...)
 }
@@ -216,7 +221,7 @@ func (f *Facts) checkSameNode() findingList {
 	switch expandable, refused := f.expandableSegments(), f.events(logs.IPCRefused); {
 	case len(expandable) > 0:
 		d.verdict = "expandable_segments keeps UCX from using CUDA IPC, so two GPUs in one host talk over TCP"
-		d.Evidence, d.Fix, d.Gain = append(expandable, evidence...), dropExpandable, "0.3 GB/s became about 200 in a published run with NVLink"
+		d.Evidence, d.Fix, d.Gain = slices.Concat(expandable, evidence), dropExpandable, "0.3 GB/s became about 200 in a published run with NVLink"
 	case len(refused) > 0:
 		d.verdict = "CUDA IPC fails between the workers, as it does across PID namespaces, so two GPUs in one host talk over TCP"
 		d.Evidence, d.Fix = append(quoteEvents(refused...), evidence...), share

@@ -86,7 +86,7 @@ func (f *Facts) checkRegistration() findingList {
 		return found
 	}
 	if events := f.events(engine.RegistrationFailed); len(events) > 0 {
-		d := found.add(f.severityOf(events), quoteEvents(events...), "The worker could not register its KV cache for transfers.")
+		d := found.add(f.severityOf(events), quoteEvents(events...), "The worker could not register or lock the memory that transfers need.")
 		if expandable := f.expandableSegments(); len(expandable) > 0 {
 			d.Evidence, d.Fix = append(d.Evidence, expandable...), dropExpandable
 			d.verdict = "The KV cache cannot be registered, probably because PyTorch allocates it with expandable_segments"
@@ -110,8 +110,7 @@ func (f *Facts) checkCrashes() findingList {
 			if frames := eventsIn(f.logs(role), logs.ArmingCUDA); len(frames) > 0 {
 				d.Summary += " Its stack is that of a known fault in NIXL: the progress thread queries a CUDA event without a CUDA context."
 				d.Evidence, d.verdict = append(d.Evidence, quoteEvents(frames...)...), d.verdict+" in NIXL's progress thread, which is a known fault of NIXL"
-				d.Fix = "No UCX variable cures it. Use a NIXL that has the fix for https://github.com/ai-dynamo/nixl/issues/2102. " +
-					"Its reporter saw no crash on workers with num_threads 0."
+				d.Fix = "No UCX variable cures it. It was reported against NIXL 1.3.2, so try the newest. Workers with num_threads 0 did not crash in that report."
 			}
 		}
 	}

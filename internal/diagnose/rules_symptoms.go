@@ -55,6 +55,11 @@ func (f *Facts) checkFailures() findingList {
 	default:
 		found.add(warningIf(lineCount(events) > fewLines), quoteEvents(events...), "Some KV transfers fail, and others get through.")
 	}
+	if full := f.events(engine.BufferFull); len(full) > 0 {
+		d := found.add(f.severityOf(full), quoteEvents(full...), "Transfers wait for room in LMCache's buffer, which does not come free.")
+		d.verdict = "LMCache's transfer buffer is full"
+		d.Fix = "Raise pd_buffer_size (earlier nixl_buffer_size) on both roles to hold all prompts in flight, and check that decode takes what it is sent."
+	}
 	for _, reading := range f.readings() {
 		if reading.Failed == nil || reading.Failed.Value <= 0 {
 			continue

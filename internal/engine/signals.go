@@ -74,7 +74,9 @@ const (
 
 	PeerLost           Event = "peer-lost"
 	BootstrapFailed    Event = "bootstrap-failed" // host and port, where the line has them
-	OptionMismatch     Event = "option-mismatch"  // the flag that has to be equal
+	BootstrapLate      Event = "bootstrap-late"   // prefill could not register with its own server
+	BufferFull         Event = "buffer-full"
+	OptionMismatch     Event = "option-mismatch" // the flag that has to be equal
 	RegistrationFailed Event = "registration-failed"
 	BufferTooSmall     Event = "buffer-too-small"
 	NothingReceived    Event = "nothing-received" // prompts were served with no KV from another worker

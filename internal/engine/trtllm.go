@@ -8,6 +8,9 @@ const TensorRT Name = "trtllm"
 // transceiver is cache_transceiver_config.backend. It mostly stands in a file of the engine's own, out of sight.
 const transceiver Option = "cache_transceiver_backend"
 
+// aboutTransfers matches those of its errors that concern KV transfers.
+const aboutTransfers = `\[E(?:RROR)?\].*(?i:nixl|ucx|transceiver|transfer|cacheSender|cacheReceiver).*`
+
 var tensorRT = Engine{
 	Name: TensorRT, Title: "TensorRT-LLM", Server: TensorRT,
 	launchers: `trtllm-serve(?:\s+serve)?|dynamo\.trtllm`,
@@ -28,8 +31,9 @@ var tensorRT = Engine{
 	Messages: []Message{
 		Says(TransferFailed, "wait returned non-SUCCESS state", ""),
 		Says(BufferTooSmall, "may use dynamic buffer", `bufferCoverTargetNum.*?may use dynamic buffer[^.]*`),
-		Says(UnreadError, "[TensorRT-LLM][ERROR]", `\[TensorRT-LLM\]\[ERROR\].*(?i:nixl|ucx|transceiver|transfer|cacheSender|cacheReceiver).*`),
-		Says(UnreadError, "[TRT-LLM] ", `\[TRT-LLM\] (?:\[RANK \d+\] )?\[E\].*(?i:nixl|ucx|transceiver|transfer).*`),
+		Says(UnreadError, "[TensorRT-LLM][ERROR]", aboutTransfers),
+		Says(UnreadError, "[TRT-LLM] [E]", aboutTransfers),
+		Says(UnreadError, "[RANK 0] [E]", aboutTransfers),
 	},
 }
 

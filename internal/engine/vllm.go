@@ -73,6 +73,7 @@ var vllm = Engine{
 		// The message goes on to say how to switch the check off, which is no cure and is not quoted.
 		Says(HashMismatch, "NIXL compatibility hash mismatch", `NIXL compatibility hash mismatch`),
 		Says(LayoutMismatch, "Not pairing remote", ""),
+		Says(LayoutMismatch, "is not divisible by remote block size", `Local block size \d+ is not divisible by remote block size \d+`),
 		Says(UnequalTP, "TransferTopology(", `local_tp=(\d+), remote_tp=(\d+)`),
 		Says(TransferFailed, "NIXL transfer failure: ", `NIXL transfer failure: \w+`),
 		Says(TransferFailed, "Handshake failed for request", `Handshake failed for request`),

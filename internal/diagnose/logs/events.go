@@ -47,6 +47,7 @@ const (
 
 	MooncakeTCP        engine.Event = "mooncake-tcp"
 	MooncakeRDMA       engine.Event = "mooncake-rdma"
+	MooncakeNoRoute    engine.Event = "mooncake-no-route"
 	MooncakeLoopback   engine.Event = "mooncake-loopback"
 	MooncakeNoPorts    engine.Event = "mooncake-no-ports"
 	MooncakeQueueFull  engine.Event = "mooncake-queue-full"
@@ -113,6 +114,7 @@ var libraryMessages = []engine.Message{
 	engine.Says(engine.RegistrationFailed, "failed to register ", `ERROR +failed to register (?:address|buffer|\(?0x).*`),
 	engine.Says(engine.RegistrationFailed, "ibv_reg_mr(", `ERROR +ibv_reg_mr\(.*failed.*`),
 	engine.Says(engine.RegistrationFailed, "ibv_reg_dmabuf_mr(", `ERROR +ibv_reg_dmabuf_mr\(.*failed.*`),
+	engine.Says(engine.RegistrationFailed, "failed: Cannot allocate memory", `ERROR +(?:\S+ )?(?:ibv|mlx5dv)_create_\w+\(.*failed: Cannot allocate memory`),
 	engine.Says(engine.RegistrationFailed, "Failed to register memory", ""),
 	engine.Says(engine.RegistrationFailed, "memory registration failed", `(?:Mooncake )?(?:batch )?memory registration failed`),
 	engine.Says(engine.PeerLost, "NIXL_ERR_REMOTE_DISCONNECT", ""),
@@ -139,6 +141,8 @@ var mooncakeMessages = []engine.Message{
 	engine.Says(engine.UsesMooncake, "Transfer Engine RPC using", ""),
 	engine.Says(MooncakeLoopback, "listening on 127.", `Transfer Engine RPC using .*listening on 127\.\S+`),
 	engine.Says(MooncakeRDMA, "Topology discovery complete", `Topology discovery complete\. Found [1-9]\d* HCAs`),
+	engine.Says(MooncakeRDMA, "Process failed for slice", `Process failed for slice`),
+	engine.Says(MooncakeNoRoute, "transport retry counter exceeded", `local_nic: .*transport retry counter exceeded`),
 	engine.Says(MooncakeTCP, "Topology discovery complete. Found 0 HCAs", ""),
 	engine.Says(MooncakeTCP, "TcpTransport:", ""),
 	engine.Says(MooncakeTCP, "MC_FORCE_TCP is set", ""),

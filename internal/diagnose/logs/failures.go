@@ -14,8 +14,8 @@ type failures struct {
 	explained bool   // a message accounts for it
 	unread    []byte // the error on it, unless it is explained
 
-	stopping bool // the worker was told to shut down, and has shown no life since
-	lived    bool // it has reported its load
+	stoppedAt int // the last line that tells the worker to shut down, or 0 once that is over
+	aliveAt   int // the last line of this run on which it reported its load
 
 	shapes  map[string]int // the index in Events of a kind and a text without its numbers
 	perKind [2]int         // how many errors and how many crashes are kept
@@ -34,7 +34,7 @@ var causedByShutdown = []engine.Event{engine.Crash, engine.UnreadError, engine.P
 // explainsItsLine is false for the events that only describe the setup or a stack, or that catch any error.
 func explainsItsLine(kind engine.Event) bool {
 	switch kind {
-	case engine.UnreadError, engine.UsesMooncake, engine.LocalRemoteHost, engine.UnequalTP, MooncakeTCP, AddingPeer, ArmingCUDA, MissingTransport:
+	case engine.UnreadError, engine.UsesMooncake, engine.LocalRemoteHost, engine.UnequalTP, MooncakeTCP, MooncakeRDMA, AddingPeer, ArmingCUDA, MissingTransport:
 		return false
 	}
 	return true
@@ -46,7 +46,7 @@ func (s *scanner) takesAsFailure(kind engine.Event, quote []byte) bool {
 	switch kind {
 	case engine.Harmless:
 	case engine.Shutdown:
-		s.stopping = true
+		s.stoppedAt = s.Lines
 	case engine.UnreadError:
 		s.unread = quote
 	case engine.Crash:
@@ -72,8 +72,17 @@ func (s *scanner) crash(text []byte) {
 	s.keepFailure(engine.Crash, text, s.Lines)
 }
 
+func (s *scanner) stopping() bool { return s.stoppedAt > 0 }
+
+// longestDrain is in lines. Work that goes on for longer after a shutdown is that of another worker in the same log.
+const longestDrain = 200
+
 // alive is for a line that only a worker that is serving logs.
-func (s *scanner) alive() { s.lived, s.stopping, s.suspects = true, false, s.suspects[:0] }
+func (s *scanner) alive() {
+	if s.aliveAt, s.suspects = s.Lines, s.suspects[:0]; s.Lines-s.stoppedAt > longestDrain {
+		s.stoppedAt = 0
+	}
+}
 
 func (s *scanner) served() {
 	s.alive()
@@ -82,10 +91,10 @@ func (s *scanner) served() {
 
 // started is for a line of a worker's start. If it had been serving, it did not survive the exceptions before that.
 func (s *scanner) started() {
-	if s.lived {
+	if s.aliveAt > 0 {
 		s.confirmSuspects()
 	}
-	s.lived, s.stopping, s.suspects = false, false, s.suspects[:0]
+	s.aliveAt, s.stoppedAt, s.suspects = 0, 0, s.suspects[:0]
 }
 
 func (s *scanner) confirmSuspects() {
@@ -112,13 +121,13 @@ func (s *scanner) endLine(line []byte) {
 	if len(s.suspects) > 0 && (containsAny(line, signsOfLife) || (s.onlyImports && bytes.Contains(line, []byte("INFO")))) {
 		s.suspects = s.suspects[:0]
 	}
-	if s.unread != nil && !s.explained && !s.stopping {
+	if s.unread != nil && !s.explained && !s.stopping() {
 		s.keepFailure(engine.UnreadError, s.unread, s.Lines)
 	}
 }
 
 func (s *scanner) endLog() {
-	if s.trace.open && s.Lines > s.trace.start {
+	if s.trace.open && s.Lines > s.trace.start && (!s.trace.headless || s.trace.logged) {
 		s.closeTraceback([]byte("a traceback that the log cuts short"), s.trace.start)
 	}
 	s.confirmSuspects()
@@ -183,7 +192,7 @@ func (s *scanner) sourceLine(line []byte, at int) {
 		return
 	}
 	text := line[bytes.LastIndexAny(line[:at+1], " [")+1:]
-	if level == 'F' && !s.stopping {
+	if level == 'F' && !s.stopping() {
 		s.takesAsFailure(engine.Crash, text)
 	} else if s.unread == nil {
 		s.unread = text

@@ -27,9 +27,9 @@ Traceback (most recent call last):
 RuntimeError: stuck
 `
 
-func quotes(s *Summary, kind engine.Event) (texts []string) {
+func crashes(s *Summary) (texts []string) {
 	for _, event := range s.Events {
-		if event.Kind == kind {
+		if event.Kind == engine.Crash {
 			texts = append(texts, event.At.Text)
 		}
 	}
@@ -54,16 +54,16 @@ func TestATracebackIsReadUnderAnyPrefix(t *testing.T) {
 		"docker JSON": eachLine(chained, func(line string) string { return record("log", line) }),
 		"one record":  record("message", chained),
 	} {
-		assert.Equal(t, []string{"KeyError: 7", "RuntimeError: stuck"}, quotes(read(t, text), engine.Crash), name)
-		assert.Empty(t, quotes(read(t, text+loadLine), engine.Crash), name)
+		assert.Equal(t, []string{"KeyError: 7", "RuntimeError: stuck"}, crashes(read(t, text)), name)
+		assert.Empty(t, crashes(read(t, text+loadLine)), name)
 	}
 }
 
 func TestACrashBeforeARestartIsKept(t *testing.T) {
 	const start = "non-default args: {'model': 'm'}\n"
-	assert.NotEmpty(t, quotes(read(t, loadLine+chained+start+loadLine), engine.Crash))
-	assert.Empty(t, quotes(read(t, chained+start+loadLine), engine.Crash))
-	assert.NotEmpty(t, quotes(read(t, "SIGTERM received\n"+start+"Segmentation fault\n"), engine.Crash), "a new run ends the shutdown")
+	assert.NotEmpty(t, crashes(read(t, loadLine+chained+start+loadLine)))
+	assert.Empty(t, crashes(read(t, chained+start+loadLine)))
+	assert.NotEmpty(t, crashes(read(t, "SIGTERM received\n"+start+"Segmentation fault\n")), "a new run ends the shutdown")
 }
 
 func TestAnErrorIsQuotedWithoutAUsersText(t *testing.T) {

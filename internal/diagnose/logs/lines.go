@@ -21,6 +21,8 @@ var promptSigns = []string{
 
 var lineForms = append(sourceForms(), []lineForm{
 	{"Traceback (most recent call last)", (*scanner).openTraceback},
+	{`  File "/`, (*scanner).frame},
+	{"Started server process", func(s *scanner, _ []byte, _ int) { s.started() }},
 	{"Exception in thread ", func(s *scanner, _ []byte, _ int) { s.threadFailedAt = s.Lines }},
 	{" self cfg#", (*scanner).selfLanes},
 	{"Num successful transfers=", (*scanner).vllmTransfers},

@@ -177,7 +177,7 @@ func (s *scanner) event(h hit, line []byte) {
 	index := h.needle - len(lineForms)
 	form, quote := eventForms[index], line[h.at:]
 	var values []string
-	if s.stopping && slices.Contains(causedByShutdown, form.Event) {
+	if s.stopping() && slices.Contains(causedByShutdown, form.Event) {
 		return
 	}
 	if form.Event == Lanes && bytes.HasSuffix(line[:h.at], []byte("intra")) && laneConfig(quote) == s.selfConfig {

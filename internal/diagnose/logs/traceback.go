@@ -2,7 +2,7 @@ package logs
 
 import (
 	"bytes"
-	"strings"
+	"slices"
 
 	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
@@ -10,8 +10,10 @@ import (
 
 // A traceback is one of Python's, while its lines are read.
 type traceback struct {
-	open  bool
-	start int // its first line
+	open             bool
+	start, lastFrame int  // lines
+	margin           int  // the width of the logger's prefix
+	headless         bool // the log lacks its first line, so it may be only a stack
 
 	fatal    bool // it follows a line that says that the process is ending
 	mild     bool // it was logged as a warning or less
@@ -22,8 +24,8 @@ type traceback struct {
 }
 
 const (
-	// longestTraceback is in lines, and includes those of other processes that land in between.
-	longestTraceback = 400
+	// longestGap is how many lines, of source and of other processes, may follow a frame within its traceback.
+	longestGap = 100
 	// leadIn is how many lines may part a traceback from the line that announces it.
 	leadIn = 2
 )
@@ -34,7 +36,7 @@ var (
 	mildLevels    = words("WARN INFO DEBUG")
 	transferCode  = words("nixl mooncake kv_transfer kv_connector /disaggregation/ transfer_channel transceiver")
 	requestCode   = words("/starlette/ /uvicorn/protocols/ /fastapi/ /aiohttp/web serving_ /serving.py chat_utils.py tokenizer_manager.py")
-	exceptionEnds = words("Error Exception Exit Disconnect Timeout Again")
+	exceptionEnds = words("Error Exception Exit Disconnect Timeout Again Interrupt Iteration .Empty .Full Expired Failure")
 	// What a client that leaves, or a normal exit, raises.
 	harmlessExceptions = words("CancelledError ClientDisconnect GeneratorExit SystemExit")
 	failedImports      = words("ImportError ModuleNotFoundError")
@@ -47,8 +49,16 @@ func (s *scanner) openTraceback(line []byte, at int) {
 	}
 	follows := func(earlier int) bool { return earlier > 0 && s.Lines-earlier <= leadIn }
 	s.trace = traceback{
-		open: true, start: s.Lines, fatal: follows(s.crashedAt), mild: containsAny(line[:at], mildLevels),
+		open: true, start: s.Lines, lastFrame: s.Lines, margin: at, fatal: follows(s.crashedAt), mild: containsAny(line[:at], mildLevels),
 		inThread: follows(s.threadFailedAt), logged: bytes.Contains(line[:at], []byte("ERROR")),
+	}
+}
+
+// frame opens a traceback in an excerpt that starts after its first line.
+func (s *scanner) frame(line []byte, at int) {
+	if !s.trace.open && bytes.Contains(line[at:min(at+messageReach, len(line))], []byte(", in ")) {
+		s.openTraceback(line, at)
+		s.trace.headless = true
 	}
 }
 
@@ -57,16 +67,25 @@ func (s *scanner) followTraceback(line []byte) bool {
 	t := &s.trace
 	line = line[:min(len(line), 4*messageReach)]
 	if at := bytes.Index(line, []byte(`  File "`)); at >= 0 {
+		t.lastFrame = s.Lines
 		t.transfer, t.request = t.transfer || containsAny(line[at:], transferCode), t.request || containsAny(line[at:], requestCode)
 		return true
+	}
+	if rest := line[min(t.margin, len(line)):]; bytes.HasPrefix(rest, []byte("Traceback (")) ||
+		(s.Lines-t.lastFrame <= leadIn && bytes.HasPrefix(rest, []byte("    "))) {
+		return true // the first line, or the source of a frame
 	}
 	if exception := exceptionIn(line); exception != nil {
 		s.closeTraceback(exception, s.Lines)
 		return true
 	}
-	t.open = s.Lines-t.start < longestTraceback
+	// It ended in an exception of some other name, and the worker went on.
+	if s.Lines-t.lastFrame > leadIn && (s.aliveAt == s.Lines || containsAny(line, signsOfLife)) {
+		t.open = false
+	}
+	t.open = t.open && s.Lines-t.lastFrame < longestGap
 	// Source lines are indented, whatever the logger puts before them.
-	return s.Lines == t.start || bytes.Contains(line, []byte("]   "))
+	return bytes.Contains(line, []byte("]   "))
 }
 
 // exceptionIn gives a line from the name of an exception on, if it is the line that ends a traceback.
@@ -77,7 +96,7 @@ func exceptionIn(line []byte) []byte {
 		name, hasMessage := bytes.CutSuffix(word, []byte(":"))
 		if (hasMessage || start+len(word) == len(line)) && isExceptionName(name) {
 			// A line of source is indented, or has a keyword before the name.
-			if indented := start > 0 && len(previous) == 0; indented || strings.Contains(" raise except from ", " "+string(previous)+" ") {
+			if indented := start > 0 && len(previous) == 0; indented || slices.Contains([]string{"raise", "except", "from"}, string(previous)) {
 				return nil
 			}
 			return line[start:]
@@ -102,7 +121,7 @@ func (s *scanner) closeTraceback(exception []byte, line int) {
 	name, _, _ := bytes.Cut(exception, []byte(":"))
 	isImport := containsAny(name, failedImports)
 	switch {
-	case s.stopping:
+	case s.stopping():
 	case t.fatal:
 		s.crash(exception)
 	// The message of a request's own error may repeat its prompt.
