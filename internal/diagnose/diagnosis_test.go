@@ -27,6 +27,14 @@ import (
 
 var update = flag.Bool("update", false, "rewrite docs/findings.md")
 
+// TestMain fixes the seed of the property tests. -rapid.seed still sets another.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
 func TestAHealthySystemGetsNothingAboveANote(t *testing.T) {
 	d := scene{
 		env: tunedEnv + "UCX_HOME=/opt/ucx\nUCX_TLS=cuda_copy,tcp,self\nUCX_TCP_SNDBUF=8m\nVLLM_NIXL_SIDE_CHANNEL_HOST=192.0.2.1",

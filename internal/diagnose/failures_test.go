@@ -258,6 +258,9 @@ var harmless = []string{
 	traceback("", "deep_ep/a.py", "ModuleNotFoundError: No module named 'deep_ep'") + "INFO loading weights\n",
 	traceback("", "torch/_inductor/a.py", "RuntimeError: no such kernel") + answered,
 	traceback("", "a/b.py", "a.b.Unnamed") + answered,
+	traceback("", "jinja2/a.py", "TemplateError: roles") + "\nThe above exception was the direct cause of the following exception:\n\n" +
+		traceback("", "nixl-env/site-packages/fastapi/a.py", "ValueError: roles"),
+	"Exception ignored in: <function A.__del__>\n" + traceback("", "nixl-env/site-packages/zmq/a.py", "AttributeError: closed"),
 	"Exception in thread Thread-2:\n" + traceback("", "usage/usage_lib.py", "OSError: read-only file system"),
 	"Received request r: prompt: 'why Segmentation fault, NIXL_ERR_BACKEND, Traceback (most recent call last): UCX  ERROR?'\n",
 	`body={"messages": [{"role": "user", "content": "Fatal Python error: Aborted"}]}` + "\n",

@@ -22,7 +22,9 @@ type failures struct {
 	shape   []byte
 
 	trace          traceback
-	threadFailedAt int                // the last line on which Python said that an exception had ended a thread
+	threadFailedAt int // the last line on which Python said that an exception would not end the process
+	frames         map[string]frameKind
+	chainedAt      int                // the last line that links two tracebacks
 	crashedAt      int                // the last line of a crash
 	suspects       []finding.Evidence // exceptions that are crashes unless the worker goes on
 	onlyImports    bool               // all suspects are failed imports
@@ -187,8 +189,7 @@ func (s *scanner) sourceLine(line []byte, at int) {
 		level = 'E'
 	}
 	end := bytes.Index(line[at:min(at+levelReach, len(line))], []byte("] "))
-	if level == 0 || end < 0 || len(bytes.TrimSpace(line[at+end+1:])) == 0 || bytes.HasSuffix(line, []byte("exception occurred:")) ||
-		bytes.HasSuffix(line, []byte("the following exception:")) {
+	if level == 0 || end < 0 || len(bytes.TrimSpace(line[at+end+1:])) == 0 {
 		return
 	}
 	text := line[bytes.LastIndexAny(line[:at+1], " [")+1:]

@@ -111,7 +111,7 @@ func newScanner(source string, r *redact.Redactor) *scanner {
 	return &scanner{
 		Summary:  Summary{Source: source},
 		redactor: r,
-		failures: failures{shapes: map[string]int{}},
+		failures: failures{shapes: map[string]int{}, frames: map[string]frameKind{}},
 		dumps:    map[string]bool{},
 		tries:    make([]int, len(needles.needles)),
 		kept:     make([][]int, len(eventForms)),

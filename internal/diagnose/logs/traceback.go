@@ -15,10 +15,11 @@ type traceback struct {
 	margin           int  // the width of the logger's prefix
 	headless         bool // the log lacks its first line, so it may be only a stack
 
+	chained  bool // it was raised while the one before it was handled
 	fatal    bool // it follows a line that says that the process is ending
 	mild     bool // it was logged as a warning or less
 	logged   bool // it was logged as an error, and so was caught
-	inThread bool // it ended only a thread
+	inThread bool // it ended only a thread, a destructor or a call to log
 	transfer bool // it passes through code that moves KV
 	request  bool // it passes through the handler of one HTTP request
 }
@@ -49,10 +50,13 @@ func (s *scanner) openTraceback(line []byte, at int) {
 	}
 	follows := func(earlier int) bool { return earlier > 0 && s.Lines-earlier <= leadIn }
 	s.trace = traceback{
-		open: true, start: s.Lines, lastFrame: s.Lines, margin: at, fatal: follows(s.crashedAt), mild: containsAny(line[:at], mildLevels),
+		open: true, start: s.Lines, lastFrame: s.Lines, margin: at, chained: follows(s.chainedAt), fatal: follows(s.crashedAt), mild: containsAny(line[:at], mildLevels),
 		inThread: follows(s.threadFailedAt), logged: bytes.Contains(line[:at], []byte("ERROR")),
 	}
 }
+
+// contained notes a line that announces an exception which the process survives.
+func (s *scanner) contained([]byte, int) { s.threadFailedAt = s.Lines }
 
 // frame opens a traceback in an excerpt that starts after its first line.
 func (s *scanner) frame(line []byte, at int) {
@@ -68,7 +72,8 @@ func (s *scanner) followTraceback(line []byte) bool {
 	line = line[:min(len(line), 4*messageReach)]
 	if at := bytes.Index(line, []byte(`  File "`)); at >= 0 {
 		t.lastFrame = s.Lines
-		t.transfer, t.request = t.transfer || containsAny(line[at:], transferCode), t.request || containsAny(line[at:], requestCode)
+		kind := s.kindOfFrame(line[at:])
+		t.transfer, t.request = t.transfer || kind.transfer, t.request || kind.request
 		return true
 	}
 	if rest := line[min(t.margin, len(line)):]; bytes.HasPrefix(rest, []byte("Traceback (")) ||
@@ -86,6 +91,27 @@ func (s *scanner) followTraceback(line []byte) bool {
 	t.open = t.open && s.Lines-t.lastFrame < longestGap
 	// Source lines are indented, whatever the logger puts before them.
 	return bytes.Contains(line, []byte("]   "))
+}
+
+type frameKind struct{ transfer, request bool }
+
+// keptFrames bounds the frames whose kind is remembered. A flood of tracebacks repeats the same few.
+const keptFrames = 512
+
+func (s *scanner) kindOfFrame(frame []byte) frameKind {
+	kind, known := s.frames[string(frame)]
+	if known {
+		return kind
+	}
+	// The name of a virtual environment says nothing about the code in it.
+	file := frame
+	if _, inPackage, installed := bytes.Cut(frame, []byte("-packages")); installed {
+		file = inPackage
+	}
+	if kind = (frameKind{containsAny(file, transferCode), containsAny(file, requestCode)}); len(s.frames) < keptFrames {
+		s.frames[string(frame)] = kind
+	}
+	return kind
 }
 
 // exceptionIn gives a line from the name of an exception on, if it is the line that ends a traceback.
@@ -108,7 +134,7 @@ func exceptionIn(line []byte) []byte {
 
 func isExceptionName(word []byte) bool {
 	for _, end := range exceptionEnds {
-		if bytes.HasSuffix(word, end) {
+		if len(word) >= len(end) && word[len(word)-len(end)] == end[0] && bytes.HasSuffix(word, end) {
 			return !bytes.ContainsAny(word, `()[]'"=`)
 		}
 	}
@@ -125,7 +151,11 @@ func (s *scanner) closeTraceback(exception []byte, line int) {
 	case t.fatal:
 		s.crash(exception)
 	// The message of a request's own error may repeat its prompt.
-	case containsAny(name, harmlessExceptions), t.request && !t.transfer, t.mild && (isImport || !t.transfer):
+	case containsAny(name, harmlessExceptions), t.request && !bytes.HasSuffix(name, []byte("DeadError")), t.mild && (isImport || !t.transfer):
+		// What it was raised from, just before, was as harmless.
+		if last := len(s.suspects) - 1; last >= 0 && t.chained {
+			s.suspects = s.suspects[:last]
+		}
 	default:
 		if t.transfer && !isImport && !s.explained {
 			s.keepFailure(engine.UnreadError, exception, line)
