@@ -98,7 +98,7 @@ func (f *Facts) checkPeerLost() findingList {
 	}
 	fix := "Read the end of the peer's log (kubectl logs --previous) to see why it went. If transfers do not resume, restart this worker too."
 	if len(f.otherBackends()) == 0 {
-		fix += " NIXL up to 1.4.1 can crash when a peer restarts. Use 1.5.0 or later, the first release to follow the fix."
+		fix += " NIXL up to 1.4.1 can crash when a peer restarts. The fix came after that release, so use 1.5.0 or later."
 	}
 	return found.fixedBy(fix)
 }
