@@ -68,7 +68,7 @@ func (f *Facts) comesBeforeSpeed(found draft) bool {
 }
 
 // offTheNetwork are the causes that no change to the link or to UCX cures.
-var offTheNetwork = []finding.ID{finding.DecodeBound, finding.PrefillBound, finding.RouterPolicy, finding.BackendNotUCX, finding.ProxyLimit}
+var offTheNetwork = []finding.ID{finding.DecodeBound, finding.PrefillBound, finding.RouterPolicy, finding.ProxyLimit}
 
 // verdict names the leading fault in a few words, and leaves the figures to its finding.
 func (f *Facts) verdict(found findingList) string {
@@ -96,7 +96,7 @@ func (f *Facts) cleanVerdict(notes []finding.Finding) string {
 		return fmt.Sprintf("Nothing in %s was recognised, and the rest of the evidence shows no fault.", unread[0].Source)
 	}
 	if backends := f.otherBackends(); len(backends) > 0 {
-		return fmt.Sprintf("No fault was found, but KV moves through %s, which kvtune cannot judge: look there first, not the network.", backends[0].name)
+		return fmt.Sprintf("No fault was found, but KV moves through %s, which kvtune cannot judge.", backends[0].name)
 	}
 	if achieved := f.achieved(); achieved.rate > 0 {
 		confirmed := ""

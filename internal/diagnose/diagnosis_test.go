@@ -49,15 +49,27 @@ func TestAHealthySystemGetsNothingAboveANote(t *testing.T) {
 
 func TestTheVerdictSaysWhenItIsNotTheNetwork(t *testing.T) {
 	for id, s := range map[finding.ID]scene{
-		finding.DecodeBound:   {env: defaults, decodeMetrics: gauges(90, 9, 1)},
-		finding.PrefillBound:  {env: defaults, prefillMetrics: gauges(2, 30, 0.1)},
-		finding.BackendNotUCX: {env: "UCX_TLS=tcp", log: sglangServe + "\n" + sglangDecode(1, 15, 0.1)},
+		finding.DecodeBound:  {env: defaults, decodeMetrics: gauges(90, 9, 1)},
+		finding.PrefillBound: {env: defaults, prefillMetrics: gauges(2, 30, 0.1)},
 	} {
 		d := s.judge(t)
 		assert.Equal(t, []finding.ID{id}, faults(d))
 		assert.Contains(t, d.Verdict, "not the network")
 		assert.Nil(t, find(d.Findings, finding.SmallSegments), "UCX tuning is no advice under %s", id)
 	}
+}
+
+func TestAnotherBackendDoesNotClearTheNetwork(t *testing.T) {
+	d := scene{env: "UCX_TLS=tcp", log: sglangServe + "\n" + sglangDecode(1, 15, 0.1)}.judge(t)
+	assert.Equal(t, []finding.ID{finding.BackendNotUCX}, faults(d))
+	assert.NotContains(t, d.Verdict, "not the network")
+	assert.Nil(t, find(d.Findings, finding.SmallSegments))
+}
+
+func TestALogThatEndsDuringTheStartSaysSo(t *testing.T) {
+	const start, gap = "non-default args: {'model': 'm'}\n", "became ready"
+	assert.Contains(t, fmt.Sprint(scene{log: start}.judge(t).Unchecked), gap)
+	assert.NotContains(t, fmt.Sprint(scene{log: start + "INFO:     Application startup complete.\n"}.judge(t).Unchecked), gap)
 }
 
 func TestQueuedTransfersAreNotBlamedOnCapacity(t *testing.T) {

@@ -54,16 +54,21 @@ func asksFor(resource string) map[engine.Option]worker.Setting {
 }
 
 const (
-	errorPrefix = "(EngineCore pid=77) ERROR 03-04 05:06:07 [core.py:1] "
-	answered    = `INFO:     192.0.2.9:50000 - "POST /v1/completions HTTP/1.1" 200 OK` + "\n"
-	segfault    = "Fatal Python error: Segmentation fault\n"
-	disconnect  = "nixl._bindings.nixlRemoteDisconnectError: NIXL_ERR_REMOTE_DISCONNECT\n"
-	expandable  = "PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:64,expandable_segments:True\n"
-	reachable   = "export VLLM_NIXL_SIDE_CHANNEL_HOST=192.0.2.1\n"
-	ttftSeries  = "vllm:time_to_first_token"
-	sglangFirst = "python -m sglang.launch_server --disaggregation-mode prefill --disaggregation-transfer-backend nixl"
-	noBootstrap = "Error fetching prefill server info from bootstrap: HTTPConnectionPool(host='192.0.2.1', port=8998): Max retries exceeded\n"
-	bigSegments = `"ucx_backend_params":{"engine_config":"TCP_TX_SEG_SIZE=1m,TCP_RX_SEG_SIZE=1m"}`
+	errorPrefix  = "(EngineCore pid=77) ERROR 03-04 05:06:07 [core.py:1] "
+	answered     = `INFO:     192.0.2.9:50000 - "POST /v1/completions HTTP/1.1" 200 OK` + "\n"
+	segfault     = "Fatal Python error: Segmentation fault\n"
+	disconnect   = "nixl._bindings.nixlRemoteDisconnectError: NIXL_ERR_REMOTE_DISCONNECT\n"
+	expandable   = "PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:64,expandable_segments:True\n"
+	reachable    = "export VLLM_NIXL_SIDE_CHANNEL_HOST=192.0.2.1\n"
+	ttftSeries   = "vllm:time_to_first_token"
+	sglangFirst  = "python -m sglang.launch_server --disaggregation-mode prefill --disaggregation-transfer-backend nixl"
+	noBootstrap  = "Error fetching prefill server info from bootstrap: HTTPConnectionPool(host='192.0.2.1', port=8998): Max retries exceeded\n"
+	childDied    = "Subprocess scheduler_0 (pid=7) crashed with exit code -9. Triggering SIGQUIT for cleanup...\n"
+	senderFailed = "Prefill transfer failed for request rank=0 with exception NIXL KVSender Exception\n"
+	notAdmitted  = "Request 7 timed out after 300.0s in KVPoll.Bootstrapping\n"
+	prefillBatch = "Prefill batch, #new-seq: 2, token usage: 0.10, #running-req: 0, #queue-req: 0, #prealloc-req: 0, #inflight-req: 2, \n"
+	cutTraceback = errorPrefix + "Traceback (most recent call last):\n" + errorPrefix + `  File "/site/nixl/_api.py", line 9, in run` + "\n"
+	bigSegments  = `"ucx_backend_params":{"engine_config":"TCP_TX_SEG_SIZE=1m,TCP_RX_SEG_SIZE=1m"}`
 )
 
 var (
@@ -77,6 +82,33 @@ var failurePairs = []rulePair{
 	{"exception", finding.WorkerCrashed, failure, "decode",
 		scene{log: fastReport + traceback("", "torch/a.py", "torch.OutOfMemoryError: CUDA out of memory")},
 		scene{log: traceback("", "torch/a.py", "RuntimeError: no kernel") + fastReport}},
+	{"a scrape is no work", finding.WorkerCrashed, failure, "decode",
+		scene{log: traceback("", "vllm/core.py", "KeyError: 7") + `"GET /metrics HTTP/1.1" 200 OK`}, scene{log: fastReport + traceback("", "vllm/core.py", "KeyError: 7") + answered}},
+	{"not a test's", finding.WorkerCrashed, failure, "decode",
+		scene{log: fastReport + traceback("", "vllm/core.py", "AssertionError")}, scene{log: fastReport + traceback("", "unittest/case.py", "AssertionError")}},
+	{"not a request's", finding.WorkerCrashed, failure, "decode",
+		scene{log: fastReport + traceback("", "dynamo/vllm/main.py", "ValueError: a")}, scene{log: fastReport + traceback("", "dynamo/vllm/handlers.py", "ValueError: a")}},
+	{"a child", finding.WorkerCrashed, failure, "decode", scene{log: childDied}, scene{log: fastReport + "SIGTERM received.\n" + childDied}},
+	{"killed", finding.WorkerCrashed, failure, "decode", scene{log: "run.sh: line 2:  42 Killed                  vllm serve m"}, scene{log: fastReport + "0 Killed    2 left"}},
+	{"by mpirun", finding.WorkerCrashed, failure, "decode",
+		scene{log: "process rank 0 with PID 0 on node a exited on signal 9 (Killed)."}, scene{log: fastReport + "process rank 0 with PID 0 on node a exited on signal 15 (Terminated)."}},
+	{"panic", finding.WorkerCrashed, failure, "decode", scene{log: fastReport + "thread 'a' panicked at a.rs:1:5:"}, scene{log: "thread 'a' panicked at a.rs:1:5:\n" + fastReport}},
+	{"a thread", finding.WorkerCrashed, failure, "decode",
+		scene{log: "Exception in thread A:\n" + traceback("", "a.py", "torch.OutOfMemoryError: CUDA")}, scene{log: fastReport + "Exception in thread A:\n" + traceback("", "a.py", "KeyError: 7")}},
+	{"under a test", finding.WorkerCrashed, failure, "decode",
+		scene{log: traceback("", "unittest/case.py", "Exception: Server process exited with code -9.")}, scene{log: fastReport + "Server process exited with code 0"}},
+	{"Slurm", finding.OutOfMemory, failure, "killed", scene{log: "slurmstepd: error: Detected 1 oom_kill event in StepId=1.0."}, scene{log: fastReport + "no oom_kill event"}},
+	{"Dynamo's form", finding.UnreadError, failure, "no rule",
+		scene{log: "2026-03-04T05:06:07Z ERROR nixl_connector.pop: odd"}, scene{log: fastReport + "2026-03-04T05:06:07Z  INFO nixl_connector.pop: odd"}},
+	{"a cut traceback", finding.UnreadError, failure, "no rule",
+		scene{log: cutTraceback}, scene{log: errorPrefix + "NIXL transfer failure: handshake_failed\n" + cutTraceback}},
+	{"prefill goes on", finding.TransfersFailing, failure, "fail",
+		scene{prefillLog: strings.Repeat(senderFailed+prefillBatch, 300)}, scene{prefillLog: senderFailed + strings.Repeat(prefillBatch, 300)}},
+	{"decode goes on", finding.TransfersFailing, failure, "fail", scene{log: sglangDecode(4, 0, 0.1) + senderFailed}, scene{log: senderFailed + sglangDecode(4, 0, 0.1)}},
+	{"before the transfer", finding.KVTimeouts, warning, "no room", scene{prefillLog: notAdmitted}, scene{prefillLog: notAdmitted + strings.Repeat(prefillBatch, 300)}},
+	{"TensorRT-LLM", finding.KVTimeouts, warning, "time out",
+		scene{prefillLog: "Timed out waiting for context KV cache transfer after 1000 milliseconds."}, scene{prefillLog: fastReport + "Timed out waiting for a lock"}},
+	{"Mooncake at work", finding.BackendNotUCX, warning, "Mooncake", scene{log: sglangServe}, scene{log: sglangServe + "\n" + sglangDecode(4, 0, 0.1)}},
 	{"progress thread", finding.WorkerCrashed, failure, "known fault in NIXL",
 		scene{prefillLog: segfault + `File "<unknown>", line 0, in uct_cuda_base_iface_event_fd_arm`}, scene{prefillLog: "uct_cuda_base_iface_event_fd_arm\n" + fastReport}},
 	{"UCX", finding.UnreadError, failure, "no rule", scene{log: oddError}, scene{log: strings.Replace(oddError, "ERROR", "DIAG ", 1) + fastReport}},

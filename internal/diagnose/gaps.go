@@ -52,6 +52,9 @@ func (f *Facts) gapsOfSources(role unit.Role, gaps *gapList) {
 		if log.Damage != "" {
 			gaps.add(fmt.Sprintf("%s after line %d", log.Source, log.Lines), "it breaks off there ("+log.Damage+")", "")
 		}
+		if log.Starting && log.LastServed == 0 {
+			gaps.add("whether the worker of "+log.Source+" became ready", "the log shows its start, and no line after it shows it ready or at work", "")
+		}
 		if log.Empty() {
 			gaps.add(log.Source, "none of its lines is a message of vLLM, SGLang, NIXL, UCX or Mooncake that kvtune reads", "")
 		}

@@ -74,9 +74,10 @@ func (f *Facts) checkBackend() findingList {
 		}
 	}
 	_, waits := f.waitsForKV()
+	served := slices.ContainsFunc(f.logs(), func(log logs.Summary) bool { return log.LastServed > 0 })
 	for _, backend := range f.otherBackends() {
 		slowMooncake := backend.name == engine.Mooncake && !f.mooncakeHasRDMA()
-		other := found.add(warningIf(waits || len(ignored) > 0 || (slowMooncake && !f.works())), append(quoted(backend.at), ignored...),
+		other := found.add(warningIf(waits || len(ignored) > 0 || (slowMooncake && !f.works() && !served)), append(quoted(backend.at), ignored...),
 			"KV moves through %s, which ignores every UCX_* variable.", backend.name)
 		other.verdict = fmt.Sprintf("These workers use %s and not UCX", backend.name)
 		other.Fix = "Tune that backend by its own means, or move to NIXL's UCX backend, which kvtune can measure."

@@ -130,7 +130,7 @@ func (f *Facts) checkFragments() findingList {
 		}
 	}
 	for _, sheet := range f.sheets() {
-		if sheet.Option(engine.PageSize) == "1" && len(f.otherBackends()) == 0 {
+		if sheet.Option(engine.PageSize) == "1" && sheet.Option(engine.Mode) != "null" && len(f.otherBackends()) == 0 {
 			found.add(warningIf(waits), quoted(sheet.QuoteOption(engine.PageSize)),
 				"With a page size of 1, a transfer can fall apart into one descriptor for each token and layer.")
 		}

@@ -48,12 +48,12 @@ func (f *Facts) checkFailures() findingList {
 	}
 	switch {
 	case len(events) == 0:
-	case !f.works() && !f.logged(engine.TransferFailed) && f.logged(engine.BackendFailed):
-		found.add(finding.Error, quoteEvents(events...), "NIXL reports an error of its backend.")
-	case !f.works():
-		found.add(finding.Error, quoteEvents(events...), summary)
-	default:
+	case f.works() || f.recovered(events):
 		found.add(warningIf(lineCount(events) > fewLines), quoteEvents(events...), "Some KV transfers fail, and others get through.")
+	case !f.logged(engine.TransferFailed) && f.logged(engine.BackendFailed):
+		found.add(finding.Error, quoteEvents(events...), "NIXL reports an error of its backend.")
+	default:
+		found.add(finding.Error, quoteEvents(events...), summary)
 	}
 	if full := f.events(engine.BufferFull); len(full) > 0 {
 		d := found.add(f.severityOf(full), quoteEvents(full...), "Transfers wait for room in LMCache's buffer, which does not come free.")
@@ -141,8 +141,12 @@ func (f *Facts) checkTimeouts() findingList {
 			found.add(warningIf(count.Value > fewLines && f.shareOfTransfers(count) >= someFail), quoted(count.At), expired)
 		}
 	}
-	if events := f.events(engine.WaitTimedOut); len(events) > 0 {
-		found.add(finding.Warning, quoteEvents(events...), "Requests time out waiting for their KV. Either the transfer hangs, or prefill is overloaded.")
+	for _, event := range f.events(engine.WaitTimedOut) {
+		summary := "Requests time out waiting for their KV. Either the transfer hangs, or prefill is overloaded."
+		if event.Value(0) == "Bootstrapping" {
+			summary = "Requests time out before their transfer begins. Either decode has no room to admit them, or its message does not reach prefill."
+		}
+		found.add(warningIf(event.Count > fewLines || !f.recovered([]logs.Event{event})), quoteEvents(event), "%s", summary)
 	}
 	return found.fixedBy("A longer timeout only hides it. Pass both sides' logs and metrics to find the cause, and check the path.", probeCommand)
 }

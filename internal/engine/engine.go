@@ -37,7 +37,7 @@ type Engine struct {
 	Transfer
 	Metrics  map[string]Series
 	Messages []Message
-	// Sources are how its log names the files of its transfer code. Any error that they log is quoted.
+	// Sources are the modules of its transfer code, up to the dot before "py" or a function. Any error that they log is quoted.
 	Sources []string
 }
 

@@ -65,7 +65,7 @@ var sglang = Engine{
 		Says(TransferFailed, "NIXL transfer encountered ERR", ""),
 		Says(TransferFailed, "NIXL KVReceiver Exception", ""),
 		Says(TransferFailed, "NIXL KVSender Exception", ""),
-		Says(WaitTimedOut, "in KVPoll.", `timed out after [\d.]+s in KVPoll\.\w+`),
+		Says(WaitTimedOut, "in KVPoll.", `timed out after [\d.]+s in KVPoll\.(\w+)`),
 		Says(WaitTimedOut, " waiting_timeout", `Request \d+ waiting_timeout`),
 		Says(UCXBackend, "initialized with backend: UCX", ""),
 		Says(OtherBackend, "initialized with backend: ", `NIXL KVManager initialized with backend: (LIBFABRIC|UCCL\w*|Mooncake|GPUNETIO)`),
@@ -83,6 +83,12 @@ var sglang = Engine{
 		Says(Harmless, "Aborted by ", ""),
 		Says(Crash, " hit an exception", `(?:Scheduler|TpModelWorkerClient|DataParallelController|DetokenizerManager) hit an exception`),
 		Says(Crash, "Received sigquit from a child process", ""),
+		Says(Crash, " crashed with exit code", `Subprocess \S+ \(pid=\d+\) crashed with exit code -?\d+`),
+		Says(Crash, "It usually means one child failed", `SIGQUIT received.*one child failed`),
+		Says(Crash, " scheduler is dead", `Rank \d+ scheduler is dead`),
+		// What its test harness says of a server that it launched.
+		Says(Crash, "Server process exited with code", `Server process exited with code -?[1-9]\d*`),
+		Says(Crash, "Server failed to start within", `Server failed to start within the timeout`),
 		Says(Crash, "atchdog timeout", `(?:Scheduler w|W)atchdog timeout.*`),
 	},
 }

@@ -65,7 +65,7 @@ const (
 	UnequalTP        Event = "unequal-tp" // local, remote
 	TransferFailed   Event = "transfer-failed"
 	BackendFailed    Event = "backend-failed"
-	WaitTimedOut     Event = "wait-timed-out"
+	WaitTimedOut     Event = "wait-timed-out" // the state in which the request waited, where the line has it
 	LeaseExpired     Event = "lease-expired"
 	UCXBackend       Event = "ucx-backend"
 	OtherBackend     Event = "other-backend" // its name
@@ -84,6 +84,8 @@ const (
 
 	// Crash is a line after which a process does not go on.
 	Crash Event = "crash"
+	// Stall is a Crash unless the worker goes on. It is not kept under this name.
+	Stall Event = "stall"
 	// UnreadError is an error of the code that moves KV. It counts only if no other message explains its line.
 	UnreadError Event = "unread-error"
 	// Harmless and Shutdown are not kept. The first explains its line, and the second the errors that follow it.

@@ -30,6 +30,8 @@ var tensorRT = Engine{
 	},
 	Messages: []Message{
 		Says(TransferFailed, "wait returned non-SUCCESS state", ""),
+		Says(WaitTimedOut, "Timed out waiting for ", `Timed out waiting for \w+ KV cache transfer.*`),
+		Says(WaitTimedOut, "due to KV cache transfer timeout", ""),
 		Says(BufferTooSmall, "may use dynamic buffer", `bufferCoverTargetNum.*?may use dynamic buffer[^.]*`),
 		Says(UnreadError, "[TensorRT-LLM][ERROR]", aboutTransfers),
 		Says(UnreadError, "[TRT-LLM] [E]", aboutTransfers),

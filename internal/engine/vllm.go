@@ -94,11 +94,12 @@ var vllm = Engine{
 		Says(Crash, "WorkerProc failed to start", ""),
 		Says(Crash, "WorkerProc hit an exception", ""),
 		Says(Crash, " died unexpectedly", `(?:Worker|Engine core) proc \S+ died unexpectedly.*`),
+		Says(Crash, " is already dead, terminating", `\w+ is already dead, terminating.*`),
 		Says(Shutdown, "Shutting down FastAPI", ""),
 		Says(Shutdown, "Shutdown initiated", ""),
 		Says(Shutdown, "[shutdown]", ""),
 	},
-	Sources: []string{"_connector.py:", "base_worker.py:", "pull_worker.py:", "push_worker.py:", "base_scheduler.py:", "p2p_nccl_engine.py:"},
+	Sources: []string{"_connector.", "base_worker.", "pull_worker.", "push_worker.", "base_scheduler.", "p2p_nccl_engine."},
 }
 
 var vllmPush = Engine{Name: VLLMPush, Title: "vLLM's NixlPushConnector", Server: VLLM, connector: "nixlpush", Transfer: vllmTransfer(unit.Prefill)}

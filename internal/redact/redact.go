@@ -33,7 +33,7 @@ var (
 		regexp.MustCompile(`(?i)(\b(?:bearer|basic) +)[\w.~+/=-]{6,}`),
 		// SGLang's "#token: 4096" is a count.
 		regexp.MustCompile(`(?i)((?:^|[^#\w-])[\w-]*(?:` + secretWords + `|_key)\\?['"]?(?:=|: ?)\[?)(?:\\?"[^"]*"?|'[^']*'?|[^\s,;]{6,})`),
-		regexp.MustCompile(`(?i)(--[\w-]*(?:` + secretWords + `) +)\S+`),
+		regexp.MustCompile(`(?i)(--[\w-]*(?:` + secretWords + `)(?: +|\\?['"], *\\?['"]))\S+`), // also as items of a list
 		regexp.MustCompile(`()\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|nvapi-|xox[abp]-|AKIA|ASIA|eyJ)[\w.-]{12,}`),
 	}
 )

@@ -16,7 +16,7 @@ func TestSecretsGoByTheirForm(t *testing.T) {
 	for _, text := range []string{
 		"HF_TOKEN=%", "api_key='%'", `"password": "%"`, `\"api_key\":\"%\"`, "--api-key %", "Authorization: Bearer %", "AWS_SECRET_ACCESS_KEY=%",
 		"https://me:%@host/metrics", "http://host/metrics?sig=%", "failed for hf_%", "api_key=['%']",
-		"http://me:a@%@host", "redis://:a/%@host:1", "ETCD_PWD=%", "Name=a;AccountKey=%;b",
+		"http://me:a@%@host", "redis://:a/%@host:1", "ETCD_PWD=%", "['--hf-token', '%']", `["--api-key","%"]`, "Name=a;AccountKey=%;b",
 	} {
 		assert.NotContains(t, new(Redactor).Text(strings.Replace(text, "%", secret, 1)), secret, text)
 	}

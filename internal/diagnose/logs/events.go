@@ -178,6 +178,10 @@ var processMessages = []engine.Message{
 	engine.Says(engine.Crash, "CUDA error: ", `CUDA error: (?:an illegal|device-side|unspecified launch|uncorrectable|misaligned).*`),
 	engine.Says(engine.Crash, "Watchdog caught collective operation timeout", ""),
 	engine.Says(engine.Crash, "CrashLoopBackOff", `CrashLoopBackOff`),
+	engine.Says(engine.Crash, " Killed    ", `line \d+: +\d+ Killed`),
+	engine.Says(engine.Crash, " exited on signal ", `process rank \d+ .*exited on signal (?:4|6|7|8|9|11)\b`),
+	engine.Says(engine.Crash, "MPI_ABORT was invoked", ""),
+	engine.Says(engine.Stall, " panicked at ", `panicked at \S+\.rs:\d+`),
 	engine.Says(engine.Shutdown, "SIGTERM received", ""),
 	engine.Says(engine.Shutdown, "eceived SIGTERM", ""),
 	engine.Says(engine.Shutdown, "eceived signal 15", ""),
@@ -186,5 +190,6 @@ var processMessages = []engine.Message{
 	engine.Says(engine.Shutdown, "INFO:     Shutting down", ""),
 	engine.Says(OutOfMemory, "of memory: Killed process", `[Oo]ut of memory: Killed process \d+ \((?:VLLM|vllm|sglang|python|pt_main|ray::)[^)]*\)?`),
 	engine.Says(OutOfMemory, "OOMKilled", `(?:Reason: +|"reason": ?"|OOMKilled": ?true|\d/\d +)OOMKilled|OOMKilled": ?true`),
+	engine.Says(OutOfMemory, "kill event", `Detected \d+ oom[_-]kill event.*`),
 	engine.Says(OutOfFiles, "Too many open files", ""),
 }

@@ -3,6 +3,7 @@ package logs
 import (
 	"bytes"
 	"slices"
+	"strings"
 
 	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
@@ -14,8 +15,9 @@ type failures struct {
 	explained bool   // a message accounts for it
 	unread    []byte // the error on it, unless it is explained
 
-	stoppedAt int // the last line that tells the worker to shut down, or 0 once that is over
-	aliveAt   int // the last line of this run on which it reported its load
+	explainedAt int // the last line that a message accounted for
+	stoppedAt   int // the last line that tells the worker to shut down, or 0 once that is over
+	aliveAt     int // the last line of this run on which it reported its load
 
 	shapes  map[string]int // the index in Events of a kind and a text without its numbers
 	perKind [2]int         // how many errors and how many crashes are kept
@@ -31,7 +33,7 @@ type failures struct {
 }
 
 // causedByShutdown are the events that mean nothing once a worker was told to stop.
-var causedByShutdown = []engine.Event{engine.Crash, engine.UnreadError, engine.PeerLost, engine.TransferFailed, ArmingCUDA}
+var causedByShutdown = []engine.Event{engine.Crash, engine.Stall, engine.UnreadError, engine.PeerLost, engine.TransferFailed, ArmingCUDA}
 
 // explainsItsLine is false for the events that only describe the setup or a stack, or that catch any error.
 func explainsItsLine(kind engine.Event) bool {
@@ -56,6 +58,8 @@ func (s *scanner) takesAsFailure(kind engine.Event, quote []byte) bool {
 		if s.crashedAt != s.Lines {
 			s.crash(quote)
 		}
+	case engine.Stall:
+		s.suspect(quote, s.Lines, false)
 	case engine.KVReceived:
 		s.served()
 		return false
@@ -81,10 +85,13 @@ const longestDrain = 200
 
 // alive is for a line that only a worker that is serving logs.
 func (s *scanner) alive() {
+	s.Starting = false
 	if s.aliveAt, s.suspects = s.Lines, s.suspects[:0]; s.Lines-s.stoppedAt > longestDrain {
 		s.stoppedAt = 0
 	}
 }
+
+func (s *scanner) ready([]byte, int) { s.Starting, s.suspects = false, s.suspects[:0] }
 
 func (s *scanner) served() {
 	s.alive()
@@ -96,7 +103,14 @@ func (s *scanner) started() {
 	if s.aliveAt > 0 {
 		s.confirmSuspects()
 	}
-	s.aliveAt, s.stoppedAt, s.suspects = 0, 0, s.suspects[:0]
+	s.Starting, s.aliveAt, s.stoppedAt, s.suspects = true, 0, 0, s.suspects[:0]
+}
+
+func (s *scanner) suspect(text []byte, line int, isImport bool) {
+	if len(s.suspects) < failuresPerKind {
+		s.onlyImports = isImport && (s.onlyImports || len(s.suspects) == 0)
+		s.suspects = append(s.suspects, finding.Evidence{Line: line, Text: string(text)})
+	}
 }
 
 func (s *scanner) confirmSuspects() {
@@ -110,17 +124,25 @@ func (s *scanner) confirmSuspects() {
 func (s *scanner) watching() bool { return s.trace.open || len(s.suspects) > 0 }
 
 // signsOfLife are too common to be needles. They are looked for only after an exception.
-var signsOfLife = [][]byte{[]byte(`HTTP/1.1" 2`), []byte(`HTTP/1.1" 4`), []byte("startup complete"), []byte("ready to roll")}
+var signsOfLife = [][]byte{[]byte(`HTTP/1.1" 2`), []byte(`HTTP/1.1" 4`)}
+
+// showsLife is false for a scrape, which the API server answers after its engine has died.
+func showsLife(line []byte) bool {
+	return containsAny(line, signsOfLife) && !bytes.Contains(line, []byte(" /metrics"))
+}
 
 func containsAny(line []byte, parts [][]byte) bool {
 	return slices.ContainsFunc(parts, func(part []byte) bool { return bytes.Contains(line, part) })
 }
 
 func (s *scanner) endLine(line []byte) {
+	if s.explained {
+		s.explainedAt = s.Lines
+	}
 	if s.trace.open && s.followTraceback(line) {
 		return
 	}
-	if len(s.suspects) > 0 && (containsAny(line, signsOfLife) || (s.onlyImports && bytes.Contains(line, []byte("INFO")))) {
+	if len(s.suspects) > 0 && (showsLife(line) || (s.onlyImports && bytes.Contains(line, []byte("INFO")))) {
 		s.suspects = s.suspects[:0]
 	}
 	if s.unread != nil && !s.explained && !s.stopping() {
@@ -130,6 +152,8 @@ func (s *scanner) endLine(line []byte) {
 
 func (s *scanner) endLog() {
 	if s.trace.open && s.Lines > s.trace.start && (!s.trace.headless || s.trace.logged) {
+		// The error that announced it says more than its missing end does.
+		s.explained = s.explainedAt > 0 && s.explainedAt >= s.trace.start-leadIn
 		s.closeTraceback([]byte("a traceback that the log cuts short"), s.trace.start)
 	}
 	s.confirmSuspects()
@@ -142,8 +166,12 @@ const (
 	shapeLength = 48
 )
 
-// A phrase in quotes may be a user's text.
-var quotedPhrase = re(`(^|\W)(?:'[^'\s]*(?:\s+[^'\s]+){2,}\s*(?:'|$)|"[^"\s]*(?:\s+[^"\s]+){2,}\s*(?:"|$))`)
+// A phrase in quotes may be a user's text: three words, or any letter outside ASCII, since not every script has spaces.
+var quotedPhrase = re(`(^|\W)(?:` + phraseIn(`'`) + `|` + phraseIn(`"`) + `)`)
+
+func phraseIn(quote string) string {
+	return strings.ReplaceAll(`Q(?:[^Q\s]*(?:\s+[^Q\s]+){2,}\s*|[^Q]*[^[:ascii:]][^Q]*)(?:Q|$)`, "Q", quote)
+}
 
 // keepFailure counts an error with the earlier ones of its shape.
 func (s *scanner) keepFailure(kind engine.Event, text []byte, line int) {
@@ -188,11 +216,17 @@ func (s *scanner) sourceLine(line []byte, at int) {
 	if level == 0 && bytes.Contains(before, []byte("ERROR ")) {
 		level = 'E'
 	}
-	end := bytes.Index(line[at:min(at+levelReach, len(line))], []byte("] "))
-	if level == 0 || end < 0 || len(bytes.TrimSpace(line[at+end+1:])) == 0 {
+	if level == 0 {
 		return
 	}
-	text := line[bytes.LastIndexAny(line[:at+1], " [")+1:]
+	start := bytes.LastIndexAny(line[:at+1], " [") + 1
+	text := line[start:]
+	// Its place is "file:line]", or "module.function:" after the level in Dynamo's form.
+	place, message, _ := bytes.Cut(text, []byte(" "))
+	inDynamo := bytes.HasSuffix(place, []byte(":")) && bytes.HasSuffix(line[:start], []byte("ERROR "))
+	if (!inDynamo && !bytes.HasSuffix(place, []byte("]"))) || len(bytes.TrimSpace(message)) == 0 {
+		return
+	}
 	if level == 'F' && !s.stopping() {
 		s.takesAsFailure(engine.Crash, text)
 	} else if s.unread == nil {

@@ -69,6 +69,7 @@ func TestACrashBeforeARestartIsKept(t *testing.T) {
 func TestAnErrorIsQuotedWithoutAUsersText(t *testing.T) {
 	for _, message := range []string{
 		`bad request prompt='my diary'`, `bad {"role": "user", "content": "diary"}`, `cannot encode 'this is my diary' as tokens`, `token=opensesame`,
+		`cannot encode '我的diary'`, `Command '['vllm', '--api-key', 'opensesame']' failed`,
 		`cannot encode "this is my diary` + strings.Repeat(" and more", 1000),
 	} {
 		s := read(t, strings.Replace(chained, "Error: stuck", "Error: "+message, 1)+"E0304 05:06:07.000001 7 nixl_agent.cpp:1] "+message+"\n")

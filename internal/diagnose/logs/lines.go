@@ -15,7 +15,7 @@ import (
 
 // promptSigns lead users' prompts and outputs, which may quote any error and are nobody else's business. The rest of such a line is not read.
 var promptSigns = []string{
-	"Received request ", "Generated response ", "Generated text", "Receive: obj=", "Finish: obj=", "Dumping input data", "input_value=",
+	"Received request ", "Generated response ", "Generated text", "Receive: obj=", "Finish: obj=", "Dumping input data", "input_value=", "GenerateReqInput(",
 	` prompt: '`, ` prompt: "`, ` prompt='`, ` prompt="`, `"prompt":`, `'prompt':`, `"content":`, `'content':`, `"messages":`, `'messages':`, `'input': `,
 }
 
@@ -23,6 +23,8 @@ var lineForms = append(sourceForms(), []lineForm{
 	{"Traceback (most recent call last)", (*scanner).openTraceback},
 	{`  File "/`, (*scanner).frame},
 	{"Started server process", func(s *scanner, _ []byte, _ int) { s.started() }},
+	{"startup complete", (*scanner).ready},
+	{"ready to roll", (*scanner).ready},
 	{"Exception in thread ", (*scanner).contained},
 	{"Exception ignored ", (*scanner).contained},
 	{"--- Logging error ---", (*scanner).contained},
@@ -153,11 +155,25 @@ func (s *scanner) vllmLoad(line []byte, at int) {
 
 var sglangBatch = [][]byte{[]byte("Decode batch"), []byte("Prefill batch")}
 
+// provingBatches is how many batches prefill has to run, with transfers under way, to show that an earlier error has passed.
+const provingBatches = 100
+
+// countPrefillBatch stands in for the line that SGLang's prefill lacks: it logs the transfers that fail, and not those that end well.
+func (s *scanner) countPrefillBatch(line []byte) {
+	if inFlight, _ := figure(line, "#inflight-req: "); inFlight > 0 {
+		if s.batches%provingBatches == 0 {
+			s.LastServed, s.batchesFrom = max(s.LastServed, s.batchesFrom), s.Lines
+		}
+		s.batches++
+	}
+}
+
 func (s *scanner) sglangLoad(line []byte, at int) {
 	// SGLang's decode runs only requests whose KV has arrived.
 	if s.alive(); bytes.Contains(line[max(at-32, 0):at], sglangBatch[0]) && !bytes.HasPrefix(line[at:], []byte("#running-req: 0")) {
 		s.served()
 	}
+	s.countPrefillBatch(line[at:])
 	if s.passesOverLoad(line[at:], "#running-req: ") {
 		return
 	}

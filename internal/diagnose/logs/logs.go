@@ -29,6 +29,8 @@ type Summary struct {
 	Idle      int                 `json:"idle_reports,omitempty"`
 	// LastServed is the last line that shows KV arriving.
 	LastServed int `json:"last_served_line,omitempty"`
+	// Starting is set if no line after the last start shows the worker ready.
+	Starting bool `json:"starting,omitempty"`
 	// Damage says why the end of the file could not be read.
 	Damage string `json:"damage,omitempty"`
 }
@@ -95,6 +97,8 @@ type scanner struct {
 	transfers thinned[traffic.Transfers]
 	loads     thinned[traffic.Load]
 	backlog   bool // the last transfers that vLLM reported took longer than its report interval
+
+	batches, batchesFrom int // see countPrefillBatch
 
 	failures
 	selfConfig float64 // see selfLanes

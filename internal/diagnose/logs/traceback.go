@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/kvtune/kvtune/internal/engine"
-	"github.com/kvtune/kvtune/internal/finding"
 )
 
 // A traceback is one of Python's, while its lines are read.
@@ -21,7 +20,7 @@ type traceback struct {
 	logged   bool // it was logged as an error, and so was caught
 	inThread bool // it ended only a thread, a destructor or a call to log
 	transfer bool // it passes through code that moves KV
-	request  bool // it passes through the handler of one HTTP request
+	request  bool // it passes through the handler of one request, or a test or benchmark that shares the log
 }
 
 const (
@@ -34,9 +33,10 @@ const (
 func words(list string) [][]byte { return bytes.Fields([]byte(list)) }
 
 var (
-	mildLevels    = words("WARN INFO DEBUG")
-	transferCode  = words("nixl mooncake kv_transfer kv_connector /disaggregation/ transfer_channel transceiver")
-	requestCode   = words("/starlette/ /uvicorn/protocols/ /fastapi/ /aiohttp/web serving_ /serving.py chat_utils.py tokenizer_manager.py")
+	mildLevels   = words("WARN INFO DEBUG")
+	transferCode = words("nixl mooncake kv_transfer kv_connector /disaggregation/ transfer_channel transceiver")
+	requestCode  = words("/starlette/ /uvicorn/protocols/ /fastapi/ /aiohttp/web serving_ /serving.py chat_utils.py tokenizer_manager.py " +
+		"/dynamo/vllm/handlers.py /request_handlers/ /unittest/ /_pytest/ /sglang/test/ /bench_serving.py /benchmarks/")
 	exceptionEnds = words("Error Exception Exit Disconnect Timeout Again Interrupt Iteration .Empty .Full Expired Failure")
 	// What a client that leaves, or a normal exit, raises.
 	harmlessExceptions = words("CancelledError ClientDisconnect GeneratorExit SystemExit")
@@ -85,7 +85,7 @@ func (s *scanner) followTraceback(line []byte) bool {
 		return true
 	}
 	// It ended in an exception of some other name, and the worker went on.
-	if s.Lines-t.lastFrame > leadIn && (s.aliveAt == s.Lines || containsAny(line, signsOfLife)) {
+	if s.Lines-t.lastFrame > leadIn && (s.aliveAt == s.Lines || showsLife(line)) {
 		t.open = false
 	}
 	t.open = t.open && s.Lines-t.lastFrame < longestGap
@@ -162,9 +162,8 @@ func (s *scanner) closeTraceback(exception []byte, line int) {
 		}
 		// An engine fails the one request whose transfer raised, and goes on.
 		goesOn := t.mild || t.inThread || (t.logged && (t.transfer || s.explained))
-		if !goesOn && len(s.suspects) < failuresPerKind {
-			s.onlyImports = isImport && (s.onlyImports || len(s.suspects) == 0)
-			s.suspects = append(s.suspects, finding.Evidence{Line: line, Text: string(exception)})
+		if !goesOn || (t.inThread && bytes.HasSuffix(name, []byte("OutOfMemoryError"))) {
+			s.suspect(exception, line, isImport)
 		}
 	}
 }
