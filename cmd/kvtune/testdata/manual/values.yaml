@@ -1,8 +1,8 @@
 prefill:
   containers:
     - name: sglang
-      args: [--kv-transfer-config, '{"kv_connector":"NixlConnector","kv_role":"kv_both"}']
+      args: [--disaggregation-mode, prefill, --disaggregation-transfer-backend, nixl]
 decode:
   containers:
     - name: sglang
-      args: [--kv-transfer-config, '{"kv_connector":"NixlConnector","kv_role":"kv_both"}']
+      args: [--disaggregation-mode, decode, --disaggregation-transfer-backend, nixl]
