@@ -16,7 +16,7 @@ import (
 
 // extraConfig is the key of vLLM's --kv-transfer-config that takes NIXL's settings. It is edited, recorded and taken
 // back as a variable of the worker would be, under this name.
-const extraConfig = "kv_connector_extra_config"
+const extraConfig = engine.VLLMExtraConfig
 
 // A connector is the config of vLLM's NixlConnector, where it can be edited.
 type connector interface {

@@ -23,10 +23,10 @@ func (f *File) serverContainers(containers []*yamldoc.Node) []*yamldoc.Node {
 		words := slices.Concat(container.Get("command").Texts(), container.Get("args").Texts())
 		strength := 0
 		server, _ := engine.InImage(image)
-		switch {
-		case worker.IsServer(words), slices.Contains(f.given.Prefill, name), slices.Contains(f.given.Decode, name):
+		switch serves, routes := worker.Starts(words); {
+		case serves, slices.Contains(f.given.Prefill, name), slices.Contains(f.given.Decode, name):
 			strength = 4
-		case worker.IsRouter(words):
+		case routes:
 			strength = 1
 		case worker.IsHelper(name + " " + path.Base(image)):
 		case serverName.MatchString(name):

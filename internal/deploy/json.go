@@ -52,8 +52,10 @@ func parseJSON(text string) *jsonObject {
 	plain := notPlainJSON.ReplaceAllStringFunc(text, func(written string) string {
 		switch {
 		case written == o.quote:
-			open = !open
-			return map[bool]string{true: padding + `"`, false: `"` + padding}[open]
+			if open = !open; open {
+				return padding + `"`
+			}
+			return `"` + padding
 		case strings.Contains(written, "$"):
 			return strings.Repeat("1", len(written))
 		}

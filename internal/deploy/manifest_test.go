@@ -67,8 +67,8 @@ func TestAnOverlayIsEditedInItsTopmostLayerThatHoldsEachWorker(t *testing.T) {
 		return save(t, filepath.Join(root, name), "workers.yaml", file)
 	}
 	whole := deployment("prefill", "image: vllm/vllm-openai:v0.21.0") + "---\n" + deployment("decode", "image: vllm/vllm-openai:v0.21.0")
-	shared := layer("shared", "resources: [workers.yaml]\n", whole)
-	layer("guide", "resources: [../shared]\npatches: [{path: workers.yaml}]\n",
+	base := layer("base", "resources: [workers.yaml]\n", whole)
+	layer("guide", "resources: [../base]\npatches: [{path: workers.yaml}]\n",
 		deployment("prefill", "args: [m]")+"---\n"+deployment("decode", `args: [--kv-transfer-config, '{"kv_connector":"NixlConnector"}']`))
 	mine := filepath.Dir(layer("mine", "resources: [../guide]\nimages: [{name: vllm/vllm-openai, newTag: v0.34.1}]\n", ""))
 
@@ -77,7 +77,7 @@ func TestAnOverlayIsEditedInItsTopmostLayerThatHoldsEachWorker(t *testing.T) {
 	warnings := inject(t, r, mine)
 	assert.Contains(t, warnings, "guide/workers.yaml is a base of the overlay")
 	assert.NotContains(t, warnings, "release")
-	assert.Equal(t, whole, load(t, shared))
+	assert.Equal(t, whole, load(t, base))
 	assert.Equal(t, tuned, built(t, mine))
 
 	found, err := Describe([]string{mine}, strings.NewReader(""), new(redact.Redactor))

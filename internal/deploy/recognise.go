@@ -44,7 +44,8 @@ func (known descriptions) describe(w *Server, env worker.Env) *description {
 	key := strings.Join(parts, "\x00")
 	if known[key] == nil {
 		server, _ := engine.InImage(w.Image)
-		known[key] = &description{w.describe(variables, worker.Unshown), worker.IsServer(words), worker.IsRouter(words), server != ""}
+		serves, routes := worker.Starts(words)
+		known[key] = &description{w.describe(variables, worker.Unshown), serves, routes, server != ""}
 	}
 	return known[key]
 }

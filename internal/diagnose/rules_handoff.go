@@ -24,7 +24,8 @@ func (f *Facts) checkHandOff() findingList {
 		return nil
 	}
 	var found findingList
-	if events := eventsIn(decodeLogs, engine.NothingReceived); len(events) > 0 {
+	events := eventsIn(decodeLogs, engine.NothingReceived)
+	if len(events) > 0 {
 		found.add(errorIf(lineCount(events) > 1), quoteEvents(events...), "Decode serves requests with 0 tokens of KV from prefill and no transfer, so it recomputes every prompt.")
 	}
 	for _, reading := range f.Workers.Decode.Metrics {
@@ -37,7 +38,7 @@ func (f *Facts) checkHandOff() findingList {
 			found.add(finding.Error, quoted(served.At, none.At), "Decode served %.0f requests and received no KV, so it recomputed their prompts.", served.Value)
 		}
 	}
-	if f.runsVariant(engine.LMCache) || slices.ContainsFunc(eventsIn(decodeLogs, engine.NothingReceived), func(e logs.Event) bool { return strings.Contains(e.At.Text, "LMCache") }) {
+	if f.runsVariant(engine.LMCache) || slices.ContainsFunc(events, func(e logs.Event) bool { return strings.Contains(e.At.Text, "LMCache") }) {
 		return found.fixedBy("LMCache finds KV by a hash of the prompt, so give prefill and decode the same PYTHONHASHSEED and chunk size. "+
 			"If they have them, check that the proxy sends each request to prefill first.", "export PYTHONHASHSEED=0")
 	}

@@ -84,7 +84,13 @@ func OptionNamed(name string) Option { return spellings[strings.ReplaceAll(name,
 
 // Server is the one server that has the option, or "".
 func (o Option) Server() Name {
-	return map[Option]Name{Connector: VLLM, ConnectorConfig: VLLM, BufferDevice: VLLM, TransferBackend: SGLang}[o]
+	switch o {
+	case Connector, ConnectorConfig, BufferDevice:
+		return VLLM
+	case TransferBackend:
+		return SGLang
+	}
+	return ""
 }
 
 // A Setup is what is known of a worker's options and variables.

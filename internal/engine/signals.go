@@ -1,6 +1,9 @@
 package engine
 
-import "regexp"
+import (
+	"regexp"
+	"sync"
+)
 
 // A Figure is what a series of metrics measures, whatever the engine calls it.
 type Figure int
@@ -99,7 +102,8 @@ type Message struct {
 	Needle string
 	// Pattern is the part of the line to quote, with the values as groups. A line that it does not match is skipped.
 	// Without one, the quote starts at the needle.
-	Pattern *regexp.Regexp
+	// It is compiled when a log first needs it, since every run of kvtune would otherwise pay for all of them.
+	Pattern func() *regexp.Regexp
 }
 
 // Says is the Message of a needle and a pattern, which may be "".
@@ -107,5 +111,5 @@ func Says(event Event, needle, pattern string) Message {
 	if pattern == "" {
 		return Message{Event: event, Needle: needle}
 	}
-	return Message{event, needle, regexp.MustCompile(pattern)}
+	return Message{event, needle, sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })}
 }

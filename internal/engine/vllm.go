@@ -19,6 +19,9 @@ const (
 	SideChannelPort = "VLLM_NIXL_SIDE_CHANNEL_PORT"
 )
 
+// VLLMExtraConfig is the key of --kv-transfer-config under which vLLM takes NIXL's settings.
+const VLLMExtraConfig = "kv_connector_extra_config"
+
 var vllm = Engine{
 	Name: VLLM, Title: "vLLM", Server: VLLM,
 	launchers:     `vllm\s+serve|vllm\.entrypoints[\w.]*|dynamo\.vllm`,

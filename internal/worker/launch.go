@@ -40,9 +40,10 @@ func Launches(script *shell.Script, placeOf func(offset int) Setting) ([]Launch,
 	return launches, nil
 }
 
-func starts(words []string) bool {
+func startsAny(words []string) bool {
 	isImage := func(word string) bool { server, _ := engine.InImage(word); return server != "" }
-	return IsServer(words) || IsRouter(words) || (containerRun.MatchString(commandLine(words)) && slices.ContainsFunc(words, isImage))
+	server, router := Starts(words)
+	return server || router || (containerRun.MatchString(commandLine(words)) && slices.ContainsFunc(words, isImage))
 }
 
 func launchesIn(script *shell.Script, placeOf func(int) Setting, depth int) (launches []Launch) {
@@ -50,7 +51,7 @@ func launchesIn(script *shell.Script, placeOf func(int) Setting, depth int) (lau
 	commands := map[string]bool{}
 	isCommand := func(name string) bool { return commands[name] }
 	for _, a := range script.Assignments {
-		commands[a.Name] = commands[a.Name] || starts([]string{"exec", a.Value}) || slices.ContainsFunc(Refers(a.Value), isCommand)
+		commands[a.Name] = commands[a.Name] || startsAny([]string{"exec", a.Value}) || slices.ContainsFunc(Refers(a.Value), isCommand)
 	}
 	// A function that only prints starts nothing, whatever its arguments say.
 	acts := map[string]bool{}
@@ -61,7 +62,7 @@ func launchesIn(script *shell.Script, placeOf func(int) Setting, depth int) (lau
 		if doesAct, isFunction := acts[call.Words[0]]; len(launches) > maxLaunches || (isFunction && !doesAct) {
 			continue
 		}
-		if starts(call.Words) || slices.ContainsFunc(Refers(commandLine(call.Words)), isCommand) {
+		if startsAny(call.Words) || slices.ContainsFunc(Refers(commandLine(call.Words)), isCommand) {
 			launches = append(launches, launchesOf(script, call, placeOf, depth)...)
 		}
 	}

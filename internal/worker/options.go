@@ -11,9 +11,6 @@ import (
 	"github.com/kvtune/kvtune/internal/shell"
 )
 
-// nixlParameters is the key under which vLLM takes NIXL's settings.
-const nixlParameters = "kv_connector_extra_config"
-
 // hiddenFlags marks a command that may get more flags than it spells.
 const hiddenFlags engine.Option = "hidden_flags"
 
@@ -115,7 +112,7 @@ func (w *Worker) scan(text string, placeOf func(offset int) Setting, r Censor) {
 		if r != Unshown && redact.IsSecretName(strings.ReplaceAll(name[strings.LastIndexByte(name, '.')+1:], "-", "_")) {
 			r.Learn(strings.TrimLeft(secretValue.FindString(rest), `\'"[`))
 		}
-		inParameters = strings.Contains(name, nixlParameters) || (inParameters && !isFlag)
+		inParameters = strings.Contains(name, engine.VLLMExtraConfig) || (inParameters && !isFlag)
 		inCommand = inCommand || (isFlag && strings.HasPrefix(text[max(start-2, 0):], "--"))
 		// The keys in a flag's JSON are those of a draft model, or of another connector.
 		isNested := (inCommand && !isFlag) || inParameters || strings.Contains(name, "speculative")

@@ -57,7 +57,7 @@ func readScript(name string, script *shell.Script, role unit.Role, r *redact.Red
 		w.SetEnv(env.List(), r)
 		w.ReadCommand(words, r)
 		switch texts := Texts(words); {
-		case !starts(texts):
+		case !startsAny(texts):
 		case IsRouter(texts):
 			routers = append(routers, w)
 		case w.Role(l.Hints...) == role.Other(), w.Role(l.Hints...) == "" && w.IsDynamo() && role == unit.Prefill:
@@ -102,7 +102,7 @@ func readEnv(name string, data []byte, text string, r *redact.Redactor) (Worker,
 }
 
 // IsCommand reports whether text starts an engine or a router.
-func IsCommand(text string) bool { return starts([]string{"exec", text}) }
+func IsCommand(text string) bool { return startsAny([]string{"exec", text}) }
 
 // Variables gives the entries of an env file their place.
 func Variables(file string, entries []envfile.Entry) []Variable {

@@ -48,18 +48,27 @@ func startOf(line string) int {
 	return start
 }
 
+// Starts reports whether a command line starts a model server, or else a P/D router or frontend.
+func Starts(words []string) (server, router bool) {
+	line := commandLine(words)
+	if name, _ := engine.StartedBy(line); name != "" {
+		router = routerSubcommand.MatchString(line)
+		return !router, router
+	}
+	router = routerCommand.MatchString(line)
+	return !router && strings.ContainsAny(line, "-_") && transferFlag.MatchString(line), router
+}
+
 // IsRouter reports whether a command line starts a P/D router or frontend.
 func IsRouter(words []string) bool {
-	line := commandLine(words)
-	server, _ := engine.StartedBy(line)
-	return (server == "" && routerCommand.MatchString(line)) || (server != "" && routerSubcommand.MatchString(line))
+	_, router := Starts(words)
+	return router
 }
 
 // IsServer reports whether a command line starts a model server.
 func IsServer(words []string) bool {
-	line := commandLine(words)
-	server, _ := engine.StartedBy(line)
-	return (server != "" || (strings.ContainsAny(line, "-_") && transferFlag.MatchString(line))) && !IsRouter(words)
+	server, _ := Starts(words)
+	return server
 }
 
 // IsHelper reports whether a name is that of something that runs beside the servers.

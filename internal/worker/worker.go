@@ -94,7 +94,7 @@ func (w *Worker) SetEnv(env []Variable, r Censor) {
 			v.Value = redact.Mask
 		}
 		if w.Variables[r.Text(v.Name)] = w.kept(v.Setting, r); v.Name == engine.SGLangBackendParams {
-			w.ReadCommand(WordsAt(v.Setting, []string{"--" + nixlParameters, v.Value}), r)
+			w.ReadCommand(WordsAt(v.Setting, []string{"--" + engine.VLLMExtraConfig, v.Value}), r)
 		}
 	}
 }

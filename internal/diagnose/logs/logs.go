@@ -194,7 +194,7 @@ func (s *scanner) event(h hit, line []byte) {
 			s.explained = s.explained || (len(s.kept[index]) > 0 && explainsItsLine(form.Event))
 			return
 		}
-		match := form.Pattern.FindSubmatch(line[max(h.at-messageReach, 0):min(h.at+messageReach, len(line))])
+		match := form.Pattern().FindSubmatch(line[max(h.at-messageReach, 0):min(h.at+messageReach, len(line))])
 		if match == nil {
 			return
 		}

@@ -235,3 +235,11 @@ func BenchmarkRead(b *testing.B) {
 		})
 	}
 }
+
+func TestEveryPatternCompiles(t *testing.T) {
+	for _, form := range eventForms {
+		if form.Pattern != nil {
+			assert.NotPanics(t, func() { form.Pattern() }, form.Needle)
+		}
+	}
+}
