@@ -301,10 +301,15 @@ func (c *fleetInitCommand) nextSteps(target string, paths []string) []string {
 		create += " -f " + shell.Quote(file)
 	}
 	ours := fmt.Sprintf("-l %s=%s", jobfile.Label, name)
+	first := ours + ",batch.kubernetes.io/job-completion-index=0"
 	return []string{
 		// apply would copy each ConfigMap into an annotation, which is too small for it.
 		kubectl + " create" + create,
-		fmt.Sprintf("%s logs -f --tail=-1 %s,batch.kubernetes.io/job-completion-index=0 > fleet.log  # once the pods run", kubectl, ours),
+		// Any other wait fails at once while there is no pod.
+		fmt.Sprintf("%s wait pod %s --for=create --timeout=1m", kubectl, first),
+		// A container has a log once it runs or has ended. One that has ended is never Ready.
+		fmt.Sprintf("%s wait pod %s --for=jsonpath='{.status.containerStatuses[0].state.*.startedAt}' --timeout=%.0fm", kubectl, first, c.spec.Duration.Minutes()),
+		fmt.Sprintf("%s logs -f --tail=-1 %s > fleet.log", kubectl, first),
 		read,
 		kubectl + " delete secret,job,service,configmap " + ours,
 	}

@@ -14,6 +14,7 @@ import (
 
 // readKustomization reads what a kustomization refers to, and the patches that are written inside it.
 func (f *File) readKustomization(root *yamldoc.Node) error {
+	f.namespace = root.Get("namespace").Text()
 	f.images, f.advice = root.Get("images").Items(), "kvtune reads only local bases; edit the base's own files, or write patches with `kvtune env --format kustomize`"
 	for _, patch := range slices.Concat(root.Get("patches").Items(), root.Get("patchesJson6902").Items(), root.Get("patchesStrategicMerge").Items()) {
 		text := cmp.Or(patch.Get("patch"), patch.Get("path"), patch)
@@ -77,9 +78,10 @@ func (l *loader) layers(path string, inFolder *regexp.Regexp, seen map[*input]bo
 	for _, base := range slices.Backward(in.bases) {
 		layers = append(layers, l.layers(filepath.Join(filepath.Dir(path), base), kustomizationName, seen)...)
 	}
-	// The images of an overlay are set after those of its bases.
+	// The images and the namespace of an overlay are set after those of its bases.
 	for _, layer := range layers {
 		for _, w := range layer.Servers {
+			w.namespace = cmp.Or(in.namespace, w.namespace)
 			for _, image := range in.images {
 				if now := renamed(w.Image, image); now != w.Image {
 					w.Image, w.imageAt = now, in.wordsOf(image)[0]

@@ -23,20 +23,21 @@ type File struct {
 	Servers []*Server // model servers, those without a P/D role included
 	Routers []*Server
 
-	text     string
-	yaml     *yamldoc.File // nil for a script or an env file
-	known    descriptions
-	syntax   syntax
-	called   string // what to call it, where its workers' names would not say
-	scripts  map[*yamldoc.Node]*commands
-	inert    []*yamldoc.Node // what is there only to hold anchors
-	images   []*yamldoc.Node // a kustomization's rules for them
-	unedited error           // why a script has no worker
-	preset   *yamldoc.Node
-	given    Names
-	names    []string // all that --prefill and --decode could name
-	bases    []string // what a kustomization builds on
-	advice   string   // what to try if no worker is found
+	text      string
+	yaml      *yamldoc.File // nil for a script or an env file
+	known     descriptions
+	syntax    syntax
+	called    string // what to call it, where its workers' names would not say
+	scripts   map[*yamldoc.Node]*commands
+	inert     []*yamldoc.Node // what is there only to hold anchors
+	images    []*yamldoc.Node // a kustomization's rules for them
+	namespace string          // that a kustomization gives all its objects
+	unedited  error           // why a script has no worker
+	preset    *yamldoc.Node
+	given     Names
+	names     []string // all that --prefill and --decode could name
+	bases     []string // what a kustomization builds on
+	advice    string   // what to try if no worker is found
 	// hidden are variables that something sets for workers that cannot be told. Their values say what.
 	hidden   []worker.Variable
 	roleless bool // an env file that is taken to serve both roles

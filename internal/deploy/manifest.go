@@ -15,8 +15,9 @@ import (
 type site struct {
 	node   *yamldoc.Node
 	parent *site
-	key    string // that it, or the list that holds it, stands under
-	object *site  // the Kubernetes object, or the document
+	key    string        // that it, or the list that holds it, stands under
+	object *site         // the Kubernetes object, or the document
+	list   *yamldoc.Node // the List that holds the object, if any
 	member *member
 
 	identity    string
@@ -36,15 +37,17 @@ type member struct {
 }
 
 // readObject reads a document, which a patch's target may give another name.
-func (f *File) readObject(node *yamldoc.Node, name string) {
+func (f *File) readObject(node *yamldoc.Node, name string) { f.readItem(nil, node, name) }
+
+func (f *File) readItem(list, node *yamldoc.Node, name string) {
 	kind := node.Get("kind").Text()
 	if kind == "List" {
 		for _, item := range node.Get("items").Items() {
-			f.readObject(item, item.Get("metadata", "name").Text())
+			f.readItem(node, item, item.Get("metadata", "name").Text())
 		}
 		return
 	}
-	s := &site{node: node, identity: kind + "/" + name, role: declaredRole(node)}
+	s := &site{node: node, list: list, identity: kind + "/" + name, role: declaredRole(node)}
 	s.object, s.member = s, &member{site: s, name: name}
 	f.keep(f.visit(s)...)
 }

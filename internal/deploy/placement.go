@@ -16,6 +16,8 @@ type Placement struct {
 	Pod      *yamldoc.Node // the spec that holds the container
 	Template *yamldoc.Node // what holds that spec, and the pod's metadata
 	Replicas int           // the fewest that run; at least 1
+	// Namespace is an overlay's, or else the nearest around the worker, or "".
+	Namespace string
 }
 
 // Placement finds where a worker of a dstack or Kubernetes file runs. Its Holder is nil for any other.
@@ -31,11 +33,13 @@ func (w *Server) Placement() Placement {
 	}
 	pod := cmp.Or(s.parent, s)
 	p.Pod, p.Template = pod.node, cmp.Or(pod.parent, pod).node
+	p.Namespace = w.namespace
 	var size *yamldoc.Node
 	for ; s != nil; s = s.parent {
+		p.Namespace = cmp.Or(p.Namespace, s.node.Get("metadata", "namespace").Text())
 		size = cmp.Or(size, s.node.Get("replicas"), s.node.Get("replicaCount"))
 	}
-	p.Replicas = fewest(size)
+	p.Replicas, p.Namespace = fewest(size), cmp.Or(p.Namespace, w.site.list.Get("metadata", "namespace").Text())
 	return p
 }
 

@@ -49,7 +49,8 @@ type Server struct {
 	label    string // its name in the ledger
 	called   string // what its file is called
 
-	site       *site // nil in a file that says nothing of machines
+	namespace  string // that an overlay gives it, in place of its own
+	site       *site  // nil in a file that says nothing of machines
 	owned      *owned
 	excerpts   []excerpt   // its command line as it is written
 	connectors []connector // those among its fields

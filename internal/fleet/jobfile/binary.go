@@ -94,7 +94,8 @@ func (b Binary) download(job *Job) []string {
 		job.warnf("the nodes will run whatever that address gives; --binary-sha256 has them check it")
 	}
 	if u, _ := url.Parse(b.URL); strings.HasSuffix(u.Path, ".tar.gz") || strings.HasSuffix(u.Path, ".tgz") { // check has parsed it
-		commands = append(commands, `mkdir "$dir/archive"`, `tar -xzf "$dir/download" -C "$dir/archive"`,
+		// Without -o, root would give the files to the archive's owner, which takes a capability.
+		commands = append(commands, `mkdir "$dir/archive"`, `tar -xozf "$dir/download" -C "$dir/archive"`,
 			`find "$dir/archive" -type f -name kvtune -perm -100 -exec mv {} `+binaryPath+` \;`)
 	} else {
 		commands = append(commands, `mv "$dir/download" `+binaryPath)

@@ -54,7 +54,11 @@ func runScript(t *testing.T, script string, shipped []File) (string, error) {
 	for _, file := range shipped {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, file.Name), file.Data, 0o600))
 	}
-	cmd := exec.CommandContext(t.Context(), "sh", "-c", script)
+	words := []string{"sh", "-c", script}
+	if os.Geteuid() == 0 { // as in a container that drops all capabilities
+		words = append([]string{testenv.Program(t, "setpriv"), "--bounding-set=-all", "--inh-caps=-all"}, words...)
+	}
+	cmd := exec.CommandContext(t.Context(), words[0], words[1:]...)
 	cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "TMPDIR=" + dir, "DSTACK_NODE_RANK=0"}
 	output, err := cmd.CombinedOutput()
 	return string(output), err
@@ -99,7 +103,7 @@ func TestATaskDownloadsAProgramOrAnArchive(t *testing.T) {
 	var archive bytes.Buffer
 	zipper := gzip.NewWriter(&archive)
 	packer := tar.NewWriter(zipper)
-	require.NoError(t, packer.WriteHeader(&tar.Header{Name: "kvtune-1.0/kvtune", Mode: 0o755, Size: int64(len(program))}))
+	require.NoError(t, packer.WriteHeader(&tar.Header{Name: "kvtune-1.0/kvtune", Mode: 0o755, Uid: 1234, Size: int64(len(program))}))
 	_, err := packer.Write(program)
 	require.NoError(t, err)
 	require.NoError(t, packer.Close())
@@ -124,7 +128,7 @@ func TestAJobUnpacksItsConfigMaps(t *testing.T) {
 	job, err := Kubernetes(testSpec(t))
 	require.NoError(t, err)
 	pod := documents(t, job.Files[0])[1].Get("spec", "template", "spec")
-	sources := pod.Get("volumes").Items()[0].Get("projected", "sources").Items()
+	sources := pod.Get("volumes").Items()[1].Get("projected", "sources").Items()
 	var mounted []File
 	for i, text := range strings.Split(string(job.Files[1].Data), "---\n") {
 		var configMap struct {

@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
@@ -19,6 +20,8 @@ const (
 	// kubernetesPart is within the 1 MiB that a ConfigMap holds.
 	kubernetesPart = 960 * unit.KiB
 	workingDir     = "/kvtune"
+	// scratchDir is a volume for the unpacked binary, since the root may be read-only or another user's.
+	scratchDir = "/tmp"
 	// Label marks every object of a job, with the job's name as its value. The key is kvtune's own, since
 	// users delete by it, and a common one could match their Helm release of the same name.
 	Label     = "kvtune/fleet"
@@ -27,10 +30,13 @@ const (
 	networksAnnotation = "k8s.v1.cni.cncf.io/networks"
 )
 
-var podPlaceKeys = []string{"tolerations", "runtimeClassName", "imagePullSecrets", "hostNetwork"}
+// podKeys say where the workers' pods run, and with what rights.
+var podKeys = []string{"tolerations", "runtimeClassName", "imagePullSecrets", "hostNetwork", "hostUsers", "securityContext"}
 
 // Namespace is the workers', or "".
-func (s Spec) Namespace() string { return s.Workers.Prefill.Root.Get("metadata", "namespace").Text() }
+func (s Spec) Namespace() string {
+	return cmp.Or(s.Workers.Prefill.Namespace, s.Workers.Decode.Namespace)
+}
 
 // Kubernetes writes an indexed Job, the headless Service by which its pods find each other, and ConfigMaps with what it ships.
 func Kubernetes(s Spec) (*Job, error) {
@@ -103,8 +109,14 @@ func (s Spec) pod(job *Job, script string, sources []yamldoc.Value) yamldoc.Valu
 	if w.Pod.Get("nodeSelector").Flow() != decode.Pod.Get("nodeSelector").Flow() || resourcesOf(w).Flow() != resourcesOf(decode).Flow() {
 		job.warnf("the roles ask for different machines and a Job has one pod template, so all its pods are placed as prefill's")
 	}
+	if decode.Namespace != "" && decode.Namespace != s.Namespace() {
+		job.warnf("the roles are in different namespaces, so the Job goes in prefill's")
+	}
+	if w.Holder == nil {
+		job.warnf("without the workers' manifests the pods get no securityContext, and a restricted namespace refuses them")
+	}
 	pod := one("restartPolicy", "Never").With("subdomain", yamldoc.String(s.Name)).With("automountServiceAccountToken", yamldoc.Bool(false))
-	pod = copyKeys(withNodeSelector(job, pod, w), podPlaceKeys, w.Pod)
+	pod = copyKeys(withNodeSelector(job, pod, w), podKeys, w.Pod)
 	if w.Pod.Get("hostNetwork").Text() == "true" {
 		pod = pod.With("dnsPolicy", yamldoc.String("ClusterFirstWithHostNet"))
 	}
@@ -115,13 +127,15 @@ func (s Spec) pod(job *Job, script string, sources []yamldoc.Value) yamldoc.Valu
 
 	container := one("name", "kvtune").With("image", yamldoc.String(s.image())).With("command", texts("sh", "-c", script)).
 		With("env", s.containerEnv(job)).With("resources", containerResources(job, w))
-	if len(sources) == 0 {
-		return pod.With("containers", yamldoc.List(container))
+	container = copyKeys(container, []string{"securityContext"}, w.Holder)
+	mounts := []yamldoc.Value{one("name", "scratch").With("mountPath", yamldoc.String(scratchDir))}
+	volumes := []yamldoc.Value{one("name", "scratch").With("emptyDir", yamldoc.Map())}
+	if len(sources) > 0 {
+		container = container.With("workingDir", yamldoc.String(workingDir))
+		mounts = append(mounts, one("name", "files").With("mountPath", yamldoc.String(path.Join(workingDir, ShippedDir))))
+		volumes = append(volumes, one("name", "files").With("projected", yamldoc.Map().With("sources", yamldoc.List(sources...))))
 	}
-	container = container.With("workingDir", yamldoc.String(workingDir)).
-		With("volumeMounts", yamldoc.List(one("name", "files").With("mountPath", yamldoc.String(path.Join(workingDir, ShippedDir)))))
-	volume := one("name", "files").With("projected", yamldoc.Map().With("sources", yamldoc.List(sources...)))
-	return pod.With("containers", yamldoc.List(container)).With("volumes", yamldoc.List(volume))
+	return pod.With("containers", yamldoc.List(container.With("volumeMounts", yamldoc.List(mounts...)))).With("volumes", yamldoc.List(volumes...))
 }
 
 // withNodeSelector leaves out a pin to one host, under which only one of the pods could ever start.
@@ -181,7 +195,7 @@ func containerResources(job *Job, w Worker) yamldoc.Value {
 
 func (s Spec) containerEnv(job *Job) yamldoc.Value {
 	token := yamldoc.Map().With("secretKeyRef", one("name", s.Secret).With("key", yamldoc.String("token")))
-	env := []yamldoc.Value{one("name", "KVTUNE_TOKEN").With("valueFrom", token)}
+	env := []yamldoc.Value{one("name", "KVTUNE_TOKEN").With("valueFrom", token), one("name", "TMPDIR").With("value", yamldoc.String(scratchDir))}
 	for _, variable := range s.libraryEnv(job) {
 		env = append(env, one("name", variable.Name).With("value", yamldoc.String(variable.Value)))
 	}
