@@ -7,6 +7,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
+	"github.com/kvtune/kvtune/internal/alerts"
 	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
@@ -26,6 +27,16 @@ type envDocument struct {
 	Pending  string        `json:"pending,omitempty"` // what is left for --stage tx
 }
 
+// alertsFormat is the one format that holds no env.
+const alertsFormat deploy.Format = "alerts"
+
+// An alertsDocument is the output of env in that format.
+type alertsDocument struct {
+	result.Header
+	Format deploy.Format `json:"format"`
+	alerts.File
+}
+
 func newEnvCommand() *cobra.Command {
 	block := deploy.Block{Format: deploy.Shell}
 	var (
@@ -40,15 +51,21 @@ func newEnvCommand() *cobra.Command {
 
 --format kustomize also writes kvtune-prefill.yaml and kvtune-decode.yaml, patches for llm-d's Deployments.
 For dstack, k8s, kustomize and compose, the TX segment grows only as far as is safe beside running workers.
-To edit your own files, and to have the new values checked against those in them, use kvtune inject.`,
+To edit your own files, and to have the new values checked against those in them, use kvtune inject.
+
+--format alerts prints no env, but Prometheus rules that fire when KV transfers are slow, fail or stop.`,
 		Example: `  eval "$(kvtune env --from kv.json --role decode)"
   kvtune env --from kv.json --format dstack-prompt
   kvtune env --from kv.json --format kustomize --dir overlays/tcp
-  kvtune env --from kv.json --format compose --prefill p0 --decode d0 > compose.override.yaml`,
+  kvtune env --from kv.json --format compose --prefill p0 --decode d0 > compose.override.yaml
+  kvtune env --from kv.json --format alerts > kv-rules.yaml`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := checkEnvFlags(cmd, block); err != nil {
 				return err
+			}
+			if block.Format == alertsFormat {
+				return runAlerts(cmd, source.result)
 			}
 			block.Rollout = update.rollout()
 			return runEnv(cmd, source, folder, block)
@@ -57,7 +74,7 @@ To edit your own files, and to have the new values checked against those in them
 	flags := cmd.Flags()
 	flags.StringVar(&source.result, "from", "", "the `file` that kvtune tune --out saved")
 	flags.BoolVar(&source.withDevices, "with-devices", false, "keep the result's UCX_NET_DEVICES in a block for containers")
-	flags.Var(choiceFlag(&block.Format, deploy.Formats()...), "format", "the block's `format`: shell, dotenv, dstack, dstack-prompt, k8s, kustomize, compose or json")
+	flags.Var(choiceFlag(&block.Format, append(deploy.Formats(), alertsFormat)...), "format", "the block's `format`: shell, dotenv, dstack, dstack-prompt, k8s, kustomize, compose, json or alerts")
 	flags.Var(roleFlag(&block.Role), "role", "print one role only (default both)")
 	flags.StringVar(&block.Names.Prefill, "prefill", "prefill", "the `name` of the prefill Compose service or Deployment")
 	flags.StringVar(&block.Names.Decode, "decode", "decode", "the `name` of the decode Compose service or Deployment")
@@ -76,6 +93,11 @@ func checkEnvFlags(cmd *cobra.Command, block deploy.Block) error {
 			return usagef("--%s has no meaning with --format %s", name, block.Format)
 		case flag.Value.String() == "":
 			return usagef("--%s needs a value", name)
+		}
+	}
+	for _, name := range []string{"role", "with-devices", "stage", "restart-together"} {
+		if block.Format == alertsFormat && cmd.Flags().Changed(name) {
+			return usagef("--%s has no meaning with --format %s", name, block.Format)
 		}
 	}
 	if block.Role == "" && block.Names.Prefill == block.Names.Decode {
@@ -113,6 +135,19 @@ func runEnv(cmd *cobra.Command, source envSource, folder string, block deploy.Bl
 	}
 	logPending(document.Pending)
 	return emitText(cmd, document, document.Text)
+}
+
+func runAlerts(cmd *cobra.Command, path string) error {
+	tuned, err := loadTuned(path)
+	if err != nil {
+		return err
+	}
+	file, err := alerts.For(tuned, path)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	warnAll(file.Warnings)
+	return emitText(cmd, alertsDocument{result.HeaderOf("env"), alertsFormat, file}, file.Text)
 }
 
 func writePatches(block deploy.Block, folder string, document *envDocument) error {

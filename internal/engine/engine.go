@@ -35,8 +35,10 @@ type Engine struct {
 	ToNIXL string
 
 	Transfer
-	Metrics  map[string]Series
-	Messages []Message
+	Metrics map[string]Series
+	// RoleLabel is the label in which its gauges give the worker's role, or "".
+	RoleLabel string
+	Messages  []Message
 	// Sources are the modules of its transfer code, up to the dot before "py" or a function. Any error that they log is quoted.
 	Sources []string
 }

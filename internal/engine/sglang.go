@@ -33,6 +33,7 @@ var sglang = Engine{
 		layouts: []layoutFrom{{release{}, Separate}},
 		setting: sglangSetting,
 	},
+	RoleLabel: "engine_type",
 	Metrics: map[string]Series{
 		"sglang_num_running_reqs":                {Running, 1},
 		"sglang_num_queue_reqs":                  {Waiting, 1},

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"maps"
 	"regexp"
+	"slices"
 	"sync"
 )
 
@@ -32,6 +34,7 @@ const (
 	Failures
 	Expiries
 	PromptTokens
+	GeneratedTokens
 	Requests
 	QueueSeconds
 	QueueCount
@@ -52,6 +55,11 @@ const (
 type Series struct {
 	Figure
 	Scale float64 // to seconds or bytes
+}
+
+// MetricsOf gives the names under which the engine has a figure, in order.
+func (e *Engine) MetricsOf(figure Figure) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(e.Metrics)), func(name string) bool { return e.Metrics[name].Figure != figure })
 }
 
 // An Event is a sort of log message. Saved diagnoses hold these names.

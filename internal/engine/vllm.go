@@ -56,6 +56,7 @@ var vllm = Engine{
 		"vllm_nixl_num_kv_expired_reqs":           {Expiries, 1},
 		"vllm_request_success_total":              {Requests, 1},
 		"vllm_prompt_tokens_total":                {PromptTokens, 1},
+		"vllm_generation_tokens_total":            {GeneratedTokens, 1},
 		"vllm_request_queue_time_seconds_sum":     {QueueSeconds, 1},
 		"vllm_request_queue_time_seconds_count":   {QueueCount, 1},
 		"vllm_request_prefill_time_seconds_sum":   {PrefillSeconds, 1},
@@ -105,7 +106,10 @@ var vllm = Engine{
 	Sources: []string{"_connector.", "base_worker.", "pull_worker.", "push_worker.", "base_scheduler.", "p2p_nccl_engine."},
 }
 
-var vllmPush = Engine{Name: VLLMPush, Title: "vLLM's NixlPushConnector", Server: VLLM, connector: "nixlpush", Transfer: vllmTransfer(unit.Prefill)}
+var vllmPush = Engine{
+	Name: VLLMPush, Title: "vLLM's NixlPushConnector", Server: VLLM, connector: "nixlpush",
+	Transfer: vllmTransfer(unit.Prefill), Metrics: vllm.Metrics,
+}
 
 func vllmTransfer(initiator unit.Role) Transfer {
 	return Transfer{
