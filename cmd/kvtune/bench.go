@@ -8,9 +8,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
-	"github.com/kvtune/kvtune/internal/agent"
 	"github.com/kvtune/kvtune/internal/report"
-	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/tune"
 	"github.com/kvtune/kvtune/internal/unit"
@@ -52,14 +50,12 @@ func (c *benchCommand) run(cmd *cobra.Command, args []string) error {
 	if c.bench.Rounds < 1 || c.bench.Rounds > mostRounds {
 		return usagef("--rounds must be from 1 to %d", mostRounds)
 	}
-	args, err := c.trials.job.configure(cmd, args, 1)
-	if err != nil {
-		return err
-	}
-	job, err := c.trials.job.resolve()
-	if err != nil {
-		return err
-	}
+	return c.trials.run(cmd, args, func(job tune.Job) (tune.Task, error) {
+		return tune.Task{Job: &job, Bench: &c.bench}, c.plan(cmd, job)
+	}, report.Bench)
+}
+
+func (c *benchCommand) plan(cmd *cobra.Command, job tune.Job) (err error) {
 	if c.bench.Env, err = c.env(); err != nil {
 		return err
 	}
@@ -72,9 +68,7 @@ func (c *benchCommand) run(cmd *cobra.Command, args []string) error {
 	if err := c.bench.Validate(job); err != nil {
 		return usageError{err}
 	}
-	return c.trials.run(cmd, args, job, func(client *agent.Client, job tune.Job) (*result.Result, error) {
-		return tune.Measure(client, job, c.bench)
-	}, report.Bench)
+	return nil
 }
 
 // env is the deployment's variables, or a role's file in their place, under those of --env.

@@ -14,6 +14,7 @@ import (
 	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/redact"
+	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -42,24 +43,45 @@ func (f *configFlags) resolve(cmd *cobra.Command, args []string, most int, load 
 	if err != nil {
 		return nil, err
 	}
-	if err := worker.CheckBackend(found.Workers); err != nil && tunes {
-		return nil, err
-	} else if err != nil {
-		logrus.Warnf("%v; %s", err, finding.Hint(err))
-	}
-	if f.read, err = worker.WorkloadOf(found.Workers); err != nil {
-		return nil, err
-	}
 	for _, gap := range found.Unchecked {
 		logrus.Warnf("%s was not read, as %s", gap.What, gap.Why)
 	}
-	if f.read.Model == nil && load.needsModel() {
-		return nil, modelMissing(cmp.Or(f.read.ModelError, fmt.Errorf("%s: the workers name no model", strings.Join(f.paths, ", "))))
-	}
+	named := strings.Join(f.paths, ", ")
 	for _, w := range slices.Concat(found.Workers.Prefill, found.Workers.Decode, found.Routers) {
 		f.paths = append(f.paths, w.Source)
 	}
-	return args, load.fill(cmd.Flags(), f.read)
+	return args, f.take(cmd, named, found.Workers, load, tunes)
+}
+
+// takeRunning reads the workers at the ends of a run in place of files, where none were given.
+func (f *configFlags) takeRunning(m *measurement, load *workloadFlags) error {
+	if m.pair == nil || len(f.paths) > 0 {
+		return nil
+	}
+	workers := m.pair.Accounts()
+	all := slices.Concat(workers.Prefill, workers.Decode)
+	if len(all) == 0 {
+		return nil
+	} else if load.set.Changed("preset") {
+		return f.take(m.cmd, all[0].Source, workers, load, true)
+	}
+	return f.take(m.cmd, all[0].Source, workers, load, true, m.pair.Prompts())
+}
+
+func (f *configFlags) take(cmd *cobra.Command, named string, workers unit.PerRole[[]worker.Worker], load *workloadFlags, tunes bool, more ...worker.Stated) (err error) {
+	if err := worker.CheckBackend(workers); err != nil && tunes {
+		return err
+	} else if err != nil {
+		logrus.Warnf("%v; %s", err, finding.Hint(err))
+	}
+	if f.read, err = worker.WorkloadOf(workers); err != nil {
+		return err
+	}
+	if f.read.Model == nil && load.needsModel() {
+		return modelMissing(cmp.Or(f.read.ModelError, fmt.Errorf("%s: the workers name no model", named)))
+	}
+	f.read.Stated = append(f.read.Stated, more...)
+	return load.fill(cmd.Flags(), f.read)
 }
 
 func modelMissing(cause error) error {

@@ -14,6 +14,7 @@ import (
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/tune"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
@@ -26,6 +27,7 @@ type diagnoseFlags struct {
 	linkRate, flowRate unit.Rate
 	memory             string
 	save               string
+	minRate            unit.Rate
 }
 
 func newDiagnoseCommand() *cobra.Command {
@@ -37,8 +39,11 @@ func newDiagnoseCommand() *cobra.Command {
 
 It gives a verdict, then each cause with its evidence and its fix, then what could not be checked.
 It only reads, and sends nothing to the workers but a scrape of a metrics URL that you name.
+With --kube or --dstack it gathers all of that itself, from every running worker, and loads no link.
 With HOST it also probes the link to kvtune serve there, which loads that link for some seconds.`,
-		Example: `  kvtune diagnose --prefill-env p.env --decode-env d.env --decode-log decode.log
+		Example: `  kvtune diagnose --kube --save before.json
+  kvtune diagnose --kube --from kv.json --before before.json
+  kvtune diagnose --prefill-env p.env --decode-env d.env --decode-log decode.log
   kubectl logs decode-0 | kvtune diagnose --decode-log - --config deploy.yaml
   kvtune diagnose --decode-metrics http://10.0.0.6:8000/metrics --link-gbps 25
   kvtune diagnose --pid auto --from kv.json --save diagnosis.json`,
@@ -47,10 +52,12 @@ With HOST it also probes the link to kvtune serve there, which loads that link f
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	f.evidence.register(flags)
+	f.peer.ends.register(flags)
 	flags.Var(rateFlag(&f.linkRate), "link-gbps", "what many flows get between the hosts, as from iperf3 -P 8")
 	flags.Var(rateFlag(&f.flowRate), "flow-gbps", "what one flow gets")
 	flags.Var(choiceFlag(&f.memory, "cuda", "host"), "memory", "where the workers keep KV (default cuda)")
 	flags.StringVar(&f.save, "save", "", "write the diagnosis and its facts to this `file`, for --from")
+	flags.Var(rateFlag(&f.minRate), "min-gbps", "exit with 3 if the workers' KV rate is below this, or is not seen")
 	f.peer.register(flags)
 	flags.Lookup("role").Usage = "what this host is, and a --pid whose command line does not show it"
 	f.workload.register(flags)
@@ -62,12 +69,19 @@ With HOST it also probes the link to kvtune serve there, which loads that link f
 }
 
 func (f *diagnoseFlags) run(cmd *cobra.Command, args []string) error {
+	target, err := f.peer.ends.resolve(cmd.Flags(), f.peer.role)
+	if err != nil {
+		return err
+	}
+	f.evidence.sources.Live = target
 	sources, host, err := f.evidence.resolve(args)
 	switch {
 	case err != nil:
 		return err
 	case host == "" && !f.evidence.given() && f.linkRate == 0 && f.flowRate == 0:
-		return usagef("nothing to diagnose: give an env, a log, metrics, a deployment file, a --pid or a HOST")
+		return usagef("nothing to diagnose: give an env, a log, metrics, a deployment file, a --pid, a HOST, --kube or --dstack RUN")
+	case host != "" && target.Given():
+		return usagef("a HOST is probed from here, which says nothing of the workers' link; pass the result of kvtune probe %s with --from", target.Flags())
 	case f.linkRate > 0 && f.flowRate > f.linkRate:
 		return usagef("--flow-gbps is one flow's rate, and cannot be above --link-gbps")
 	}
@@ -75,7 +89,7 @@ func (f *diagnoseFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	progress := report.NewProgress(cmd.ErrOrStderr())
-	sources.Role, sources.Stdin, sources.Progress = f.peer.role, cmd.InOrStdin(), progress.Step
+	sources.Role, sources.Stdin, sources.Progress, sources.Announce = f.peer.role, cmd.InOrStdin(), progress.Step, announce
 	sources.Secrets = []string{os.Getenv(tokenVariable)}
 	// The workers are watched before the probe, whose traffic would disturb them.
 	facts, err := collect.Facts(cmd.Context(), sources)
@@ -88,9 +102,11 @@ func (f *diagnoseFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if host != "" {
-		if facts.Link, err = f.peer.probeLink(cmd, host); err != nil {
+		probed, err := (&measurement{cmd: cmd, peer: &f.peer, host: host}).run(tune.Task{}, trial.Local{})
+		if err != nil {
 			return err
 		}
+		facts.Link = probed.Link
 	}
 	f.addStated(facts, workload)
 	if facts.Empty() {
@@ -128,7 +144,7 @@ func (f *diagnoseFlags) deliver(cmd *cobra.Command, facts *diagnose.Facts) error
 	if err := errors.Join(saveErr, emit(cmd, diagnosis, (*report.Printer).Diagnosis)); err != nil {
 		return err
 	}
-	return verdictOf(diagnosis.Findings)
+	return cmp.Or(gate(diagnosis.Rate, f.minRate), verdictOf(diagnosis.Findings))
 }
 
 // describedWorkload takes only what the flags give, or the workers say of themselves.

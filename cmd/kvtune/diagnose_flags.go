@@ -32,14 +32,15 @@ func (f *evidenceFlags) register(flags *pflag.FlagSet) {
 		files(f.sources.Metrics.Of(role), string(role)+"-metrics", "a scrape of its metrics, or a URL to scrape twice")
 	}
 	flags.DurationVar(&f.sources.Interval, "interval", 0, fmt.Sprintf(
-		"time between a role's metrics files, which are otherwise different workers; or how long to watch a URL (%s) or a --pid", collect.ScrapeInterval))
+		"time between a role's metrics files, which are otherwise different workers; or how long to watch running workers, a URL (%s) or a --pid", collect.ScrapeInterval))
 	files(&f.sources.Configs, "config", "a deployment file or folder, read as inject reads it; - is standard input")
 	flags.StringSliceVar(&f.pids, "pid", nil, "a running worker's `pid`, or auto for every process that has loaded UCX")
 	files(&f.sources.Saved, "from", "a result of probe or tune, or a saved diagnosis to judge again")
+	flags.StringVar(&f.sources.Before, "before", "", "compare with the diagnosis that --save wrote to this `file`")
 	flags.StringVar(&f.sources.Library, "ucx-lib", "", "`path` of the workers' libucp, to check names against (default "+ucxVariable+", then the one that --pid finds)")
 }
 
-func (f *evidenceFlags) given() bool { return len(f.named)+len(f.pids) > 0 }
+func (f *evidenceFlags) given() bool { return len(f.named)+len(f.pids) > 0 || f.sources.Live.Given() }
 
 // files are those that the resolved flags name.
 func (f *evidenceFlags) files() (paths []string) {
@@ -57,7 +58,7 @@ func (f *evidenceFlags) resolve(args []string) (collect.Sources, string, error) 
 	hosts := f.assign(args)
 	s := &f.sources
 	all := slices.Concat(s.Configs, s.Env.Prefill, s.Env.Decode, s.Logs.Prefill, s.Logs.Decode, s.Metrics.Prefill, s.Metrics.Decode)
-	watches := len(f.pids) > 0 || slices.ContainsFunc(slices.Concat(s.Metrics.Prefill, s.Metrics.Decode), collect.IsURL)
+	watches := len(f.pids) > 0 || s.Live.Given() || slices.ContainsFunc(slices.Concat(s.Metrics.Prefill, s.Metrics.Decode), collect.IsURL)
 	err := f.resolvePIDs()
 	switch stdin := slices.Index(all, collect.Stdin); {
 	case err != nil:
@@ -72,7 +73,7 @@ func (f *evidenceFlags) resolve(args []string) (collect.Sources, string, error) 
 	case s.Interval != 0 && (s.Interval < shortestInterval || s.Interval > longestInterval):
 		err = usagef("--interval must be from %s to %s", shortestInterval, longestInterval)
 	case s.Interval != 0 && !watches && len(s.Metrics.Prefill) < 2 && len(s.Metrics.Decode) < 2:
-		err = usagef("--interval needs two metrics files of one role, a metrics URL or a --pid")
+		err = usagef("--interval needs two metrics files of one role, a metrics URL or a --pid, or running workers")
 	}
 	if s.Library = cmp.Or(s.Library, os.Getenv(ucxVariable)); err == nil && s.Library != "" {
 		if s.Library, err = filepath.Abs(s.Library); !isFile(s.Library) {

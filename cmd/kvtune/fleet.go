@@ -18,6 +18,7 @@ import (
 	"github.com/kvtune/kvtune/internal/fleet"
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/tune"
 	"github.com/kvtune/kvtune/internal/unit"
 )
@@ -158,7 +159,7 @@ func (c *fleetCommand) agentConfig(cmd *cobra.Command) (agent.Config, error) {
 		}
 		logrus.Warnf("%s is not set, so the run id is the token; that is no real secret, since anyone who can list the run knows it", tokenVariable)
 	}
-	local, err := c.job.local.resolve(cmd.Context())
+	local, err := c.job.local.Resolve(cmd.Context(), trial.Libraries{})
 	if err != nil {
 		return agent.Config{}, err
 	}

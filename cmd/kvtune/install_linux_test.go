@@ -15,6 +15,7 @@ import (
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/testenv"
 	"github.com/kvtune/kvtune/internal/testlab"
+	"github.com/kvtune/kvtune/internal/unit"
 )
 
 // shellIn runs a line of docs/install.md in dir, and gives its stdout.
@@ -64,6 +65,14 @@ func TestInstallFromAnArchive(t *testing.T) {
 		require.NoError(t, file.Close())
 		assertInstalledTunes(t, program, !static)
 	}
+
+	// A build that cannot load UCX itself, as on a Mac, copies one from its archive that can.
+	archive, other := "kvtune-v9.8.7-"+target+"-static", map[string]string{"amd64": "arm64", "arm64": "amd64"}[runtime.GOARCH]
+	assert.Contains(t, shellIn(t, dist, "go version -m "+archive+"/kvtune-linux-"+other), "GOARCH="+other)
+	r, err := result.Decode[result.Result](shellIn(t, dist, `install -D -t bin `+archive+`/kvtune*; bin/kvtune `+sshBench+
+		` --json --prefill-on ssh:p --decode-on ssh:d --ssh-command "sh -c 'exec sh'" --ucx-lib "$UCX"`, "UCX="+testenv.NewestUCX(t).Library()))
+	require.NoError(t, err)
+	assert.Equal(t, unit.UCXHost, r.Basis, r.Setup.Fallback)
 }
 
 // TestInstallFromAClone sees only what is committed, which is the point: a file that git lacks fails it.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
@@ -9,9 +10,15 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/stretchr/testify/require"
+
+	"github.com/kvtune/kvtune/internal/remote"
 )
 
 func TestMain(m *testing.M) {
+	// At a far end, the program has no name for testscript to go by.
+	if len(os.Args) > 1 && os.Args[1] == remote.Command {
+		main()
+	}
 	testscript.Main(m, map[string]func(){"kvtune": main})
 }
 

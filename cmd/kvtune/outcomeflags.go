@@ -70,15 +70,20 @@ func (f *outcomeFlags) deliver(cmd *cobra.Command, r *result.Result, rate unit.R
 	if err := errors.Join(saveErr, savePage(html, r, asText), emit(cmd, r, asText)); err != nil {
 		return err
 	}
-	if rate == 0 && f.minRate > 0 {
-		logrus.Errorf("no rate was measured, so --min-gbps %s is not met", f.minRate.Number())
-		return errVerdict
+	return cmp.Or(gate(rate, f.minRate), verdictOf(r.Findings))
+}
+
+// gate is errVerdict if rate is below that of --min-gbps.
+func gate(rate, least unit.Rate) error {
+	switch {
+	case rate >= least:
+		return nil
+	case rate == 0:
+		logrus.Errorf("no rate was measured, so --min-gbps %s is not met", least.Number())
+	default:
+		logrus.Errorf("%s is below --min-gbps %s", rate, least.Number())
 	}
-	if rate < f.minRate {
-		logrus.Errorf("%s is below --min-gbps %s", rate, f.minRate.Number())
-		return errVerdict
-	}
-	return verdictOf(r.Findings)
+	return errVerdict
 }
 
 // unlessKept is path, or "" if a file is there that a run which measured nothing should not replace.

@@ -8,16 +8,14 @@ import (
 
 	"github.com/kvtune/kvtune/internal/agent"
 	"github.com/kvtune/kvtune/internal/finding"
-	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
-	"github.com/kvtune/kvtune/probe"
 )
 
 // peerFlags say how to reach an agent.
 type peerFlags struct {
 	controlFlags
-	ssh  sshFlags // registered by the commands that offer it
+	ends endFlags // registered by the commands that offer it
 	role unit.Role
 }
 
@@ -27,14 +25,8 @@ func (f *peerFlags) register(flags *pflag.FlagSet) {
 	flags.Var(roleFlag(&f.role), "role", "what this host is; the agent's is the other")
 }
 
-// connect starts a run with the agent on host, or with one that it starts: through ssh, or with no host, in this process.
+// connect starts a run with the agent on host, or without a host, with one in this process.
 func (f *peerFlags) connect(cmd *cobra.Command, host string, local trial.Local) (*agent.Client, error) {
-	if err := f.ssh.check(cmd.Flags()); err != nil {
-		return nil, err
-	}
-	if f.ssh.destination != "" {
-		return f.connectBySSH(cmd, host, local)
-	}
 	if host == "" {
 		return agent.DialSelf(cmd.Context(), f.role, agent.Config{Version: version(), Ports: f.ports, Local: local})
 	}
@@ -55,18 +47,6 @@ func (f *peerFlags) connect(cmd *cobra.Command, host string, local trial.Local) 
 		return nil, err
 	}
 	return agent.Dial(cmd.Context(), address, f.role, config)
-}
-
-// probeLink runs a whole probe against the agent on host.
-func (f *peerFlags) probeLink(cmd *cobra.Command, host string) (*probe.Link, error) {
-	client, err := f.connect(cmd, host, trial.Local{})
-	if err != nil {
-		return nil, err
-	}
-	defer client.Close()
-	progress := report.NewProgress(cmd.ErrOrStderr())
-	defer progress.Done()
-	return client.Probe(probe.Options{Progress: progress.Step})
 }
 
 func optionalHost(args []string) string {

@@ -5,9 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kvtune/kvtune/internal/diagnose"
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/trial"
+	"github.com/kvtune/kvtune/internal/tune"
 )
 
 func newProbeCommand() *cobra.Command {
@@ -20,25 +21,29 @@ func newProbeCommand() *cobra.Command {
 		Short: "Measure the link to an agent, and name its faults",
 		Example: `  kvtune probe 10.0.0.5
   kvtune probe 10.0.0.5 --min-gbps 20 --out link.json
-  kvtune probe --ssh gpu-1                     # starts the agent there itself`,
+  kvtune probe --ssh gpu-1                     # starts the agent there itself
+  kvtune probe --kube                          # between a prefill and a decode pod`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if optionalHost(args) == "" && !cmd.Flags().Changed("ssh") {
-				return usagef("probe needs a HOST that runs kvtune serve, or --ssh HOST")
+			if optionalHost(args) == "" && !cmd.Flags().Changed("ssh") && !peer.ends.target.Given() {
+				return usagef("probe needs a HOST that runs kvtune serve, --kube, --dstack RUN, or --ssh HOST")
 			}
 			if err := outcome.check(cmd); err != nil {
 				return err
 			}
-			link, err := peer.probeLink(cmd, optionalHost(args))
+			m, err := peer.prepare(cmd, optionalHost(args))
 			if err != nil {
 				return err
 			}
-			r := &result.Result{Loopback: link.Loopback, Link: link, Findings: diagnose.JudgeLink(link), Unchecked: link.Unchecked}
-			return outcome.deliver(cmd, r, link.MultiFlow, report.Probe)
+			r, err := m.run(tune.Task{}, trial.Local{})
+			if m.close(); err != nil {
+				return err
+			}
+			return outcome.deliver(cmd, r, r.Link.MultiFlow, report.Probe)
 		},
 	}
 	peer.register(cmd.Flags())
-	peer.ssh.register(cmd.Flags())
+	peer.ends.registerToMeasure(cmd.Flags())
 	outcome.register(cmd.Flags())
 	return cmd
 }

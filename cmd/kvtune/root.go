@@ -11,6 +11,7 @@ func newRootCommand() *cobra.Command {
 		Example: `  kvtune serve                                     # on the prefill node; prints the next line
   KVTUNE_TOKEN=... kvtune tune HOST --out kv.json  # on the decode node
   kvtune tune --ssh HOST --html kv.html            # or both in one, from the decode node
+  kvtune tune --kube --out kv.json                 # or in running pods, from anywhere
   kvtune inject service.dstack.yml --from kv.json --write`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -19,6 +20,7 @@ func newRootCommand() *cobra.Command {
 	root.PersistentFlags().BoolP("verbose", "v", false, "log each step to stderr")
 	root.AddCommand(
 		newServeCommand(),
+		newAttendCommand(),
 		newProbeCommand(),
 		newTuneCommand(),
 		newBenchCommand(),

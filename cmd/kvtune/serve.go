@@ -3,9 +3,7 @@ package main
 import (
 	"cmp"
 	"net/netip"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -15,6 +13,7 @@ import (
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/shell"
+	"github.com/kvtune/kvtune/internal/trial"
 )
 
 type serveCommand struct {
@@ -34,6 +33,7 @@ func newServeCommand() *cobra.Command {
   kvtune serve --once --ports 40000-40031     # behind a firewall, for one run
   KVTUNE_TOKEN=$SECRET kvtune serve --listen 10.0.0.5:7611`,
 		Args: cobra.NoArgs,
+		RunE: c.run,
 	}
 	flags := cmd.Flags()
 	c.control.register(flags)
@@ -41,7 +41,6 @@ func newServeCommand() *cobra.Command {
 	flags.StringVar(&c.listen, "listen", ":"+strconv.Itoa(agent.DefaultPort), "the `address` to listen on")
 	flags.BoolVar(&c.once, "once", false, "exit after one run")
 	flags.DurationVar(&c.maxRun, "max-run", agent.DefaultMaxRun, "end any run that lasts longer")
-	c.offerAttached(cmd)
 	return cmd
 }
 
@@ -61,7 +60,7 @@ func (c *serveCommand) run(cmd *cobra.Command, _ []string) error {
 	if given != "" && len(given) < shortestSafeToken {
 		logrus.Warnf("a token of under %d characters can be guessed; leave it out to have one generated", shortestSafeToken)
 	}
-	local, err := c.local.resolve(cmd.Context())
+	local, err := c.local.Resolve(cmd.Context(), trial.Libraries{})
 	if err != nil {
 		return err
 	}
@@ -91,7 +90,7 @@ func (c *serveCommand) run(cmd *cobra.Command, _ []string) error {
 func invitationTo(listening netip.AddrPort) report.Invitation {
 	addresses := []netip.Addr{listening.Addr()}
 	if listening.Addr().IsUnspecified() {
-		addresses = likelyAddresses()
+		addresses = agent.LikelyAddresses()
 	}
 	invitation := report.Invitation{Header: result.HeaderOf("serve"), Listen: listening}
 	for _, address := range addresses {
@@ -103,31 +102,4 @@ func invitationTo(listening netip.AddrPort) report.Invitation {
 	}
 	invitation.Line = "kvtune tune " + shell.Quote(invitation.Hosts[0])
 	return invitation
-}
-
-// likelyAddresses orders this host's addresses by how likely another node is to reach them.
-func likelyAddresses() []netip.Addr {
-	rank := func(a agent.Address) int {
-		local := slices.ContainsFunc([]string{"docker", "br-", "virbr", "veth", "cni", "kube-", "nodelocal", "lo"},
-			func(prefix string) bool { return strings.HasPrefix(a.Device, prefix) })
-		switch {
-		case local || !a.Addr.IsGlobalUnicast():
-			return 2
-		case a.Addr.Is6():
-			return 1
-		}
-		return 0
-	}
-	all := agent.Addresses()
-	slices.SortStableFunc(all, func(a, b agent.Address) int { return rank(a) - rank(b) })
-	var addresses []netip.Addr
-	for _, a := range all {
-		if a.Addr.IsGlobalUnicast() && (rank(a) < 2 || addresses == nil) {
-			addresses = append(addresses, a.Addr)
-		}
-	}
-	if addresses == nil {
-		return []netip.Addr{netip.MustParseAddr("127.0.0.1")}
-	}
-	return addresses
 }

@@ -56,6 +56,13 @@ Host *
 `
 
 func newSSHLab(t *testing.T, pair testlab.Pair) *sshLab {
+	l := newSSHHome(t, pair)
+	l.startOn(l.Prefill, "Server listening", testenv.Program(t, "sshd"), "-D", "-e", "-f", l.home+"/sshd_config")
+	return l
+}
+
+// newSSHHome starts no sshd.
+func newSSHHome(t *testing.T, pair testlab.Pair) *sshLab {
 	l := &sshLab{Pair: pair, t: t, home: t.TempDir()}
 	for _, dir := range []string{l.home + "/tmp", l.home + "/bin", "/run/sshd"} {
 		require.NoError(t, os.MkdirAll(dir, 0o755))
@@ -64,7 +71,6 @@ func newSSHLab(t *testing.T, pair testlab.Pair) *sshLab {
 	l.write("sshd_config", fmt.Sprintf(sshdConfig, l.home))
 	l.write("ssh_config", fmt.Sprintf(sshConfig, l.home))
 	l.write(".bashrc", "printf 'a login script that ends no line'\n")
-	l.startOn(l.Prefill, "Server listening", testenv.Program(t, "sshd"), "-D", "-e", "-f", l.home+"/sshd_config")
 	return l
 }
 
@@ -156,6 +162,18 @@ func TestSSHTunesThroughAJumpHost(t *testing.T) {
 	assert.Equal(t, l.Prefill.Address, r.Link.Prefill.Route.Source)
 }
 
+func TestAThirdHostOnlyControlsBothEnds(t *testing.T) {
+	lab := testlab.New(t)
+	hosts, _ := lab.Bridge(3, 1500)
+	l := newSSHLab(t, testlab.Pair{Prefill: hosts[0], Decode: hosts[2]})
+	l.startOn(hosts[1], "Server listening", testenv.Program(t, "sshd"), "-D", "-e", "-f", l.home+"/sshd_config")
+	hosts[2].Filter("inet", "input", "tcp sport != 22 drop; meta l4proto udp drop")
+	r := l.result("probe --prefill-on ssh:gpu-1 --decode-on ssh://" + hosts[1].Address.String())
+	assert.Equal(t, hosts[0].Address, r.Link.Prefill.Route.Source)
+	assert.Equal(t, hosts[1].Address, r.Link.Decode.Route.Source)
+	assert.Positive(t, r.Link.MultiFlow)
+}
+
 func TestSSHNamesTheLibraryThere(t *testing.T) {
 	here, there := testenv.NewestUCX(t), testenv.FindUCX(t, testenv.UCXVersions[1])
 	l := newSSHLab(t, testlab.Open(t))
@@ -175,6 +193,8 @@ func TestSSHTakesTheGivenAddressAndAFreePort(t *testing.T) {
 	l.startOn(l.Prefill, "Listening", "kvtune", "serve")
 	r := l.result("probe 10.77.1.1 --ssh gpu-1")
 	assert.Equal(t, "eth1", r.Link.Prefill.Route.Device)
+	r = l.result("probe --decode-on ssh:gpu-1")
+	assert.Equal(t, l.Prefill.Address, r.Link.Decode.Route.Source, "this host is the other end")
 }
 
 func TestSSHFailuresNameTheCause(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/kvtune/kvtune/internal/agent"
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/trial"
@@ -58,32 +57,41 @@ type trialFlags struct {
 func (f *trialFlags) register(flags *pflag.FlagSet) {
 	f.job.register(flags)
 	f.peer.register(flags)
-	f.peer.ssh.register(flags)
+	f.peer.ends.registerToMeasure(flags)
 	f.outcome.register(flags)
 }
 
-// run connects, measures, and delivers the result once the agent is free again.
-func (f *trialFlags) run(cmd *cobra.Command, args []string, job tune.Job,
-	measure func(*agent.Client, tune.Job) (*result.Result, error), asText func(*report.Printer, *result.Result),
-) error {
+// run measures the task that plan makes of the job, and delivers the result once both ends are free again.
+func (f *trialFlags) run(cmd *cobra.Command, args []string, plan func(tune.Job) (tune.Task, error), asText func(*report.Printer, *result.Result)) error {
+	args, err := f.job.configure(cmd, args, 1)
+	if err != nil {
+		return err
+	}
 	if err := f.outcome.check(cmd, f.job.config.paths...); err != nil {
 		return err
 	}
-	local, err := f.job.local.resolve(cmd.Context())
+	m, err := f.peer.prepare(cmd, optionalHost(args))
 	if err != nil {
 		return err
 	}
-	client, err := f.peer.connect(cmd, optionalHost(args), local)
-	if err != nil {
-		return err
-	}
-	progress := report.NewProgress(cmd.ErrOrStderr())
-	job.Progress = progress.Step
-	r, err := measure(client, job)
-	client.Close()
-	progress.Done()
-	if err != nil {
+	r, err := f.measure(m, plan)
+	if m.close(); err != nil {
 		return err
 	}
 	return f.outcome.deliver(cmd, r, r.Rate, asText)
+}
+
+func (f *trialFlags) measure(m *measurement, plan func(tune.Job) (tune.Task, error)) (*result.Result, error) {
+	if err := f.job.config.takeRunning(m, &f.job.workload); err != nil {
+		return nil, err
+	}
+	job, err := f.job.resolve()
+	if err != nil {
+		return nil, err
+	}
+	task, err := plan(job)
+	if err != nil {
+		return nil, err
+	}
+	return m.run(task, f.job.local.Local)
 }

@@ -9,11 +9,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/kvtune/kvtune/internal/agent"
 	"github.com/kvtune/kvtune/internal/envfile"
 	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/report"
-	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/tune"
@@ -37,23 +35,13 @@ and no network is measured.`,
   kvtune tune 10.0.0.5 --model Qwen3-8B --input-tokens 6000 --out kv.json
   kvtune tune 10.0.0.5 --preset preset.dstack.yml --engine sglang
   kvtune tune 10.0.0.5 --base-env worker.env
+  kvtune tune --kube --out kv.json             # in a running prefill and a decode pod
   kvtune tune --ssh gpu-1                      # starts the agent there itself
   kvtune tune                                  # on this host alone`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			args, err := trials.job.configure(cmd, args, 1)
-			if err != nil {
-				return err
-			}
-			options, err := search.resolve(&trials.job.config)
-			if err != nil {
-				return err
-			}
-			job, err := trials.job.resolve()
-			if err != nil {
-				return err
-			}
-			return trials.run(cmd, args, job, func(client *agent.Client, job tune.Job) (*result.Result, error) {
-				return tune.Run(client, job, options)
+			return trials.run(cmd, args, func(job tune.Job) (tune.Task, error) {
+				options, err := search.resolve(&trials.job.config)
+				return tune.Task{Job: &job, Search: &options}, err
 			}, report.Tune)
 		},
 	}

@@ -83,7 +83,7 @@ func (c *Client) explain(err error) error {
 	cause := context.Cause(c.control.Context())
 	if errors.Is(cause, wire.ErrClosed) || errors.Is(cause, wire.ErrSilent) {
 		return finding.WithHint(fmt.Errorf("lost the agent at %s: %w", c.address, cause),
-			"see what kvtune serve printed there (-v shows it under --ssh); it ends any run after %s (--max-run)", c.MaxRun())
+			"see what kvtune serve printed there (-v shows it if kvtune started it); it ends any run after %s (--max-run)", c.MaxRun())
 	}
 	if _, fromAgent := errors.AsType[wire.PeerError](err); fromAgent {
 		return fmt.Errorf("the agent at %s says: %w", c.address, err)

@@ -4,7 +4,6 @@ package agent
 import (
 	"fmt"
 	"net"
-	"net/netip"
 	"syscall"
 
 	"github.com/kvtune/kvtune/internal/dataport"
@@ -89,35 +88,4 @@ func endOf(conn net.Conn, local trial.Local, role unit.Role, w welcome) trial.En
 func probeSession(end trial.End, control wire.Channel) probe.Session {
 	n := end.Network
 	return probe.Session{Control: control, Role: end.Role, Local: n.Local, Peer: n.Peer, Ports: n.Ports, Credential: n.Credential}
-}
-
-// deviceWith names the device that has an address, or "".
-func deviceWith(address netip.Addr) string {
-	for _, a := range Addresses() {
-		if a.Addr == address.WithZone("") || (address.IsLoopback() && a.Addr.IsLoopback()) {
-			return a.Device
-		}
-	}
-	return ""
-}
-
-// An Address is one address of this host.
-type Address struct {
-	Device string
-	Addr   netip.Addr
-}
-
-// Addresses lists the addresses of the devices that are up.
-func Addresses() []Address {
-	var all []Address
-	devices, _ := net.Interfaces() // callers have a fallback for none
-	for _, device := range devices {
-		addresses, _ := device.Addrs()
-		for _, address := range addresses {
-			if prefix, err := netip.ParsePrefix(address.String()); err == nil && device.Flags&net.FlagUp != 0 {
-				all = append(all, Address{Device: device.Name, Addr: prefix.Addr()})
-			}
-		}
-	}
-	return all
 }

@@ -172,10 +172,5 @@ func (f *File) noWorker() error {
 
 // someOf lists names for a message.
 func someOf(names []string) string {
-	const most = 12
-	names = slices.Compact(slices.Sorted(slices.Values(names)))
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
+	return finding.UpTo(12, slices.Compact(slices.Sorted(slices.Values(names))))
 }

@@ -29,6 +29,8 @@ type Plan struct {
 	Pending  string // what a rolling update leaves for a second one, or ""
 	// Unapplied says of each part of the request that no edit can make, what to do by hand.
 	Unapplied []string
+
+	editedSinceRun bool
 }
 
 // A Change is one file before and after. The two may be the same.
@@ -105,6 +107,8 @@ type input struct {
 func (p *Plan) aim(inputs []*input, request Request) error {
 	backends := map[string]engine.Backend{}
 	for _, in := range inputs {
+		// What ran before a file was edited does not show that the edit is live.
+		p.editedSinceRun = p.editedSinceRun || in.modified.After(request.Found)
 		for _, w := range in.Servers {
 			if w.identity != "" && w.backend != "" {
 				backends[w.identity] = w.backend

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -39,6 +40,7 @@ type workerSet struct {
 	oneRole            bool
 	absentTX, absentRX unit.Bytes
 	olderRX            unit.Bytes // the least that the files' ledgers have
+	running            result.Running
 }
 
 // extent is the largest TX and the smallest RX segment of the ends.
@@ -58,7 +60,7 @@ func (e *end) usersSegments() (tx, rx segment) {
 
 // keepPairRules adjusts the goals of one deployment to its rollout, and checks the segments that result.
 func (p *Plan) keepPairRules(goals []*goal, request Request) error {
-	d, rollout := workerSet{ends: endsOf(goals)}, request.Rollout
+	d, rollout := workerSet{ends: endsOf(goals), running: request.Running}, request.Rollout
 	for _, g := range goals {
 		if g.olderRX > 0 {
 			d.olderRX = min(cmp.Or(d.olderRX, g.olderRX), g.olderRX)
@@ -128,6 +130,12 @@ func (p *Plan) holdRX(d workerSet) error {
 			e.set(ucxenv.RXSegSize, ucxenv.PastedSegment)
 			continue
 		}
+		// An image or a launch script may give the running workers a TX segment that no file shows.
+		if sent := d.running.LargestTX; rx.size < sent && e.largestRX.size < sent && e.asksFor(ucxenv.RXSegSize) {
+			e.set(ucxenv.RXSegSize, sent)
+			p.warnf("%s gets an RX segment of %s, since workers in %s were sending that much", e.worker(), ucxenv.FormatSize(sent), d.running.Name)
+			continue
+		}
 		undone := d.olderRX > 0 && !e.asksFor(ucxenv.RXSegSize) && rx.size >= max(d.olderRX, oldTX)
 		if rx.size < e.largestRX.size && !undone {
 			e.set(ucxenv.RXSegSize, e.largestRX.size)
@@ -153,6 +161,13 @@ func (p *Plan) holdTX(d workerSet, rollout Rollout) (olderRX unit.Bytes, err err
 	running := olderRX
 	if d.oneRole {
 		running = min(running, ucxenv.DefaultRXSegment)
+	}
+	if seen := min(d.running.SmallestRX, oldRX); seen > 0 && (seen < running || !p.editedSinceRun) {
+		if seen > running && newTX > max(running, oldTX) {
+			p.warnf("the first step counts as live, since all %d workers in %s had an RX segment of %s or more when the result was made; "+
+				"if these files are for other workers, give --stage rx", d.running.Workers, d.running.Name, ucxenv.FormatSize(seen))
+		}
+		running, olderRX = seen, max(olderRX, seen)
 	}
 	running = max(running, min(oldTX, oldRX)) // what is sent today is taken
 	for _, e := range d.ends {

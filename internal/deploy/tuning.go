@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/result"
@@ -20,11 +21,17 @@ type Tuning struct {
 	Evidence []string
 	// Doubt, such as "inconclusive", is why the env is no ground to lower or remove a setting. It is "" for a firm one.
 	Doubt string
+	// Running is what the workers had when the env was found. It is zero unless all of them were listed.
+	Running result.Running
+	Found   time.Time
 }
 
 // TuningOf is what a result recommends, without what may be a secret. It names those variables for a message.
 func TuningOf(r *result.Result) (t Tuning, leftOut string) {
 	t = Tuning{Engine: engine.Name(r.TunedEngine()), Doubt: r.Doubt()}
+	if r.Running != nil && r.Running.SmallestRX > 0 {
+		t.Running, t.Found = *r.Running, r.Time
+	}
 	if n := r.NIXL; n != nil && !n.InEnv {
 		// The setting is spelt anew, so that no other text of a saved file reaches a script.
 		pool := leaves(n.Setting)

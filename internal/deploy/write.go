@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/textfile"
@@ -19,6 +20,7 @@ type source struct {
 	data     []byte
 	content  string // data as UTF-8, without a byte order mark
 	form     textfile.Form
+	modified time.Time
 	absent   bool // the file is yet to be made
 }
 
@@ -38,6 +40,9 @@ func readSource(path string) (source, error) {
 		return source{}, err
 	}
 	s := source{realPath: realPath(path), data: data}
+	if info, err := os.Stat(path); err == nil {
+		s.modified = info.ModTime()
+	}
 	if s.content, s.form = textfile.Open(data); !bytes.Equal(s.form.Bytes(s.content), data) {
 		return source{}, finding.WithHint(fmt.Errorf("%s is not valid UTF-16", path), "save the file as UTF-8")
 	}

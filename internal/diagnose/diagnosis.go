@@ -9,6 +9,7 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
 )
 
 // Command is the name in a diagnosis's header.
@@ -17,11 +18,14 @@ const Command = "diagnose"
 // A Diagnosis is what kvtune diagnose prints, and saves together with its facts.
 type Diagnosis struct {
 	result.Header
-	Verdict   string              `json:"verdict"`
-	Observed  []finding.Evidence  `json:"observed,omitempty"`
-	Findings  []finding.Finding   `json:"findings"`
-	Unchecked []finding.Unchecked `json:"unchecked,omitempty"`
-	Facts     *Facts              `json:"facts,omitempty"`
+	Verdict string `json:"verdict"`
+	// Rate is the least that the workers' KV was seen to get.
+	Rate       unit.Rate           `json:"gbps,omitzero"`
+	Comparison *Comparison         `json:"comparison,omitempty"`
+	Observed   []finding.Evidence  `json:"observed,omitempty"`
+	Findings   []finding.Finding   `json:"findings"`
+	Unchecked  []finding.Unchecked `json:"unchecked,omitempty"`
+	Facts      *Facts              `json:"facts,omitempty"`
 }
 
 // Judge says what the facts show. The diagnosis does not hold them.
@@ -30,12 +34,21 @@ func Judge(facts *Facts) Diagnosis {
 	found, withheld := facts.withhold(applyRules(slices.Concat(causeRules, linkRulesForWorkers(), symptomRules), facts))
 	found = foldSymptoms(found)
 	findings := found.findings()
+	unchecked := append(withheld, facts.gaps(findings)...)
+	for i := range findings {
+		findings[i].Commands = slices.Clone(findings[i].Commands)
+		for j, command := range findings[i].Commands {
+			findings[i].Commands[j] = facts.forTarget(command)
+		}
+	}
 	return Diagnosis{
-		Header:    result.HeaderOf(Command),
-		Verdict:   facts.verdict(found),
-		Observed:  facts.observed(),
-		Findings:  findings,
-		Unchecked: append(withheld, facts.gaps(findings)...),
+		Rate:       max(facts.Figures().Rate, facts.achieved().rate),
+		Comparison: facts.compare(),
+		Header:     result.HeaderOf(Command),
+		Verdict:    facts.verdict(found),
+		Observed:   facts.observed(),
+		Findings:   findings,
+		Unchecked:  unchecked,
 	}
 }
 

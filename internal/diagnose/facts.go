@@ -29,6 +29,9 @@ type Facts struct {
 	Tuned      *Tuned    `json:"tuned,omitempty"`
 	Workload   *Workload `json:"workload,omitempty"`
 	HostMemory bool      `json:"host_memory,omitempty"` // the workers keep KV in host memory
+	// Target is the flags that found the running workers, if any did.
+	Target string   `json:"target,omitempty"`
+	Before *Figures `json:"before,omitempty"`
 	// Unchecked is what collecting had to leave out.
 	Unchecked []finding.Unchecked `json:"unchecked,omitempty"`
 }
@@ -39,6 +42,7 @@ type Side struct {
 	Logs      []logs.Summary     `json:"logs,omitempty"`
 	Metrics   []metrics.Reading  `json:"metrics,omitempty"`
 	Processes []process.Snapshot `json:"processes,omitempty"`
+	Instances []worker.Instance  `json:"instances,omitempty"`
 }
 
 // A Library is a real UCX that was asked about the workers' variables.
@@ -49,11 +53,13 @@ type Library struct {
 
 // Tuned is what a run of tune advised, and measured.
 type Tuned struct {
-	Source  string       `json:"source"`
-	Env     ucxenv.Pair  `json:"env"`
-	Basis   unit.Basis   `json:"basis"`
-	Default unit.Rate    `json:"default_gbps,omitzero"`
-	Rate    unit.Rate    `json:"gbps"`
+	Source  string      `json:"source"`
+	Env     ucxenv.Pair `json:"env"`
+	Basis   unit.Basis  `json:"basis"`
+	Default unit.Rate   `json:"default_gbps,omitzero"`
+	Rate    unit.Rate   `json:"gbps"`
+	// Slowest is the rate with all that is recommended, on the slower of a fresh and an aged server.
+	Slowest unit.Rate    `json:"slowest_gbps,omitzero"`
 	NIXL    *result.NIXL `json:"nixl,omitempty"`
 }
 
@@ -121,7 +127,12 @@ func (f *Facts) inForce(role ...unit.Role) []*worker.Worker {
 		return append(f.inForce(unit.Prefill), f.inForce(unit.Decode)...)
 	}
 	if loaded := filtered(f.sheets(role...), isLoaded); len(loaded) > 0 {
-		return loaded
+		// A running worker that could not be entered, such as one that keeps crashing, has only its spec.
+		seen := map[string]bool{"": true}
+		for _, s := range loaded {
+			seen[f.instanceOf(s.Source)] = true
+		}
+		return append(loaded, filtered(f.sheets(role...), func(s *worker.Worker) bool { return isWritten(s) && !seen[f.instanceOf(s.Source)] })...)
 	}
 	return filtered(f.sheets(role...), func(s *worker.Worker) bool { return s.Complete || len(s.Variables) > 0 })
 }

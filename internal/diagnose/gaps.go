@@ -1,8 +1,10 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/diagnose/metrics"
@@ -43,7 +45,29 @@ func (f *Facts) gaps(findings []finding.Finding) []finding.Unchecked {
 	default:
 		gaps.add("the link", "it was not measured", "kvtune diagnose PREFILL_HOST ...  # with kvtune serve running there; or --link-gbps and --flow-gbps")
 	}
-	return gaps
+	for i := range gaps {
+		gaps[i].Command = f.forTarget(gaps[i].Command)
+	}
+	return f.mergeGaps(gaps)
+}
+
+// mergeGaps makes one entry of those that differ only in their running worker.
+func (f *Facts) mergeGaps(gaps gapList) (merged gapList) {
+	names := map[finding.Unchecked][]string{}
+	for _, gap := range gaps {
+		var name string
+		for word := range strings.FieldsSeq(gap.What) {
+			name = cmp.Or(name, f.instanceOf(word))
+		}
+		if name != "" {
+			gap.What = strings.Replace(gap.What, name, "\x00", 1)
+		}
+		names[gap], merged = appendNew(names[gap], name), appendNew(merged, gap)
+	}
+	for i, gap := range merged {
+		merged[i].What = strings.Replace(gap.What, "\x00", finding.Some(names[gap]), 1)
+	}
+	return merged
 }
 
 func (f *Facts) gapsOfSources(role unit.Role, gaps *gapList) {
@@ -73,12 +97,13 @@ func (f *Facts) gapsOfSources(role unit.Role, gaps *gapList) {
 	for _, p := range side.Processes {
 		*gaps = append(*gaps, p.Unchecked...)
 	}
+	inForce := f.inForce(role)
 	for _, sheet := range f.sheets(role) {
 		if sheet.Role() == role.Other() {
 			gaps.add("the role of "+sheet.Source, fmt.Sprintf("it was given as %s, and its options say %s", role, sheet.Role()), "")
 		}
 		for _, name := range sheet.Names() {
-			if sheet.Variables[name].Unknown && ucxenv.IsOption(name) {
+			if sheet.Variables[name].Unknown && ucxenv.IsOption(name) && (f.instanceOf(sheet.Source) == "" || slices.Contains(inForce, sheet)) {
 				gaps.add(name+" in "+sheet.Source, "its value is decided elsewhere", "kvtune diagnose --pid auto  # in the worker's container")
 			}
 		}
@@ -95,7 +120,7 @@ func (f *Facts) gapsOfUCX(gaps *gapList) {
 			gaps.add(fmt.Sprintf("the env of %s", role), "nothing shows it whole", fmt.Sprintf("env > %s.env  # in its container; pass it with --%[1]s-env", role))
 		}
 	}
-	if len(f.inForce()) > 0 && !slices.ContainsFunc(f.sheets(), isLoaded) && len(f.processes()) == 0 {
+	if len(f.inForce()) > 0 && !slices.ContainsFunc(f.sheets(), isLoaded) && len(f.processes()) == 0 && f.Target == "" {
 		gaps.add("the env that the workers really loaded", "an image or a wrapper script can add to a file's", "kvtune diagnose --pid auto  # in the worker's container")
 	}
 	if !f.logged(logs.Lanes) && len(f.busySockets()) == 0 {

@@ -43,6 +43,8 @@ type draft struct {
 	explains []finding.ID
 	// amountsTo is another finding. That one explains this one, and so do its causes.
 	amountsTo finding.ID
+	// past says that it is over, and so neither explains what is found now nor follows from it.
+	past bool
 }
 
 // JudgeLink gives the findings that a probe alone supports, the most important first.
@@ -121,7 +123,7 @@ var grave = []finding.ID{finding.WorkerCrashed, finding.UnreadError, finding.NoK
 // accountsFor reports whether a symptom is to be folded under d. A note explains only notes.
 func (d draft) accountsFor(symptom draft) bool {
 	switch {
-	case d.Severity == finding.Note && symptom.Severity != finding.Note:
+	case d.past, symptom.past, d.Severity == finding.Note && symptom.Severity != finding.Note:
 		return false
 	case slices.Contains(grave, symptom.ID) && d.Severity.Rank() > symptom.Severity.Rank():
 		return false

@@ -83,6 +83,11 @@ func (f *Facts) ranks(role ...unit.Role) int {
 	return 1
 }
 
+// requestRate is what one request's KV gets. Its ranks move side by side, and the mean over the window has counted them already.
+func (f *Facts) requestRate(t traffic.Transfers) unit.Rate {
+	return max(t.Each()*unit.Rate(f.ranks(unit.Decode)), t.Mean())
+}
+
 // queued reports whether transfers wait behind one another.
 func (f *Facts) queued() bool {
 	t, ok := f.typical()
@@ -132,11 +137,10 @@ func (f *Facts) achieved() measure {
 				consider(measure{sums[[2]string{r.Source, r.Worker}], r.Transfers.At})
 			}
 		}
-		var sum unit.Rate
 		for _, p := range side.Processes {
 			for _, s := range filtered(p.Sockets, func(s process.Socket) bool { return !staysOnHost(s) }) {
-				sum += s.Rate()
-				consider(measure{sum, quoteSocket(p, p.Sockets[0])})
+				sums[[2]string{"", p.Instance}] += s.Rate()
+				consider(measure{sums[[2]string{"", p.Instance}], quoteSocket(p, p.Sockets[0])})
 			}
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose/process"
 	"github.com/kvtune/kvtune/internal/diagnose/traffic"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 )
 
 // shownSockets is how many of a process's connections are listed.
@@ -33,19 +35,45 @@ func (f *Facts) observed() []finding.Evidence {
 			seen = append(seen, limit.at)
 		}
 	}
-	for _, event := range f.events(logs.UCXVersion) {
+	// Of running workers, the first of each role that shows anything stands for the others.
+	shown := map[string]bool{"": true}
+	for _, role := range unit.Roles() {
+		side := f.Workers.Of(role)
+		if len(side.Instances) > 0 {
+			at(finding.Evidence{}, "%s", describeInstances(role, side.Instances))
+			shown[side.Instances[0].Name] = len(side.Processes) == 0
+		}
+		if len(side.Processes) > 0 {
+			shown[side.Processes[0].Instance] = true
+		}
+	}
+	isShown := func(event logs.Event) bool { return shown[f.instanceOf(event.At.Source)] }
+	for _, event := range filtered(f.events(logs.UCXVersion), isShown) {
 		at(event.At, "UCX %s, from %s", event.Value(0), event.Value(1))
 	}
-	for _, event := range f.events(logs.Lanes) {
+	for _, event := range filtered(f.events(logs.Lanes), isShown) {
 		at(event.At, "%s transfers use %s", event.Value(0), strings.TrimSpace(event.Value(1)))
 	}
-	for _, p := range f.processes() {
+	for _, p := range filtered(f.processes(), func(p process.Snapshot) bool { return shown[p.Instance] }) {
 		at(finding.Evidence{Source: p.Source}, "%s", describeProcess(p))
 		for _, socket := range p.Sockets[:min(len(p.Sockets), shownSockets)] {
 			seen = append(seen, quoteSocket(p, socket))
 		}
 	}
 	return seen
+}
+
+func describeInstances(role unit.Role, instances []worker.Instance) string {
+	var names, nodes []string
+	ready := filtered(instances, func(i worker.Instance) bool { return i.Ready })
+	for _, i := range instances {
+		names, nodes = append(names, i.Name), appendNew(nodes, i.Node)
+	}
+	text := fmt.Sprintf("%s: %d of %d ready (%s)", role, len(ready), len(instances), finding.Some(names))
+	if len(nodes) > 0 {
+		text += ", on " + finding.Some(nodes)
+	}
+	return text
 }
 
 func describeTransfers(t traffic.Transfers) string {

@@ -39,6 +39,7 @@ var causeRules = []rule{
 	{finding.RDMAUnreachable, moves, breakage, (*Facts).checkRDMAReach},
 	{finding.MTUBlackHole, moves, failing, (*Facts).checkStalledSockets},
 	{finding.MooncakeTCP, moves, with(failing, finding.TransfersQueue, finding.BackendNotUCX), (*Facts).checkMooncake},
+	{finding.Regression, speed, nil, (*Facts).checkRegression},
 	{finding.TTFTOverCap, speed, nil, (*Facts).checkTTFT},
 	{finding.HostKVBuffer, speed, with(slowness, finding.OutOfMemory), (*Facts).checkHostBuffer},
 	{finding.DecodeBound, speed, []finding.ID{finding.KVTimeouts}, (*Facts).checkDecodeCapacity},
@@ -60,6 +61,7 @@ var causeRules = []rule{
 	{finding.WindowTooSmall, speed, slowness, (*Facts).checkWindows},
 	{finding.FragmentedTransfers, speed, slowness, (*Facts).checkFragments},
 	{finding.SingleFlowCeiling, speed, slowness, (*Facts).checkFlowCeiling},
+	{finding.WorkersDiffer, speed, nil, (*Facts).checkSiblings},
 	{finding.ProxyLimit, speed, nil, (*Facts).checkProxy},
 	{finding.UnknownVariable, speed, nil, (*Facts).checkNames},
 	{finding.TunedEnvActive, speed, nil, (*Facts).checkTunedEnv},
@@ -70,7 +72,9 @@ var causeRules = []rule{
 // symptomRules stand alone only where no cause was found.
 var symptomRules = []rule{
 	{finding.OutOfMemory, starts, breakage, (*Facts).checkOutOfMemory},
+	{finding.OutOfMemory, starts, breakage, (*Facts).checkOOMKills},
 	{finding.PeerLost, moves, failing, (*Facts).checkPeerLost},
+	{finding.WorkerCrashed, starts, failing, (*Facts).checkExits},
 	{finding.WorkerCrashed, starts, failing, (*Facts).checkCrashes},
 	{finding.UnreadError, moves, failing, (*Facts).checkUnreadErrors},
 	{finding.TransfersFailing, moves, []finding.ID{finding.NoKVTransfer, finding.KVTimeouts}, (*Facts).checkFailures},

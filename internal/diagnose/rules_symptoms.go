@@ -110,8 +110,7 @@ func (f *Facts) checkSlowness() findingList {
 		return nil
 	}
 	var found findingList
-	// The ranks of one request move side by side, and the mean over the window has counted them already.
-	rate := max(typical.Each()*unit.Rate(f.ranks(unit.Decode)), typical.Mean())
+	rate := f.requestRate(typical)
 	expected := f.flowLimit().rate
 	if f.Tuned != nil {
 		expected = f.Tuned.Rate
@@ -151,12 +150,13 @@ func (f *Facts) checkTimeouts() findingList {
 	return found.fixedBy("A longer timeout only hides it. Pass both sides' logs and metrics to find the cause, and check the path.", probeCommand)
 }
 
+const moreMemory = "Check that the engine does not mirror its KV cache in host memory, which its log shows at start-up. " +
+	"If memory grows over hours under an older vLLM, set UCX_RCACHE_MAX_UNRELEASED=1024. Otherwise raise the memory limit."
+
 func (f *Facts) checkOutOfMemory() findingList {
 	var found findingList
 	if events := f.events(logs.OutOfMemory); len(events) > 0 {
 		found.add(finding.Error, quoteEvents(events...), "The kernel killed a worker for lack of host memory.")
 	}
-	return found.fixedBy("Check that the engine does not mirror its KV cache in host memory, which its log shows at start-up. "+
-		"If memory grows over hours under an older vLLM, set UCX_RCACHE_MAX_UNRELEASED=1024. Otherwise raise the memory limit.",
-		"grep 'Registering KV_Caches' worker.log")
+	return found.fixedBy(moreMemory, "grep 'Registering KV_Caches' worker.log")
 }

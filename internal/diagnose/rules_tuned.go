@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -61,6 +62,10 @@ func (f *Facts) checkEnvApplied() findingList {
 	var found findingList
 	for _, role := range unit.Roles() {
 		files := filtered(f.sheets(role), func(s *worker.Worker) bool { return isWritten(s) && s.Complete })
+		// A pod's spec agrees with its process even where the user's files are not rolled out.
+		if own := filtered(files, func(s *worker.Worker) bool { return f.instanceOf(s.Source) == "" }); len(own) > 0 {
+			files = own
+		}
 		for _, loaded := range filtered(f.sheets(role), isLoaded) {
 			for _, name := range decisive {
 				// Of several files, any one may be this worker's.
@@ -91,6 +96,13 @@ func (f *Facts) tunedEnvMissing(role unit.Role) findingList {
 				found.add(finding.Warning, quoted(wanted, sheet.Quote(name)), "The %s worker has not picked up the tuned env.", role).Gain = f.Tuned.gain()
 			}
 		}
+	}
+	if len(found) > 0 && f.firstStepIsLive() {
+		for i := range found {
+			found[i].verdict = "The first step of the tuned env is live, and the rest is not"
+		}
+		return found.fixedBy("Each of these workers takes the tuned TX segment now, so the second step is safe. Write it, and roll it out.",
+			"kvtune inject FILES --from "+shell.Quote(f.Tuned.Source)+" --stage tx --write")
 	}
 	lines := exportLines(tuned)
 	if other := exportLines(f.Tuned.Env.Of(role.Other())); !slices.Equal(lines, other) {

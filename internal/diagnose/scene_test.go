@@ -34,6 +34,8 @@ type scene struct {
 	process                       *process.Snapshot
 	tuned                         *diagnose.Tuned
 	workload                      *diagnose.Workload
+	before                        *scene
+	add                           func(*diagnose.Facts)
 }
 
 func (s scene) facts(t *testing.T) *diagnose.Facts {
@@ -63,6 +65,12 @@ func (s scene) facts(t *testing.T) *diagnose.Facts {
 	}
 	if s.process != nil {
 		facts.Workers.Prefill.Processes = []process.Snapshot{*s.process}
+	}
+	if s.before != nil {
+		facts.Before = new(s.before.facts(t).Figures())
+	}
+	if s.add != nil {
+		s.add(facts)
 	}
 	return facts
 }

@@ -35,6 +35,7 @@ type Engine struct {
 	ToNIXL string
 
 	Transfer
+	Port    uint16 // on which it serves, metrics too, unless told otherwise
 	Metrics map[string]Series
 	// RoleLabel is the label in which its gauges give the worker's role, or "".
 	RoleLabel string

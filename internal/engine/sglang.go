@@ -34,6 +34,7 @@ var sglang = Engine{
 		setting: sglangSetting,
 	},
 	RoleLabel: "engine_type",
+	Port:      30000,
 	Metrics: map[string]Series{
 		"sglang_num_running_reqs":                {Running, 1},
 		"sglang_num_queue_reqs":                  {Waiting, 1},

@@ -39,6 +39,7 @@ var vllm = Engine{
 	backend:   vllmBackend,
 	ToNIXL:    `set "kv_connector":"NixlConnector" in --kv-transfer-config on both roles, with a router that supports it`,
 	Transfer:  vllmTransfer(unit.Decode),
+	Port:      8000,
 	Metrics: map[string]Series{
 		"vllm_num_requests_running":               {Running, 1},
 		"vllm_num_requests_waiting":               {Waiting, 1},

@@ -57,6 +57,8 @@ const (
 	BootstrapUnreachable ID = "bootstrap-unreachable"
 	MooncakeTCP          ID = "mooncake-tcp"
 	TTFTOverCap          ID = "ttft-over-cap"
+	WorkersDiffer        ID = "workers-differ"
+	Regression           ID = "regression"
 )
 
 // The findings that only kvtune fleet gives.

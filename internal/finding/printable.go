@@ -1,6 +1,7 @@
 package finding
 
 import (
+	"fmt"
 	"strings"
 	"unicode"
 )
@@ -16,4 +17,15 @@ func Printable(text string) string {
 		}
 		return r
 	}, text)
+}
+
+// Some lists names for a message, the first few if there are many.
+func Some(names []string) string { return UpTo(4, names) }
+
+// UpTo lists so many names, and counts the rest.
+func UpTo(most int, names []string) string {
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
 }

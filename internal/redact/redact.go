@@ -63,6 +63,9 @@ func (r *Redactor) Learn(secret string) {
 	}
 }
 
+// Clone gives a Redactor that knows what r does, for another goroutine to teach.
+func (r *Redactor) Clone() *Redactor { return &Redactor{known: slices.Clone(r.known)} }
+
 // Text makes one short, printable line without secrets.
 func (r *Redactor) Text(text string) string {
 	for _, secret := range r.known {

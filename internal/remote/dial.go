@@ -13,30 +13,77 @@ import (
 
 	"github.com/kvtune/kvtune/internal/agent"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/tune"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
 const knockWait = 5 * time.Second
 
-// Dial starts a run with the agent, straight over the network that is to be measured and never through ssh.
-// It dials host, or if that is "", the likeliest of the agent's addresses that answers.
-func (a *Agent) Dial(ctx context.Context, host string, role unit.Role, config agent.Config) (*agent.Client, error) {
-	port := strconv.Itoa(int(a.invitation.Listen.Port()))
-	hosts := []string{host}
-	if host == "" {
-		hosts = likelyHosts(a.sshAddress, a.invitation.Hosts)
+// An Invitation is where an agent listens.
+type Invitation struct {
+	Port   uint16
+	Pinned []string // the addresses of the devices that the worker there is held to
+	Hosts  []string // the others, the likeliest first
+}
+
+func invitationTo(port uint16, pinnedDevices []string) *Invitation {
+	invitation := &Invitation{Port: port}
+	for _, address := range agent.LikelyAddresses() {
+		invitation.Hosts = append(invitation.Hosts, address.String())
 	}
-	// All are tried at once, so that many addresses behind a firewall cost one wait.
+	for _, address := range agent.Addresses() {
+		if slices.Contains(pinnedDevices, address.Device) && address.Addr.IsGlobalUnicast() {
+			invitation.Pinned = append(invitation.Pinned, address.Addr.String())
+		}
+	}
+	return invitation
+}
+
+// startingWith puts first the addresses that the platform or the user chose. A loopback one goes last:
+// it is as likely to be the end of a tunnel as to mean that both ends are one host.
+func (i Invitation) startingWith(chosen ...netip.Addr) Invitation {
+	var first, last []string
+	for _, address := range chosen {
+		if address = address.Unmap(); address.IsGlobalUnicast() {
+			first = append(first, address.String())
+		} else if address.IsLoopback() {
+			last = append(last, address.String())
+		}
+	}
+	all := slices.Concat(i.Pinned, first, i.Hosts, last)
+	i.Pinned, i.Hosts = nil, nil
+	for _, host := range all {
+		if !slices.Contains(i.Hosts, host) {
+			i.Hosts = append(i.Hosts, host)
+		}
+	}
+	return i
+}
+
+// Run does a task with the agent, straight over the network that is to be measured.
+func (i Invitation) Run(ctx context.Context, role unit.Role, config agent.Config, task tune.Task, progress func(string)) (*result.Result, error) {
+	client, err := i.dial(ctx, role, config)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	return task.Run(client, progress)
+}
+
+// dial takes the likeliest address that answers. All are tried at once, so that many behind a firewall cost one wait.
+func (i Invitation) dial(ctx context.Context, role unit.Role, config agent.Config) (*agent.Client, error) {
+	port := strconv.Itoa(int(i.Port))
 	knocking, stop := context.WithTimeout(ctx, knockWait)
 	defer stop()
-	answers := make([]chan error, len(hosts))
-	for i, host := range hosts {
-		answers[i] = make(chan error, 1)
-		go func() { answers[i] <- knock(knocking, net.JoinHostPort(host, port)) }()
+	answers := make([]chan error, len(i.Hosts))
+	for n, host := range i.Hosts {
+		answers[n] = make(chan error, 1)
+		go func() { answers[n] <- knock(knocking, net.JoinHostPort(host, port)) }()
 	}
 	var failures []string
-	for i, host := range hosts {
-		err := <-answers[i]
+	for n, host := range i.Hosts {
+		err := <-answers[n]
 		if err == nil {
 			var client *agent.Client
 			if client, err = agent.Dial(ctx, net.JoinHostPort(host, port), role, config); err == nil {
@@ -46,8 +93,8 @@ func (a *Agent) Dial(ctx context.Context, host string, role unit.Role, config ag
 		failures = append(failures, host+": "+err.Error())
 	}
 	return nil, finding.WithHint(
-		fmt.Errorf("ssh started the agent, but this host cannot reach its port %s\n%s", port, strings.Join(failures, "\n")),
-		"run kvtune on a node of the network that KV will cross, and open that port in firewalls; HOST[:PORT] picks the address")
+		fmt.Errorf("the agent started on %s, but %s cannot reach its port %s\n%s", role.Other(), role, port, strings.Join(failures, "\n")),
+		"both ends must be on the network that KV crosses, with that port and --ports open in firewalls and network policies; HOST[:PORT] picks the address")
 }
 
 // knock reports why nothing accepts a connection at address.
@@ -61,28 +108,4 @@ func knock(ctx context.Context, address string) error {
 		return failure.Err // without the address, which the caller names
 	}
 	return err
-}
-
-// likelyHosts starts with the address that ssh arrived on, since the user chose it. A loopback one
-// goes last: it is as likely to be the end of a tunnel as to mean that both ends are one host.
-func likelyHosts(sshAddress netip.Addr, invited []string) []string {
-	var hosts []string
-	add := func(host string) {
-		if !slices.Contains(hosts, host) {
-			hosts = append(hosts, host)
-		}
-	}
-	if sshAddress = sshAddress.Unmap(); sshAddress.IsGlobalUnicast() {
-		add(sshAddress.String())
-	}
-	for _, host := range invited {
-		if withPort, err := netip.ParseAddrPort(host); err == nil {
-			host = withPort.Addr().String()
-		}
-		add(host)
-	}
-	if sshAddress.IsLoopback() {
-		add(sshAddress.String())
-	}
-	return hosts
 }

@@ -7,28 +7,33 @@ import (
 	"github.com/sirupsen/logrus"
 )
 
-// lastLines keeps the end of what ssh and the other host print, where the cause of a failure is.
-type lastLines struct {
+// LastLines keeps the end of what a command prints, where the cause of a failure is.
+type LastLines struct {
+	Quiet bool // -v does not show it
+
 	mu   sync.Mutex
 	tail []byte
 }
 
-func (l *lastLines) Write(data []byte) (int, error) {
+func (l *LastLines) Write(data []byte) (int, error) {
 	const kept = 2 << 10
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.tail = append(l.tail, data...)
 	l.tail = l.tail[max(0, len(l.tail)-kept):]
+	if l.Quiet {
+		return len(data), nil
+	}
 	for line := range strings.Lines(string(data)) {
 		if line = strings.TrimSpace(line); line != "" {
-			logrus.Debugf("ssh: %s", line)
+			logrus.Debugf("| %s", line)
 		}
 	}
 	return len(data), nil
 }
 
-// errorAndHint gives the agent's own error and hint if it printed them, and else the last few lines.
-func (l *lastLines) errorAndHint() (said, hint string) {
+// String is the last few lines, from that of an error if there is one.
+func (l *LastLines) String() string {
 	const shown = 4
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -37,11 +42,9 @@ func (l *lastLines) errorAndHint() (said, hint string) {
 		line = strings.TrimSpace(line)
 		if text, found := strings.CutPrefix(line, "error: "); found {
 			lines = []string{text}
-		} else if text, found := strings.CutPrefix(line, "hint: "); found {
-			hint = text
-		} else if line != "" {
+		} else if line != "" && !strings.HasPrefix(line, "hint: ") && !strings.HasPrefix(line, "command terminated with exit code") {
 			lines = append(lines, strings.TrimPrefix(line, "ssh: "))
 		}
 	}
-	return strings.Join(lines[max(0, len(lines)-shown):], "\n"), hint
+	return strings.Join(lines[max(0, len(lines)-shown):], "\n")
 }

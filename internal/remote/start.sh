@@ -1,28 +1,51 @@
-# Runs under sh on the other host, with the agent's arguments as "$@" and a function, agent, that runs a command
-# with its variables. The client sends nothing more until it has read a line that starts with "kvtune:",
+# Runs under sh at the far end, with the folders to try as "$@" and a function, attend, that replaces the shell with a kvtune.
+# Nothing more is sent until a line that starts with "kvtune:host" or "kvtune:copied" has been read,
 # so neither sh nor head can read past its own part of stdin.
 umask 077
-dir=
-trap '[ -z "$dir" ] || rm -rf "$dir"' EXIT
+file=
+trap '[ -z "$file" ] || rm -f "$file"' EXIT
 trap 'exit 1' HUP INT PIPE TERM
 
 # The line break ends whatever a login script has printed.
-printf '\nkvtune:host %s %s\n' "$(uname -sm)" "${SSH_CONNECTION-}"
-read -r size || exit 1
+echo
+echo kvtune:memory $(cat /proc/meminfo 2>/dev/null)
+# The limit may be on any group above this one. In an ephemeral container, process 1 is the worker's.
+while IFS=: read -r _ controller group; do
+  case $controller in memory | '') ;; *) continue ;; esac
+  for mount in "/sys/fs/cgroup/$controller" "/proc/1/root/sys/fs/cgroup/$controller"; do
+    below=$group/
+    while [ "$below" ]; do
+      below=${below%/*}
+      echo kvtune:memory $(cd "$mount$below" 2>/dev/null &&
+        cat memory.max memory.current memory.limit_in_bytes memory.usage_in_bytes memory.stat 2>/dev/null)
+    done
+  done
+done </proc/self/cgroup
 
-# Hardened hosts mount /tmp noexec.
-for parent in "${TMPDIR:-/tmp}" /tmp /var/tmp "${HOME-}" /dev/shm; do
-  dir=$(mktemp -d "$parent/kvtune-ssh.XXXXXX" 2>/dev/null) || continue
-  echo '#!/bin/sh' >"$dir/kvtune" && chmod 700 "$dir/kvtune" && "$dir/kvtune" 2>/dev/null && break
-  rm -rf "$dir"
-  dir=
+# Hardened hosts mount /tmp noexec, as containers do their own /dev/shm.
+for folder in "${TMPDIR:-/tmp}" /tmp /var/tmp "${HOME-}" "$@" /dev/shm; do
+  file=$(mktemp "$folder/kvtune.XXXXXX" 2>/dev/null) || continue
+  echo '#!/bin/sh' >"$file" && chmod 700 "$file" && "$file" 2>/dev/null && break
+  rm -f "$file"
+  file=
 done
-if [ -z "$dir" ]; then
+if [ -z "$file" ]; then
   echo "no folder there can hold a program (tried /tmp, /var/tmp, the home folder and /dev/shm)" >&2
-  exit 1
+  exit 73
 fi
+# The file loses its name while it is empty, so that nothing is left however this ends.
+exec 3<"$file" 4>"$file"
+rm -f "$file"
+file=
 
-head -c "$size" >"$dir/kvtune" && [ "$(($(wc -c <"$dir/kvtune")))" = "$size" ] || exit 1
+unpack=cat libc=other limit=
+if command -v gzip >/dev/null; then unpack=gzip; fi
+if command -v timeout >/dev/null; then limit='timeout 600'; fi
+if [ -e /lib64/ld-linux-x86-64.so.2 ] || [ -e /lib/ld-linux-aarch64.so.1 ]; then libc=glibc; fi
+echo "kvtune:host $(uname -sm) $unpack $libc ${SSH_CONNECTION-}"
+read -r sent size || exit 1
+if [ $unpack = gzip ]; then $limit head -c "$sent" | gzip -d; else $limit head -c "$sent"; fi >&4
+exec 4>&-
+[ "$(($(wc -c </proc/self/fd/3)))" = "$size" ] || exit 1
 echo kvtune:copied
-agent "$dir/kvtune" "$@"
-exit
+attend /proc/self/fd/3

@@ -9,6 +9,7 @@ import (
 // Diagnosis prints the verdict, the findings, the figures behind them and what stays open.
 func (p *Printer) Diagnosis(d diagnose.Diagnosis) {
 	p.wrap(bold, "", d.Verdict)
+	p.comparison(d.Comparison)
 	p.findings(d.Findings)
 	if len(d.Observed) > 0 {
 		p.heading("Observed")

@@ -101,7 +101,7 @@ func (p *Printer) stated(lead string, stated []worker.Stated) {
 		}
 	}
 	for _, place := range places {
-		title := cmp.Or(map[string]string{worker.FromFlag: "from the command line", worker.FromDefault: "not in the files, so by default"}[place], "from "+place)
+		title := cmp.Or(map[string]string{worker.FromFlag: "from the command line", worker.FromDefault: "not stated, so by default"}[place], "from "+place)
 		p.wrap(plain, lead, title+": "+strings.Join(parts[place], ", "))
 		lead = strings.Repeat(" ", len(lead))
 	}

@@ -38,6 +38,7 @@ type Result struct {
 	Workload *profiles.Workload `json:"workload,omitempty"` // absent for a bare shape
 	Transfer profiles.Transfer  `json:"transfer,omitzero"`
 	Setup    Setup              `json:"setup,omitzero"`
+	Running  *Running           `json:"running,omitempty"`
 
 	Basis    unit.Basis `json:"basis,omitempty"`
 	Rate     unit.Rate  `json:"gbps,omitzero"`      // with Env alone, on a fresh server
@@ -121,6 +122,16 @@ type Setup struct {
 	Memory    string   `json:"memory"`             // where the workers keep KV: "cuda" or "host"
 	Prefill   End      `json:"prefill"`
 	Decode    End      `json:"decode"`
+}
+
+// Running is the deployment in whose workers a run took place.
+type Running struct {
+	Name string               `json:"name"` // such as "namespace llm"
+	Ends unit.PerRole[string] `json:"ends"`
+	// These are of all its workers, and absent unless all were listed. An RX segment that could not be seen counts as UCX's default.
+	Workers    int        `json:"workers,omitzero"`
+	SmallestRX unit.Bytes `json:"smallest_rx_segment_bytes,omitzero"`
+	LargestTX  unit.Bytes `json:"largest_tx_segment_bytes,omitzero"`
 }
 
 // An End is what one host ran its trials with.

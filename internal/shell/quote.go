@@ -18,6 +18,15 @@ func Quote(value string) string {
 	return "'" + strings.ReplaceAll(value, "'", `'\''`) + "'"
 }
 
+// Join makes a command line of words.
+func Join(words ...string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = Quote(word)
+	}
+	return strings.Join(quoted, " ")
+}
+
 // Requote writes value in the quotes of the word that it replaces, where those are enough.
 func Requote(old, value string) string {
 	if old != "" && (old[0] == '"' || old[0] == '\'') && bareWord.MatchString(value) {

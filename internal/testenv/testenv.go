@@ -78,6 +78,9 @@ func (u UCX) Info() string { return filepath.Join(u.Dir, "bin", "ucx_info") }
 // Reference is the path of the C program that posts transfers without any of kvtune's code.
 func (u UCX) Reference() string { return filepath.Join(u.Dir, "ucxref") }
 
+// StandInEngine is the path of a program that moves KV through this UCX, and has vLLM's metrics.
+func (u UCX) StandInEngine() string { return filepath.Join(u.Dir, "enginesim") }
+
 // StandInNIXL is the path of a library that has NIXL's C interface, and moves bytes through this UCX.
 func (u UCX) StandInNIXL() string { return filepath.Join(u.Dir, "nixlsim", "libnixl_capi.so") }
 

@@ -69,7 +69,7 @@ func RunIfChild() {
 	// A crash is an expected result, and must not fill the disk with cores.
 	_ = syscall.Setrlimit(syscall.RLIMIT_CORE, &syscall.Rlimit{})
 	const toParent = 3
-	parent := wire.NewConn(context.Background(), pipes{os.Stdin, os.NewFile(toParent, "parent")})
+	parent := wire.NewConn(context.Background(), wire.Pipes{ReadCloser: os.Stdin, Out: os.NewFile(toParent, "parent")})
 	ctx := parent.Context()
 	// The task may be stuck in C, so the end of the parent ends the process and not just the task.
 	context.AfterFunc(ctx, func() { os.Exit(1) })

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,16 +27,14 @@ type process struct {
 	output *headBuffer
 }
 
-// inherited is the part of this process's environment that a child gets: enough to find libraries, and no secret.
+// Inherits reports whether a child gets a NAME=VALUE of its parent's environment: enough to find libraries, and no secret.
+func Inherits(entry string) bool {
+	return slices.ContainsFunc([]string{"PATH=", "LD_LIBRARY_PATH=", "UCX_MODULE_DIR=", nixl.PluginDir + "=", "CUDA", "NVIDIA_"},
+		func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
+}
+
 func inherited(t task) []string {
-	env := []string{}
-	for _, entry := range os.Environ() {
-		for _, prefix := range []string{"PATH=", "LD_LIBRARY_PATH=", "UCX_MODULE_DIR=", nixl.PluginDir + "=", "CUDA", "NVIDIA_"} {
-			if strings.HasPrefix(entry, prefix) {
-				env = append(env, entry)
-			}
-		}
-	}
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return !Inherits(entry) })
 	if t.Transport == NIXL && filepath.IsAbs(t.Library) {
 		// Installed from source, NIXL does not find the libraries beside it.
 		folders := append(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), filepath.Dir(t.Library))
@@ -77,7 +74,7 @@ func start(ctx context.Context, t task) (*process, error) {
 		_ = fromChild.Close()
 		return nil, fmt.Errorf("starting a trial process: %w", err)
 	}
-	p.Conn = wire.NewConn(ctx, pipes{fromChild, toChild})
+	p.Conn = wire.NewConn(ctx, wire.Pipes{ReadCloser: fromChild, Out: toChild})
 	_ = wire.Send(p, t) // a child that is gone already shows at the first Receive
 	return p, nil
 }
@@ -111,15 +108,6 @@ func (p *process) lost(cause error) string {
 	}
 	return p.explain(cause.Error())
 }
-
-// pipes joins two pipe ends into one stream.
-type pipes struct {
-	io.ReadCloser
-	out io.WriteCloser
-}
-
-func (p pipes) Write(data []byte) (int, error) { return p.out.Write(data) }
-func (p pipes) Close() error                   { return errors.Join(p.ReadCloser.Close(), p.out.Close()) }
 
 // A headBuffer keeps the start of a child's output, where the cause of a failure is.
 type headBuffer struct {

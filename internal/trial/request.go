@@ -42,21 +42,6 @@ type Request struct {
 	Deadline  unit.Duration  `json:"deadline_ms"`
 }
 
-// Libraries are what a host's trials load.
-type Libraries struct {
-	NIXL string `json:"nixl,omitempty"` // see nixl.FindLibrary
-	UCX  string `json:"ucx,omitempty"`  // see ucx.FindLibrary
-	// PreferUCX is set where the user named a UCX and no NIXL. Auto then passes NIXL over.
-	PreferUCX bool `json:"prefer_ucx,omitempty"`
-}
-
-// Local is what a host decides for itself, whatever its peer asks.
-type Local struct {
-	Libraries
-	GPUIndex  int
-	MaxMemory unit.Bytes
-}
-
 // workers is how many UCX workers each pair of ranks has at one end. NIXL starts its whole pool, used or not.
 func (r Request) workers(role unit.Role) int {
 	layout := r.Plan.Layout(role)
@@ -101,7 +86,7 @@ func (r Request) Validate(role unit.Role, maxMemory unit.Bytes) error {
 		return err
 	}
 	if memory := r.Memory(role); memory > maxMemory {
-		return fmt.Errorf("the trial would take %s of memory on %s; --max-memory there is %s", memory, role, maxMemory)
+		return fmt.Errorf("the trial would take %s of memory on %s, where --max-memory or a worker beside it leaves %s", memory, role, maxMemory)
 	}
 	return nil
 }

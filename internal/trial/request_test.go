@@ -47,7 +47,7 @@ func TestMemoryIsCountedBeforeATrial(t *testing.T) {
 
 	r := smallRequest(UCX)
 	r.GPU, r.Env, r.Plan.Steps[0].List = true, pipeline, aged
-	assert.ErrorContains(t, r.Validate(unit.Decode, DefaultMaxMemory), "--max-memory there is 2 GiB")
+	assert.ErrorContains(t, r.Validate(unit.Decode, DefaultMaxMemory), "--max-memory or a worker beside it leaves 2 GiB")
 	r.Env = ucxenv.Pair{}
 	assert.NoError(t, r.Validate(unit.Decode, DefaultMaxMemory))
 }

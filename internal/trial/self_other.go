@@ -9,5 +9,5 @@ func selfPath() string {
 	return path
 }
 
-// HideMemory has nothing to do outside Linux.
-func HideMemory() error { return nil }
+// hideMemory has nothing to do outside Linux.
+func hideMemory() error { return nil }

@@ -22,15 +22,23 @@ const (
 	maxUnread = 16
 )
 
+// Limits are what a Conn bears from its peer.
+type Limits struct {
+	Frame   int // bytes in one message
+	Silence time.Duration
+	Unread  int // messages that wait for Receive
+}
+
 // The ways in which a peer ends a connection.
 var (
 	ErrClosed = errors.New("the peer closed the connection")
-	ErrSilent = fmt.Errorf("the peer has been silent for %s", MaxSilence)
+	ErrSilent = errors.New("the peer has been silent")
 )
 
 // A Conn exchanges whole messages. Its goroutines end when it is closed or its context ends.
 type Conn struct {
 	stream  io.ReadWriteCloser
+	limits  Limits
 	ctx     context.Context
 	fail    context.CancelCauseFunc
 	inbox   chan []byte
@@ -39,7 +47,12 @@ type Conn struct {
 
 // NewConn takes over stream, and closes it when ctx ends.
 func NewConn(ctx context.Context, stream io.ReadWriteCloser) *Conn {
-	c := &Conn{stream: stream, inbox: make(chan []byte, maxUnread)}
+	return Limits{Frame: MaxFrame, Silence: MaxSilence, Unread: maxUnread}.NewConn(ctx, stream)
+}
+
+// NewConn is the function of that name, under other limits.
+func (l Limits) NewConn(ctx context.Context, stream io.ReadWriteCloser) *Conn {
+	c := &Conn{stream: stream, limits: l, inbox: make(chan []byte, l.Unread)}
 	c.ctx, c.fail = context.WithCancelCause(ctx)
 	context.AfterFunc(c.ctx, func() { _ = stream.Close() })
 	go c.read()
@@ -58,8 +71,8 @@ func (c *Conn) Close() {
 
 // Send writes one message, which must not be empty.
 func (c *Conn) Send(message []byte) error {
-	if len(message) == 0 || len(message) > MaxFrame {
-		return fmt.Errorf("a message of %d bytes is outside 1 to %d", len(message), MaxFrame)
+	if len(message) == 0 || len(message) > c.limits.Frame {
+		return fmt.Errorf("a message of %d bytes is outside 1 to %d", len(message), c.limits.Frame)
 	}
 	return c.write(message)
 }
@@ -103,15 +116,15 @@ func (c *Conn) write(message []byte) error {
 
 func (c *Conn) read() {
 	defer close(c.inbox)
-	silence := time.AfterFunc(MaxSilence, func() { c.fail(ErrSilent) })
+	silence := time.AfterFunc(c.limits.Silence, func() { c.fail(fmt.Errorf("%w for %s", ErrSilent, c.limits.Silence)) })
 	defer silence.Stop()
 	for {
-		message, err := readFrame(c.stream)
+		message, err := readFrame(c.stream, c.limits.Frame)
 		if err != nil {
 			c.fail(err)
 			return
 		}
-		silence.Reset(MaxSilence)
+		silence.Reset(c.limits.Silence)
 		if len(message) == 0 {
 			continue
 		}
@@ -139,14 +152,14 @@ func (c *Conn) beat() {
 	}
 }
 
-func readFrame(r io.Reader) ([]byte, error) {
+func readFrame(r io.Reader, most int) ([]byte, error) {
 	var header [4]byte
 	if _, err := io.ReadFull(r, header[:]); err != nil {
 		return nil, ErrClosed
 	}
 	length := binary.BigEndian.Uint32(header[:])
-	if length > MaxFrame {
-		return nil, fmt.Errorf("the peer announced a message of %d bytes; the limit is %d", length, MaxFrame)
+	if int64(length) > int64(most) {
+		return nil, fmt.Errorf("the peer announced a message of %d bytes; the limit is %d", length, most)
 	}
 	message := make([]byte, length)
 	if _, err := io.ReadFull(r, message); err != nil {
@@ -154,3 +167,14 @@ func readFrame(r io.Reader) ([]byte, error) {
 	}
 	return message, nil
 }
+
+// Pipes joins two pipe ends into one stream.
+type Pipes struct {
+	io.ReadCloser
+	Out io.WriteCloser
+}
+
+func (p Pipes) Write(data []byte) (int, error) { return p.Out.Write(data) }
+
+// Close closes both.
+func (p Pipes) Close() error { return errors.Join(p.ReadCloser.Close(), p.Out.Close()) }

@@ -93,7 +93,7 @@ func FuzzReadFrame(f *testing.F) {
 	f.Add([]byte("GET / HTTP/1.1\r\n"))
 	f.Add(append(binary.BigEndian.AppendUint32(nil, MaxFrame+1), make([]byte, MaxFrame+1)...))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		message, err := readFrame(bytes.NewReader(data))
+		message, err := readFrame(bytes.NewReader(data), MaxFrame)
 		whole := len(data) >= 4 && int(binary.BigEndian.Uint32(data)) <= min(MaxFrame, len(data)-4)
 		require.Equal(t, whole, err == nil)
 		if whole {

@@ -13,6 +13,7 @@ import (
 	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/redact"
+	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -48,6 +49,8 @@ type Worker struct {
 	Options   map[engine.Option]Setting `json:"options,omitempty"`
 	// Engine is the server, where something shows it. Variant gives it together with its connector.
 	Engine engine.Name `json:"engine,omitempty"`
+	// Served is its model as read from the files beside the running worker, or nil.
+	Served *profiles.Model `json:"-"`
 }
 
 var (

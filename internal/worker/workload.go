@@ -209,6 +209,9 @@ func (l *Workload) findModel(workers []Worker) {
 }
 
 func (w *Worker) servedModel(options []engine.Option) (model profiles.Model, at Setting, first error) {
+	if w.Served != nil {
+		return *w.Served, w.Options[options[0]], nil
+	}
 	for _, option := range options {
 		at = w.Options[option]
 		err := errors.New("the model's name is settled only at run time")

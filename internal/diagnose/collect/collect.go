@@ -18,6 +18,7 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose/stream"
 	"github.com/kvtune/kvtune/internal/envfile"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/live"
 	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
@@ -39,6 +40,8 @@ const maxWorkers = 1024
 // Sources is where the evidence lies.
 type Sources struct {
 	Saved              []string // results and diagnoses
+	Before             string   // a diagnosis to compare with
+	Live               live.Target
 	Configs            []string
 	Env, Logs, Metrics unit.PerRole[[]string]
 	// Interval is the time between the scrapes in one role's metrics files. Without it, each file is another worker.
@@ -52,6 +55,7 @@ type Sources struct {
 	Stdin    io.Reader
 	Secrets  []string     // known beforehand
 	Progress func(string) // told of each step that takes a while
+	Announce func(string) // told which running workers were taken
 }
 
 type collector struct {
@@ -69,13 +73,13 @@ func Facts(ctx context.Context, sources Sources) (*diagnose.Facts, error) {
 		c.redactor.Learn(secret)
 	}
 	// Settings come before logs, so that their secrets are known wherever a log repeats them.
-	for _, step := range []func(context.Context) error{c.saved, c.env, c.configs, c.processes, c.metrics, c.logs, c.library} {
+	for _, step := range []func(context.Context) error{c.saved, c.before, c.env, c.configs, c.running, c.processes, c.metrics, c.logs, c.library} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
 	}
 	for _, role := range unit.Roles() {
-		if side := c.facts.Workers.Of(role); len(side.Sheets)+len(side.Metrics)+len(side.Logs) > maxWorkers {
+		if side := c.facts.Workers.Of(role); max(len(side.Sheets), len(side.Metrics), len(side.Logs)) > maxWorkers {
 			return nil, finding.WithHint(fmt.Errorf("the evidence is of more than the limit of %d %s workers", maxWorkers, role), "diagnose one deployment at a time")
 		}
 	}

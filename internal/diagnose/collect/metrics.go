@@ -10,6 +10,8 @@ import (
 	"regexp"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/kvtune/kvtune/internal/diagnose/metrics"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
@@ -20,12 +22,9 @@ var urlStart = regexp.MustCompile(`^[A-Za-z][\w+.-]*://`)
 // IsURL tells a page to scrape from a file.
 func IsURL(source string) bool { return urlStart.MatchString(source) }
 
-// A page is a URL between its two scrapes.
 type page struct {
 	role    unit.Role
 	address *url.URL
-	first   *metrics.Scrape
-	at      time.Time
 }
 
 func (c *collector) metrics(ctx context.Context) error {
@@ -85,26 +84,20 @@ func (c *collector) scrapeTwice(ctx context.Context, pages []page) error {
 	if len(pages) == 0 {
 		return nil
 	}
-	var err error
-	for i := range pages {
-		if pages[i].first, err = metrics.Fetch(ctx, pages[i].address); err != nil {
-			return err
-		}
-		pages[i].at = time.Now()
-	}
 	interval := cmp.Or(c.Interval, ScrapeInterval)
 	c.Progress(fmt.Sprintf("waiting %s for a second scrape", interval))
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(interval):
-	}
-	for _, p := range pages {
-		second, err := metrics.Fetch(ctx, p.address)
-		if err != nil {
+	readings := make([][]metrics.Reading, len(pages))
+	group, ctx := errgroup.WithContext(ctx)
+	for i, p := range pages {
+		group.Go(func() (err error) {
+			readings[i], err = metrics.Watch(ctx, "", []metrics.Page{metrics.PageAt(p.address)}, interval, &c.redactor)
 			return err
-		}
-		c.addReadings(p.role, time.Since(p.at), p.first, second)
+		})
 	}
-	return nil
+	err := group.Wait()
+	for i, p := range pages {
+		side := c.facts.Workers.Of(p.role)
+		side.Metrics = append(side.Metrics, readings[i]...)
+	}
+	return err
 }

@@ -1,6 +1,7 @@
 package collect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,10 +37,11 @@ func (c *collector) saved(context.Context) error {
 		if resumed {
 			return fmt.Errorf("%s is a second saved diagnosis, and only one can be judged at a time", path)
 		}
-		if err := c.resume(text); err != nil {
+		facts, err := savedFacts(text)
+		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
-		resumed = true
+		c.facts, resumed = *facts, true
 	}
 	for i, r := range results {
 		c.addResult(names[i], r)
@@ -47,15 +49,33 @@ func (c *collector) saved(context.Context) error {
 	return nil
 }
 
-func (c *collector) resume(text string) error {
+func savedFacts(text string) (*diagnose.Facts, error) {
 	saved, err := result.Decode[diagnose.Diagnosis](text)
+	switch {
+	case err != nil:
+		return nil, err
+	case saved.Command != diagnose.Command:
+		return nil, finding.WithHint(fmt.Errorf("this is the output of kvtune %s, and no diagnosis", saved.Command), "a result goes with --from")
+	case saved.Facts == nil:
+		return nil, finding.WithHint(errors.New("this diagnosis holds no facts to judge again"), "write it with --save FILE, not --json")
+	}
+	return saved.Facts, nil
+}
+
+func (c *collector) before(context.Context) error {
+	if c.Before == "" {
+		return nil
+	}
+	text, err := textfile.Read(c.Before, result.MaxFileSize)
 	if err != nil {
 		return err
 	}
-	if saved.Facts == nil {
-		return finding.WithHint(errors.New("this diagnosis holds no facts to judge again"), "write it with --save FILE, not --json")
+	facts, err := savedFacts(text)
+	if err != nil {
+		return fmt.Errorf("%s: %w", c.Before, err)
 	}
-	c.facts = *saved.Facts
+	c.facts.Before = new(facts.Figures())
+	c.facts.Before.Source = finding.Printable(c.Before)
 	return nil
 }
 
@@ -67,6 +87,8 @@ func (c *collector) addResult(name string, r *result.Result) {
 		return
 	}
 	c.facts.Tuned = &diagnose.Tuned{Source: name, Env: r.Env, Basis: r.Basis, Rate: r.Rate, NIXL: r.NIXL}
+	rates := cmp.Or(r.Recommended, &result.Rates{Rate: r.Rate, AgedRate: r.AgedRate})
+	c.facts.Tuned.Slowest = min(rates.Rate, cmp.Or(rates.AgedRate, rates.Rate))
 	if defaults := r.Candidate(result.Defaults); defaults != nil {
 		c.facts.Tuned.Default = defaults.Fresh.Median
 	}

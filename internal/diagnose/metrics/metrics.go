@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,6 +42,8 @@ type Reading struct {
 	Transferred *Count `json:"transfer_count,omitempty"`
 	Received    *Count `json:"received_tokens,omitempty"`
 	Answered    *Count `json:"requests,omitempty"`
+	// PromptTokens is the mean length of a prompt since the engine's start, once it has answered enough of them.
+	PromptTokens int `json:"mean_prompt_tokens,omitzero"`
 }
 
 // A Count is how far a counter rose.
@@ -87,7 +90,8 @@ var families = func() map[string]bool {
 type tally struct {
 	Reading
 	totals map[engine.Figure]float64
-	first  map[engine.Figure]sample // the series to quote
+	ever   map[engine.Figure]float64 // counters since the engine's start
+	first  map[engine.Figure]sample  // the series to quote
 }
 
 // Read turns successive scrapes of one page, taken interval apart, into a reading for each engine on it.
@@ -106,7 +110,7 @@ func Read(scrapes []*Scrape, interval time.Duration, r *redact.Redactor) []Readi
 		}
 		e, base := byName[[2]string{now.worker, now.engine}], since[now.worker]
 		if e == nil {
-			e = &tally{totals: map[engine.Figure]float64{}, first: map[engine.Figure]sample{}}
+			e = &tally{totals: map[engine.Figure]float64{}, ever: map[engine.Figure]float64{}, first: map[engine.Figure]sample{}}
 			e.Source, e.Worker, e.Restarted = last.source, r.Text(now.worker), base > 0
 			e.Window = unit.Duration(interval) * unit.Duration(len(scrapes)-1-base)
 			engines, byName[[2]string{now.worker, now.engine}] = append(engines, e), e
@@ -118,6 +122,7 @@ func Read(scrapes []*Scrape, interval time.Duration, r *redact.Redactor) []Readi
 		if _, seen := e.first[meaning.Figure]; !seen || (meaning.Figure < engine.FirstCounter && now.value*meaning.Scale > e.totals[meaning.Figure]) {
 			e.first[meaning.Figure] = now
 		}
+		e.ever[meaning.Figure] += now.value * meaning.Scale
 		switch {
 		case meaning.Figure < engine.FirstCounter:
 			e.totals[meaning.Figure] = max(e.totals[meaning.Figure], now.value*meaning.Scale)
@@ -149,6 +154,9 @@ func sinceRestart(scrapes []*Scrape) map[string]int {
 	return since
 }
 
+// fewestRequests is more than an engine's warm-up and a check by hand.
+const fewestRequests = 20
+
 func (e *tally) reading() Reading {
 	e.Load = traffic.Load{
 		Running: e.level(engine.Running), Waiting: e.level(engine.Waiting), Transferring: e.level(engine.Transferring),
@@ -171,6 +179,9 @@ func (e *tally) reading() Reading {
 	e.QueueTime, e.PrefillTime = e.mean(engine.QueueSeconds, engine.QueueCount), e.mean(engine.PrefillSeconds, engine.PrefillCount)
 	e.TTFT, e.Answered = e.mean(engine.TTFTSeconds, engine.TTFTCount), cmp.Or(e.count(engine.Requests), e.count(engine.TTFTCount))
 	e.Transferred, e.Received = e.count(engine.TransferCount), cmp.Or(e.count(engine.ReceivedTokens), e.count(engine.ExternalHits))
+	if requests := e.ever[engine.Requests]; requests >= fewestRequests {
+		e.PromptTokens = int(min(e.ever[engine.PromptTokens]/requests, math.MaxInt32))
+	}
 	e.Transfers = cmp.Or(
 		e.transfers(engine.TransferSeconds, engine.TransferBytes, e.totals[engine.TransferCount]),
 		e.transfers(engine.AgentSeconds, engine.AgentBytes, e.totals[engine.AgentCount]),

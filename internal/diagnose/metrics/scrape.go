@@ -2,30 +2,24 @@ package metrics
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
-	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/kvtune/kvtune/internal/diagnose/stream"
 	"github.com/kvtune/kvtune/internal/diagnose/traffic"
 	"github.com/kvtune/kvtune/internal/finding"
-	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
 const (
 	maxScrape = 256 * unit.MiB
 	// maxSeries counts only the series that are kept: thousands of ranks fit.
-	maxSeries    = 200_000
-	fetchTimeout = 10 * time.Second
+	maxSeries = 200_000
 )
 
 // A Scrape is the series of one /metrics page that a diagnosis reads.
@@ -149,35 +143,4 @@ func (s *Scrape) add(line []byte, number int) error {
 	}
 	s.series[key] = found
 	return nil
-}
-
-// Fetch scrapes a URL once. Errors name it without its credentials.
-func Fetch(ctx context.Context, address *url.URL) (*Scrape, error) {
-	name := redact.URL(address)
-	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
-	if err != nil {
-		return nil, fmt.Errorf("%s is not a valid URL", name)
-	}
-	request.Header.Set("Accept", "text/plain")
-	client := http.Client{CheckRedirect: func(next *http.Request, via []*http.Request) error {
-		// vLLM sends /metrics on to /metrics/. Another host is not what the user named.
-		if next.URL.Host != address.Host || len(via) > 3 {
-			return errors.New("it redirects elsewhere")
-		}
-		return nil
-	}}
-	response, err := client.Do(request)
-	if withURL, ok := errors.AsType[*url.Error](err); ok {
-		err = withURL.Err
-	}
-	if err != nil {
-		return nil, fmt.Errorf("scraping %s: %w", name, err)
-	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode != http.StatusOK {
-		return nil, finding.WithHint(fmt.Errorf("scraping %s: status %d", name, response.StatusCode), howToScrape)
-	}
-	return Parse(name, response.Body)
 }

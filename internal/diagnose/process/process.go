@@ -32,7 +32,10 @@ type Snapshot struct {
 	PID    int           `json:"pid"`
 	Source string        `json:"source"`
 	Sheet  worker.Worker `json:"sheet"`
+	// Instance names the pod or replica that it runs in, where that is known.
+	Instance string `json:"instance,omitempty"`
 
+	NIXL       string   `json:"nixl_library,omitempty"`
 	Library    string   `json:"ucx_library,omitempty"`
 	CUDADriver bool     `json:"cuda_driver"`          // libcuda is loaded
 	CUDAModule bool     `json:"ucx_cuda_module"`      // so is UCX's module for it
@@ -48,12 +51,17 @@ type Snapshot struct {
 	OutOfPorts bool `json:"out_of_ports,omitempty"`
 
 	Unchecked []finding.Unchecked `json:"unchecked,omitempty"`
+
+	// Environ is its whole environment, secrets too, and so never leaves this process.
+	Environ []envfile.Entry `json:"-"`
 }
 
 // A Table is the process table under a /proc.
 type Table struct {
 	root string
 	fs   procfs.FS
+	// Instance names the pod or replica that the table is of, in a diagnosis of several.
+	Instance string
 }
 
 // Open takes the mount point of procfs.
@@ -62,11 +70,15 @@ func Open(root string) (Table, error) {
 	if err != nil {
 		return Table{}, fmt.Errorf("looking at a process needs Linux and its %s: %w", root, err)
 	}
-	return Table{root, table}, nil
+	return Table{root: root, fs: table}, nil
 }
 
 func (t Table) path(pid int, parts ...string) string {
 	return filepath.Join(t.root, strconv.Itoa(pid), filepath.Join(parts...))
+}
+
+func (t Table) sourcef(format string, args ...any) string {
+	return strings.TrimSpace(t.Instance + " " + fmt.Sprintf(format, args...))
 }
 
 // A wheel's copy of the library has a hash in its name.
@@ -115,6 +127,8 @@ func (t Table) readLibraries(s *Snapshot) error {
 			s.CUDAModule = true
 		case strings.Contains(path, "/libcuda.so"):
 			s.CUDADriver = true
+		case strings.HasSuffix(path, "/libnixl.so"), strings.HasSuffix(path, "/libnixl_capi.so"):
+			s.NIXL = finding.Printable(path)
 		case strings.Contains(path, "/libucp") && libucp.MatchString(path):
 			// NCCL's plugin or MPI may bring a system UCX as well. NIXL's own carries the KV.
 			if s.Library == "" || strings.Contains(path, "nixl") {
@@ -188,7 +202,7 @@ func (s *Snapshot) skip(what, why, command string) {
 }
 
 func (t Table) describe(pid int, r *redact.Redactor) (Snapshot, error) {
-	s := Snapshot{PID: pid, Source: fmt.Sprintf("pid %d", pid)}
+	s := Snapshot{PID: pid, Instance: t.Instance, Source: t.sourcef("pid %d", pid)}
 	switch err := t.readLibraries(&s); {
 	case errors.Is(err, fs.ErrNotExist):
 		return s, finding.WithHint(fmt.Errorf("there is no process %d", pid), "a container has pids of its own; --pid auto finds the workers")
@@ -231,9 +245,9 @@ func (t Table) readSettings(s *Snapshot, r *redact.Redactor) {
 				entries[i].Line = 0
 			}
 			s.Sheet.SetEnv(worker.Variables("", entries), r)
-			haveEnv, s.Sheet.Complete = true, sameProgram
+			haveEnv, s.Sheet.Complete, s.Environ = true, sameProgram, entries
 			if pid != s.PID {
-				s.Sheet.Source = fmt.Sprintf("pid %d (ancestor of %d)", pid, s.PID)
+				s.Sheet.Source = t.sourcef("pid %d (ancestor of %d)", pid, s.PID)
 			}
 		}
 		if !sameProgram {
@@ -258,21 +272,27 @@ func (t Table) parent(pid int) int {
 	return stat.PPID
 }
 
-// LoadableLibrary gives the path of the process's libucp if loading it runs nothing that this user would not
-// run anyway: the process is this user's own, and sees the same files.
-func (t Table) LoadableLibrary(s *Snapshot) (string, bool) {
-	proc, err := t.fs.Proc(s.PID)
-	if err != nil || s.Library == "" {
-		return "", false
+// IsOwn reports whether a process is this user's.
+func (t Table) IsOwn(pid int) bool {
+	proc, err := t.fs.Proc(pid)
+	if err != nil {
+		return false
 	}
 	status, err := proc.NewStatus()
-	if err != nil || slices.ContainsFunc(status.UIDs[:], func(uid uint64) bool { return uid != uint64(os.Geteuid()) }) {
-		return "", false
-	}
-	// The root of a container is not trusted by the root of its host.
-	theirs, theirsErr := os.Readlink(t.path(s.PID, "ns/mnt"))
+	return err == nil && !slices.ContainsFunc(status.UIDs[:], func(uid uint64) bool { return uid != uint64(os.Geteuid()) })
+}
+
+// InThisContainer reports whether a process has the mounts of this one.
+func (t Table) InThisContainer(pid int) bool {
+	theirs, theirsErr := os.Readlink(t.path(pid, "ns/mnt"))
 	ours, oursErr := os.Readlink(t.path(os.Getpid(), "ns/mnt"))
+	return errors.Join(theirsErr, oursErr) == nil && theirs == ours
+}
+
+// LoadableLibrary gives the path of the process's libucp if loading it runs nothing that this user would not
+// run anyway: the process is this user's own, and sees the same files. The root of a container is not trusted by the root of its host.
+func (t Table) LoadableLibrary(s *Snapshot) (string, bool) {
 	here, hereErr := os.Stat(s.Library)
 	there, thereErr := os.Stat(t.path(s.PID, "root", s.Library))
-	return s.Library, errors.Join(theirsErr, oursErr, hereErr, thereErr) == nil && theirs == ours && os.SameFile(here, there)
+	return s.Library, errors.Join(hereErr, thereErr) == nil && os.SameFile(here, there) && t.IsOwn(s.PID) && t.InThisContainer(s.PID)
 }

@@ -1,0 +1,191 @@
+package collect
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/kvtune/kvtune/internal/diagnose/logs"
+	"github.com/kvtune/kvtune/internal/diagnose/metrics"
+	"github.com/kvtune/kvtune/internal/diagnose/stream"
+	"github.com/kvtune/kvtune/internal/engine"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/live"
+	"github.com/kvtune/kvtune/internal/redact"
+	"github.com/kvtune/kvtune/internal/remote"
+	"github.com/kvtune/kvtune/internal/unit"
+)
+
+// Each worker that is watched holds a kubectl or an ssh here. Copies and logs share this host's link.
+const watchedAtOnce, copiesAtOnce, logsAtOnce = 64, 16, 8
+
+// A gathering is what is collected of one running worker.
+type gathering struct {
+	*live.Replica
+	view      remote.View
+	logs      []logs.Summary
+	unreached error // why no kvtune ran in it
+	unlogged  error
+	unscraped error
+}
+
+func (c *collector) running(ctx context.Context) error {
+	if !c.Live.Given() {
+		return nil
+	}
+	d, err := live.Find(ctx, c.Live, &c.redactor)
+	if err != nil {
+		return err
+	}
+	defer d.Close()
+	var all []*gathering
+	for _, r := range slices.Concat(d.Workers.Prefill, d.Workers.Decode) {
+		all = append(all, &gathering{Replica: r})
+	}
+	if len(all) == 0 {
+		return d.Missing(unit.Prefill)
+	} else if len(all) > maxWorkers {
+		return finding.WithHint(fmt.Errorf("%s has more than the limit of %d workers", d.Name, maxWorkers), "take some of them with --selector")
+	}
+	c.Announce(d.Describe())
+	c.gather(ctx, d, all)
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	for _, g := range all {
+		// Of a host, nothing else is known.
+		if g.IsHost() && len(g.view.Processes) == 0 {
+			return fmt.Errorf("%s: %w", g.Name, cmp.Or(g.unreached, errors.New(g.view.NoProcesses)))
+		}
+		c.addGathering(g)
+	}
+	for _, role := range unit.Roles() {
+		c.skip(string(role), d.Missing(role))
+	}
+	c.facts.Target = finding.Printable(c.Live.Flags())
+	c.facts.Routers, c.facts.Unchecked = append(c.facts.Routers, d.Routers...), append(c.facts.Unchecked, d.Unchecked...)
+	return nil
+}
+
+func (c *collector) gather(ctx context.Context, d *live.Deployment, all []*gathering) {
+	var logging, watching errgroup.Group
+	logging.SetLimit(logsAtOnce)
+	watching.SetLimit(watchedAtOnce)
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	reading.Go(func() {
+		for _, g := range all {
+			logging.Go(func() error { g.readLogs(ctx, c.redactor.Clone()); return nil })
+		}
+		_ = logging.Wait()
+	})
+	copies := semaphore.NewWeighted(copiesAtOnce)
+	c.Progress("reaching the workers")
+	for _, g := range all {
+		if g.Running {
+			g.unreached = d.Attach(ctx, g.Replica)
+		}
+		if g.IsHost() { // ssh may ask for a password
+			copies = semaphore.NewWeighted(1)
+		}
+	}
+	window := cmp.Or(c.Interval, ScrapeInterval)
+	c.Progress(fmt.Sprintf("reading logs, and watching each worker for %s", window))
+	for _, g := range all {
+		if g.Running {
+			watching.Go(func() error { g.watch(ctx, d, copies, window, &c.redactor); return nil })
+		}
+	}
+	_ = watching.Wait()
+}
+
+func (g *gathering) watch(ctx context.Context, d *live.Deployment, copies *semaphore.Weighted, window time.Duration, r *redact.Redactor) {
+	if g.unreached == nil && copies.Acquire(ctx, 1) == nil {
+		end, err := d.Visit(ctx, g.Replica)
+		if copies.Release(1); err == nil {
+			g.view, err = end.Look(ctx, g.Look(window))
+			end.Stop()
+			err = g.Explain(ctx, err)
+		}
+		g.unreached = err
+	}
+	switch pages := g.Pages(); {
+	case g.unreached != nil && len(pages) > 0:
+		g.view.Metrics, g.unscraped = metrics.Watch(ctx, g.Name+" metrics", pages, window, r)
+	case g.unreached != nil:
+		g.unscraped = g.unreached
+	case g.view.NoMetrics != "" && !g.IsHost():
+		g.unscraped = errors.New(g.view.NoMetrics)
+	}
+}
+
+func (g *gathering) readLogs(ctx context.Context, r *redact.Redactor) {
+	read := func(name string, previous bool) (summary *logs.Summary) {
+		kept, err := g.ReadLog(ctx, previous, func(content io.Reader) (err error) {
+			summary, err = logs.Read(ctx, g.Name+" "+name, content, r)
+			return err
+		})
+		if kept && (errors.Is(err, stream.ErrEmpty) || (err == nil && summary.Empty())) {
+			err = errors.New("none of its lines is a message that kvtune reads")
+		}
+		if g.unlogged = cmp.Or(g.unlogged, err); err != nil {
+			return nil
+		}
+		return summary
+	}
+	if g.Running || g.LastExit != nil {
+		// Between restarts, this is the log of the container that exited.
+		if now := read("log", false); now != nil {
+			g.logs = append(g.logs, *now)
+		}
+	}
+	if !g.Running || g.LastExit == nil {
+		return
+	}
+	// A crash that the worker has long got over is not to hide how it does now.
+	if before := read("previous log", true); before != nil && g.Failing() {
+		g.logs = append(g.logs, *before)
+	} else if before != nil {
+		if i := slices.IndexFunc(before.Events, func(e logs.Event) bool { return e.Kind == engine.Crash }); i >= 0 {
+			g.LastExit.FatalLine = &before.Events[i].At
+		}
+	}
+}
+
+func (c *collector) addGathering(g *gathering) {
+	side := c.facts.Workers.Of(g.Role)
+	side.Logs, side.Metrics, side.Processes = append(side.Logs, g.logs...), append(side.Metrics, g.view.Metrics...), append(side.Processes, g.view.Processes...)
+	if g.IsHost() {
+		return
+	}
+	g.Spec.Served = g.view.Model
+	for i := range g.view.Processes {
+		side.Processes[len(side.Processes)-1-i].Sheet.Served = g.view.Model
+	}
+	instance := g.Instance
+	instance.Image, instance.Node, instance.State = c.redactor.Text(g.Image), finding.Printable(g.Node), finding.Printable(g.State)
+	side.Sheets, side.Instances = append(side.Sheets, g.Spec), append(side.Instances, instance)
+	if !g.Running {
+		c.skip(g.Name, fmt.Errorf("it is %s", g.Condition()))
+	} else if g.view.NoProcesses != "" {
+		g.unreached = errors.New(g.view.NoProcesses)
+	}
+	c.skip("the real env and the processes of "+g.Name, g.unreached)
+	c.skip("the metrics of "+g.Name, g.unscraped)
+	c.skip("the log of "+g.Name, g.unlogged)
+}
+
+// skip lists something as not checked, unless why is nil.
+func (c *collector) skip(what string, why error) {
+	if why != nil {
+		c.facts.Unchecked = append(c.facts.Unchecked, finding.Unchecked{What: what, Why: c.redactor.Text(why.Error()), Command: finding.Printable(finding.Hint(why))})
+	}
+}

@@ -1,0 +1,181 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kvtune/kvtune/internal/diagnose/metrics"
+	"github.com/kvtune/kvtune/internal/diagnose/traffic"
+	"github.com/kvtune/kvtune/internal/engine"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
+)
+
+// Figures are how a deployment did while it was watched. One that nothing shows is absent.
+type Figures struct {
+	Source string `json:"source,omitempty"`
+
+	Rate         unit.Rate     `json:"gbps,omitzero"` // of one request's ranks together, or of one worker's queue
+	TransferTime unit.Duration `json:"transfer_ms,omitzero"`
+	TTFT         unit.Duration `json:"ttft_ms,omitzero"`
+	Failures     *float64      `json:"failed_transfers,omitempty"`
+	Down         int           `json:"failing_workers,omitzero"`
+
+	// The load.
+	Transfers  float64    `json:"transfers,omitzero"`
+	Size       unit.Bytes `json:"transfer_bytes,omitzero"`
+	Requests   float64    `json:"requests,omitzero"`
+	PerSecond  float64    `json:"requests_per_second,omitzero"`
+	InProgress *float64   `json:"requests_in_progress,omitempty"`
+}
+
+// A Comparison holds a deployment against an earlier diagnosis of it.
+type Comparison struct {
+	Before Figures `json:"before"`
+	After  Figures `json:"after"`
+	// Predicted is what tune's rate means for transfers of the present size.
+	Predicted *Figures `json:"predicted,omitempty"`
+	// Incomparable says why no change in speed can be put down to the deployment.
+	Incomparable string `json:"incomparable,omitempty"`
+}
+
+const (
+	// fewestTransfers give a mean that one odd request does not decide.
+	fewestTransfers = 5
+	// Loads are alike within these ratios. That of requests allows for chance in the few that a short watch sees.
+	alikeSize, alikeLoad = 1.25, 1.5
+	// A figure has got worse beyond this ratio, and a time only if it has also grown by leastChange.
+	worse       = 1.25
+	leastChange = unit.Duration(20 * time.Millisecond)
+)
+
+// Figures gives the means over all workers.
+func (f *Facts) Figures() Figures {
+	var figures Figures
+	// A log goes back to the worker's start, and so is of another load than the metrics that were just scraped.
+	now := *f
+	scraped := slices.ContainsFunc(f.readings(), func(r metrics.Reading) bool { return r.Window > 0 })
+	for _, side := range now.sides(nil) {
+		if figures.Down += len(filtered(side.Instances, worker.Instance.Failing)); scraped {
+			side.Logs = nil
+		}
+	}
+	if typical, timed := now.typical(); timed {
+		figures.Rate = f.requestRate(typical)
+	}
+	var size, took, window float64
+	for _, t := range now.transfers() {
+		figures.Transfers, size, took, window = figures.Transfers+t.Count, size+t.Count*float64(t.Size), took+t.Count*float64(t.Time), window+t.Window.Std().Seconds()
+	}
+	if figures.Transfers > 0 {
+		figures.Size, figures.TransferTime = traffic.Size(size/figures.Transfers, 1), traffic.Span(took/figures.Transfers, 1)
+	}
+	if ttft, known := now.ttft(); known {
+		figures.TTFT = ttft.mean
+	}
+	for _, r := range now.readings() {
+		if r.Failed != nil {
+			figures.Failures = new(orZero(figures.Failures) + r.Failed.Value)
+		}
+	}
+	if figures.Failures == nil && len(now.logs()) > 0 {
+		figures.Failures = new(float64(lineCount(now.events(engine.TransferFailed))))
+	}
+	for _, role := range []unit.Role{unit.Decode, unit.Prefill} {
+		if figures.Requests == 0 {
+			figures.addLoad(now.Workers.Of(role).Metrics)
+		}
+	}
+	if figures.Requests == 0 && window > 0 {
+		figures.Requests = figures.Transfers / float64(f.ranks(unit.Decode))
+		figures.PerSecond = figures.Requests / window
+	}
+	return figures
+}
+
+func (f *Figures) addLoad(readings []metrics.Reading) {
+	f.InProgress = nil
+	for _, r := range readings {
+		if r.Answered != nil && r.Window > 0 {
+			f.Requests, f.PerSecond = f.Requests+r.Answered.Value, f.PerSecond+r.Answered.Value/r.Window.Std().Seconds()
+		}
+		if r.Load.Running != nil {
+			f.InProgress = new(orZero(f.InProgress) + *r.Load.Running + orZero(r.Load.Waiting) + orZero(r.Load.Transferring))
+		}
+	}
+}
+
+// compare is nil without an earlier diagnosis.
+func (f *Facts) compare() *Comparison {
+	if f.Before == nil {
+		return nil
+	}
+	c := &Comparison{Before: *f.Before, After: f.Figures()}
+	if f.Tuned != nil && f.Tuned.Rate > 0 {
+		c.Predicted = &Figures{Source: fmt.Sprintf("%s (%s)", f.Tuned.Source, f.Tuned.Basis), Rate: cmp.Or(f.Tuned.Slowest, f.Tuned.Rate)}
+		if c.After.Rate > 0 {
+			c.Predicted.TransferTime = unit.Duration(c.Predicted.Rate.TimeFor(c.After.Size * unit.Bytes(f.ranks(unit.Decode))))
+		}
+	}
+	within := func(a, b, ratio float64) bool { return max(a, b) <= ratio*min(a, b) }
+	switch before, after := c.Before, c.After; {
+	case min(before.Requests, after.Requests) < fewestTransfers:
+		c.Incomparable = fmt.Sprintf("%.0f requests were seen before and %.0f after, and it takes %d of each; watch under load, or for a longer --interval",
+			before.Requests, after.Requests, fewestTransfers)
+	case min(before.Size, after.Size) > 0 && !within(float64(before.Size), float64(after.Size), alikeSize):
+		c.Incomparable = fmt.Sprintf("the load differed too much, with transfers of %s before and of %s after", before.Size, after.Size)
+	// Clients that wait for each answer send more requests to a faster deployment, and keep as many in progress.
+	case !within(before.PerSecond, after.PerSecond, alikeLoad) &&
+		(before.InProgress == nil || after.InProgress == nil || !within(*before.InProgress+1, *after.InProgress+1, alikeLoad)):
+		c.Incomparable = fmt.Sprintf("the load differed too much, with %.3g requests a second before and %.3g after", before.PerSecond, after.PerSecond)
+	}
+	return c
+}
+
+func (f Figures) failedShare() float64 {
+	return orZero(f.Failures) / max(orZero(f.Failures)+max(f.Transfers, f.Requests), 1)
+}
+
+func (f *Facts) checkRegression() (found findingList) {
+	c := f.compare()
+	if c == nil {
+		return nil
+	}
+	before, after := c.Before, c.After
+	load := func(source string, of Figures) finding.Evidence {
+		return finding.Evidence{Source: source, Text: fmt.Sprintf("%.0f requests, %.0f transfers and %.0f failures", of.Requests, of.Transfers, orZero(of.Failures))}
+	}
+	evidence := quoted(load(before.Source, before), load("now", after))
+	regressed := func(format string, args ...any) {
+		found.add(finding.Error, evidence, format, args...).verdict = "The deployment does worse than in " + before.Source
+	}
+	if after.Down > before.Down {
+		regressed("The number of workers that keep exiting rose from %d to %d.", before.Down, after.Down)
+	}
+	if before.Failures != nil && orZero(after.Failures) > fewLines && after.failedShare() >= max(someFail, 2*before.failedShare()) {
+		regressed("The share of transfers that fail rose from %.1f%% to %.1f%%.", 100*before.failedShare(), 100*after.failedShare())
+	}
+	if c.Incomparable == "" {
+		// Larger transfers take longer, and smaller ones have a lower rate.
+		larger := 1.0
+		if min(before.Size, after.Size) > 0 {
+			larger = float64(after.Size) / float64(before.Size)
+		}
+		slower := func(before, after unit.Duration) bool {
+			return before > 0 && float64(after) > worse*max(larger, 1)*float64(before) && after-before >= leastChange
+		}
+		if after.Rate > 0 && after.TransferTime >= brief && float64(after.Rate)*worse < float64(before.Rate)*min(larger, 1) && after.TransferTime > before.TransferTime {
+			regressed("The KV rate fell from %s to %s.", before.Rate, after.Rate)
+		}
+		if slower(before.TransferTime, after.TransferTime) {
+			regressed("The time of a transfer rose from %s to %s.", before.TransferTime, after.TransferTime)
+		}
+		if slower(before.TTFT, after.TTFT) {
+			regressed("The mean TTFT rose from %s to %s.", before.TTFT, after.TTFT)
+		}
+	}
+	return found.fixedBy("If a second look agrees, take the change back. Lower the TX segment on every worker before the RX segment on any.")
+}

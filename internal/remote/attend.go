@@ -1,0 +1,100 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/kvtune/kvtune/internal/agent"
+	"github.com/kvtune/kvtune/internal/trial"
+	"github.com/kvtune/kvtune/internal/wire"
+)
+
+// An attendant is the far side of an End.
+type attendant struct {
+	version string
+	conn    *wire.Conn
+	serving sync.WaitGroup
+	// What the worker here uses, once it has been looked at.
+	libraries trial.Libraries
+	devices   []string
+}
+
+// Attend obeys the orders on stdin until that ends or falls silent. It leaves no process.
+func Attend(ctx context.Context, version string) {
+	// Short of memory, the kernel is to kill this process and its trials first. Neither write matters enough to fail for.
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0)
+	_ = os.WriteFile("/proc/self/comm", []byte("kvtune"), 0)
+	// A write to a stream that is gone would end this process before it has waited for its trials.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	// A proxy of the worker's is no way to the worker itself.
+	_ = os.Setenv("NO_PROXY", "*")
+
+	a := &attendant{version: version, conn: limits.NewConn(ctx, wire.Pipes{ReadCloser: os.Stdin, Out: os.Stdout})}
+	defer a.serving.Wait()
+	defer a.conn.Close()
+	ctx = a.conn.Context()
+	// A write to a stream whose network is gone never returns.
+	context.AfterFunc(ctx, func() { time.AfterFunc(cleanUpWait, func() { os.Exit(1) }) })
+	for err := wire.Send(a.conn, hello{protocolVersion, version}); err == nil; {
+		var o order
+		if o, err = wire.Receive[order](ctx, a.conn); err != nil {
+			break
+		}
+		if r, failure := a.obey(ctx, o); failure != nil {
+			err = wire.SendError(a.conn, failure)
+		} else {
+			err = wire.Send(a.conn, r)
+		}
+	}
+}
+
+func (a *attendant) obey(ctx context.Context, o order) (r reply, err error) {
+	switch {
+	case o.Look != nil:
+		r.View = a.look(ctx, *o.Look)
+	case o.Serve != nil:
+		r.Invitation, err = a.serve(ctx, *o.Serve)
+	case o.Lead != nil:
+		config, err := a.config(ctx, o.Lead.Settings)
+		if err != nil {
+			return r, err
+		}
+		r.Result, err = o.Lead.Invitation.Run(ctx, o.Lead.Role, config, o.Lead.Task, func(step string) {
+			_ = wire.Send(a.conn, reply{Progress: cmp.Or(step, " ")}) // a lost stream ends ctx
+		})
+		return r, err
+	}
+	return r, err
+}
+
+func (a *attendant) config(ctx context.Context, s Settings) (agent.Config, error) {
+	local, err := s.Local.Resolve(ctx, cmp.Or(a.libraries, s.Likely))
+	key, keyErr := agent.KeyOf(s.Token)
+	return agent.Config{Key: key, Version: a.version, Ports: s.Ports, Local: local}, cmp.Or(err, keyErr)
+}
+
+func (a *attendant) serve(ctx context.Context, s serve) (*Invitation, error) {
+	config, err := a.config(ctx, s.Settings)
+	if err != nil {
+		return nil, err
+	}
+	// The agent is this user's own, so it puts no limit of its own on the run.
+	own := agent.ServerConfig{Config: config, MaxRun: 24 * time.Hour, Once: true}
+	// The usual port comes first, since firewalls were opened for it.
+	server, err := agent.Listen(ctx, fmt.Sprintf(":%d", s.Port), own)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		server, err = agent.Listen(ctx, ":0", own)
+	}
+	if err != nil {
+		return nil, err
+	}
+	a.serving.Go(func() { server.Serve(ctx) })
+	return invitationTo(server.Address().Port(), a.devices), nil
+}

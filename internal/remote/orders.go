@@ -1,0 +1,110 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"time"
+
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/trial"
+	"github.com/kvtune/kvtune/internal/tune"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/wire"
+)
+
+// Command is the hidden subcommand that calls Attend.
+const Command = "attend"
+
+// protocolVersion changes with any order or reply, and with anything that those hold.
+const protocolVersion = 1
+
+// sshd and a kubelet can take hours to notice that a network is gone, so neither end waits for them to close the stream.
+var limits = wire.Limits{Frame: int(result.MaxFileSize), Silence: time.Minute, Unread: 4096}
+
+type hello struct {
+	Protocol int    `json:"protocol"`
+	Version  string `json:"version"`
+}
+
+// An order has one field set.
+type order struct {
+	Look  *Look
+	Serve *serve
+	Lead  *lead
+}
+
+// A reply has one field set. Any number with Progress come before the answer.
+type reply struct {
+	Progress   string
+	View       *View
+	Invitation *Invitation
+	Result     *result.Result
+}
+
+// Settings are what one end of a run goes by.
+type Settings struct {
+	Token string // it travels on stdin, where no other process can see it
+	Ports unit.PortRange
+	Local trial.Local // only the libraries that the user named
+	// Likely are this host's libraries. An ssh login activates no Python environment, so on hosts that are set up alike
+	// the same paths are a better guess than a search. Those of a worker that was looked at come before them.
+	Likely trial.Libraries
+}
+
+type serve struct {
+	Settings
+	Port uint16
+}
+
+type lead struct {
+	Settings
+	Role       unit.Role
+	Invitation Invitation
+	Task       tune.Task
+}
+
+// Serve starts an agent for one run, on port if that is free. If known is valid, it is the likeliest address of that end.
+func (e *End) Serve(ctx context.Context, s Settings, port uint16, known netip.Addr) (Invitation, error) {
+	r, err := e.call(ctx, order{Serve: &serve{s, port}}, nil)
+	if err != nil || r.Invitation == nil {
+		return Invitation{}, orNoAnswer(err)
+	}
+	return r.Invitation.startingWith(known, e.sshAddress), nil
+}
+
+// Lead has this end do a task with the agent of another. None of the measured traffic comes this way.
+func (e *End) Lead(ctx context.Context, s Settings, role unit.Role, agent Invitation, task tune.Task, progress func(string)) (*result.Result, error) {
+	r, err := e.call(ctx, order{Lead: &lead{s, role, agent, task}}, progress)
+	if err != nil || r.Result == nil {
+		return nil, orNoAnswer(err)
+	}
+	return r.Result, nil
+}
+
+// Look watches the worker there. It loads no link.
+func (e *End) Look(ctx context.Context, l Look) (View, error) {
+	r, err := e.call(ctx, order{Look: &l}, nil)
+	if err != nil || r.View == nil {
+		return View{}, orNoAnswer(err)
+	}
+	return *r.View, nil
+}
+
+func orNoAnswer(err error) error {
+	if err == nil {
+		return errors.New("the kvtune there gave no answer")
+	}
+	return err
+}
+
+func (e *End) call(ctx context.Context, o order, progress func(string)) (r reply, err error) {
+	for err = wire.Send(e.conn, o); err == nil; {
+		if r, err = wire.Receive[reply](ctx, e.conn); r.Progress == "" {
+			break
+		} else if progress != nil {
+			progress(r.Progress)
+		}
+	}
+	return r, e.explain(err)
+}

@@ -1,0 +1,51 @@
+package tune
+
+import (
+	"github.com/kvtune/kvtune/internal/agent"
+	"github.com/kvtune/kvtune/internal/diagnose"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/trial"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/probe"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// A Task is one run with an agent, in a form that can be handed to another host: a search, a bench, or with neither a probe.
+type Task struct {
+	Job    *Job
+	Search *Options
+	Bench  *Bench
+}
+
+// Run does the task, and tells progress of each step.
+func (t Task) Run(client *agent.Client, progress func(string)) (*result.Result, error) {
+	if t.Job == nil {
+		link, err := client.Probe(probe.Options{Progress: progress})
+		if err != nil {
+			return nil, err
+		}
+		return &result.Result{Loopback: link.Loopback, Link: link, Findings: diagnose.JudgeLink(link), Unchecked: link.Unchecked}, nil
+	}
+	job := *t.Job
+	if job.Progress = progress; t.Bench != nil {
+		return Measure(client, job, *t.Bench)
+	}
+	return Run(client, job, *t.Search)
+}
+
+// UsesGPU reports whether the task's trials take GPU memory where there is any.
+func (t Task) UsesGPU() bool {
+	return t.Job != nil && t.Job.Memory == CUDA && t.Job.Transport != trial.Builtin
+}
+
+// LeastMemory is what the trials that the task cannot do without take at one end. A search leaves out the others if they do not fit.
+func (t Task) LeastMemory(role unit.Role) unit.Bytes {
+	if t.Job == nil {
+		return 0
+	}
+	s := t.Job.untuned()
+	if s.env = ucxenv.Both(ucxenv.SegmentsOf(ucxenv.PastedSegment)); t.Bench != nil {
+		s.env, s.threads = ucxenv.Both(nil).With(t.Bench.Env), t.Bench.Threads
+	}
+	return trial.Request{Transport: trial.NIXL, GPU: t.UsesGPU(), Env: s.env, Plan: t.Job.plan(s, 0)}.Memory(role)
+}
