@@ -157,11 +157,12 @@ func TestOnKubernetes(t *testing.T) {
 	}
 	cluster := testkube.Start(t)
 	cluster.Image(t, "pd", engineFolder(t))
+	// This one judges rates, and so runs alone.
+	t.Run("four-commands", func(t *testing.T) { testFourCommands(t, newNamespace(t, cluster, "four-commands")) })
 	for _, test := range []struct {
 		namespace string
 		run       func(*testing.T, *namespace)
 	}{
-		{"four-commands", testFourCommands},
 		{"missing", testMissingWorkers},
 		{"crashing", testCrashLoop},
 		{"guards", testGuards},
@@ -170,7 +171,10 @@ func TestOnKubernetes(t *testing.T) {
 		{"sealed", testEphemeralContainer},
 		{"fleet", testFleetJob},
 	} {
-		t.Run(test.namespace, func(t *testing.T) { test.run(t, newNamespace(t, cluster, test.namespace)) })
+		t.Run(test.namespace, func(t *testing.T) {
+			t.Parallel()
+			test.run(t, newNamespace(t, cluster, test.namespace))
+		})
 	}
 }
 
@@ -221,7 +225,7 @@ func testFourCommands(t *testing.T, n *namespace) {
 	_, printed = n.diagnosis(fourth, exitDone)
 	assert.Contains(t, printed, "kvtune inject FILES --from kv.json --stage tx --write")
 
-	// A result from after the first step shows that it is live.
+	// A result from after the first step records that it is live.
 	n.sh("kvtune tune --kube --yes --budget 1s --out again.json")
 	assert.Equal(t, segments.RX, n.result("again.json").Running.SmallestRX)
 	assert.NotNil(t, n.result("again.json").Candidate(result.Base), "the present env is raced")
@@ -344,7 +348,7 @@ func testEphemeralContainer(t *testing.T, n *namespace) {
 	n.sh(bench)
 	assert.Equal(t, unit.NIXLHost, n.result("kv.json").Basis)
 
-	n.sh(`kubectl run prefill-bare --image bare:lab --overrides '{"spec":{"securityContext":{"runAsNonRoot":true,"runAsUser":1000,"seccompProfile":{"type":"RuntimeDefault"}},
+	n.sh(`kubectl run prefill-bare --image bare:lab --overrides '{"spec":{"nodeName":"node1","securityContext":{"runAsNonRoot":true,"runAsUser":1000,"seccompProfile":{"type":"RuntimeDefault"}},
 		"containers":[{"name":"c","image":"bare:lab","securityContext":{"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]}}}]}}'
 		kubectl wait pod/prefill-bare --for condition=Ready`)
 	n.fails("kvtune probe --kube --prefill-on pod:prefill-bare", "its image has no shell", "debug pod/prefill-bare --target=c --image=IMAGE")

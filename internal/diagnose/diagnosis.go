@@ -34,7 +34,6 @@ func Judge(facts *Facts) Diagnosis {
 	found, withheld := facts.withhold(applyRules(slices.Concat(causeRules, linkRulesForWorkers(), symptomRules), facts))
 	found = foldSymptoms(found)
 	findings := found.findings()
-	unchecked := append(withheld, facts.gaps(findings)...)
 	for i := range findings {
 		findings[i].Commands = slices.Clone(findings[i].Commands)
 		for j, command := range findings[i].Commands {
@@ -48,7 +47,7 @@ func Judge(facts *Facts) Diagnosis {
 		Verdict:    facts.verdict(found),
 		Observed:   facts.observed(),
 		Findings:   findings,
-		Unchecked:  unchecked,
+		Unchecked:  append(withheld, facts.gaps(findings)...),
 	}
 }
 

@@ -57,7 +57,7 @@ func (f *Facts) exits(oomKilled bool) (found findingList) {
 				found.add(finding.Error, evidence, "%s, and is %s.", verdict, i.Condition()).verdict = verdict
 			} else {
 				d := found.add(warningIf(exit.Recent()), evidence, "%s, and runs again.", verdict)
-				d.verdict, d.past = verdict+", and runs again", true
+				d.verdict, d.past = "The worker "+i.Name+" was restarted", true
 			}
 		}
 	}

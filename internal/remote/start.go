@@ -85,7 +85,7 @@ func (e *End) start(ctx context.Context, sh Shell, builds *Builds) error {
 			"raise the memory limit; kvtune takes up to %s, and trials take more", OwnMemory)
 	}
 	// After the first four come SSH_CONNECTION's two addresses with their ports.
-	words := append(greeting, make([]string, 8)...)
+	words := slices.Concat(greeting, make([]string, 8))
 	program, err := builds.forHost(platformOf(words[0], words[1]), words[3] == "glibc")
 	if err != nil {
 		return err
