@@ -99,11 +99,11 @@ func diagnoseStandInPods(tb testing.TB, pods []string, log, interval string) (*d
 	useStandIns(tb, dir)
 	for name, content := range map[string]string{
 		"pods.json": `{"items":[` + strings.Join(pods, ",") + `]}`, "worker.log": log,
-		"previous.log": "EngineCore encountered a fatal error: \x1b]0;title\a$(touch " + dir + "/ran)\n",
+		"previous.log": "EngineCore encountered a fatal error: opensesame-in-env \x1b]0;title\a$(touch " + dir + "/ran)\n",
 	} {
 		require.NoError(tb, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
-	const script = `UCX_TLS=tcp "$1" >"$LAB/engine.log" & until grep -q Running "$LAB/engine.log"; do sleep 0.05; done
+	const script = `HF_TOKEN=opensesame-in-env UCX_TLS=tcp "$1" >"$LAB/engine.log" & until grep -q Running "$LAB/engine.log"; do sleep 0.05; done
 		kvtune diagnose --kube --interval "$2" --save "$LAB/diagnosis.json"`
 	printed, err := testlab.New(tb).Host("pods").Command(tb.Context(), testenv.Program(tb, "unshare"), "--pid", "--fork", "--kill-child", "--mount-proc",
 		"sh", "-c", script, "sh", testenv.NewestUCX(tb).StandInEngine(), interval).CombinedOutput()
@@ -111,6 +111,7 @@ func diagnoseStandInPods(tb testing.TB, pods []string, log, interval string) (*d
 	assert.NoFileExists(tb, dir+"/ran")
 	saved, err := os.ReadFile(dir + "/diagnosis.json")
 	require.NoError(tb, err)
+	assert.NotContains(tb, string(printed)+string(saved), "opensesame", "a secret that no spec shows")
 	d, err := result.Decode[diagnose.Diagnosis](string(saved))
 	require.NoError(tb, err)
 	return d, string(printed)

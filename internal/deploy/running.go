@@ -9,10 +9,11 @@ import (
 
 // A Container is a model server in a pod that exists.
 type Container struct {
-	Name    string
-	Role    unit.Role // "" where nothing shows it
-	Command []string  // with the variables that the pod defines filled in
-	Worker  worker.Worker
+	Name     string
+	Role     unit.Role // "" where nothing shows it
+	Declared bool      // a label gives the role
+	Command  []string  // with the variables that the pod defines filled in
+	Worker   worker.Worker
 }
 
 // InPod reads the JSON of a pod as a manifest is read, and teaches r its secrets. What it gives has source as its place, and no lines.
@@ -39,11 +40,9 @@ func InPod(source, pod string, r *redact.Redactor) (containers []Container, rout
 		if s.site == nil {
 			continue
 		}
-		c := Container{Name: s.site.node.Get("name").Text(), Role: s.Role, Command: worker.Texts(s.words), Worker: describe(s)}
-		if c.Role == "" && s.isDynamo {
-			c.Role = unit.Decode
-		}
-		containers = append(containers, c)
+		containers = append(containers, Container{
+			Name: s.site.node.Get("name").Text(), Role: s.Role, Declared: s.site.role != "", Command: worker.Texts(s.words), Worker: describe(s),
+		})
 	}
 	return containers, routers, nil
 }

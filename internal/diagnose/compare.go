@@ -18,17 +18,20 @@ import (
 type Figures struct {
 	Source string `json:"source,omitempty"`
 
-	Rate         unit.Rate     `json:"gbps,omitzero"` // of one request's ranks together, or of one worker's queue
-	TransferTime unit.Duration `json:"transfer_ms,omitzero"`
-	TTFT         unit.Duration `json:"ttft_ms,omitzero"`
-	Failures     *float64      `json:"failed_transfers,omitempty"`
-	Down         int           `json:"failing_workers,omitzero"`
+	Rate         unit.Rate          `json:"gbps,omitzero"` // of one request's ranks together, or of one worker's queue
+	TransferTime unit.Duration      `json:"transfer_ms,omitzero"`
+	TTFT         unit.Duration      `json:"ttft_ms,omitzero"`
+	Failures     *float64           `json:"failed_transfers,omitempty"`
+	Down         int                `json:"failing_workers,omitzero"`
+	Ready        *unit.PerRole[int] `json:"ready_workers,omitempty"`
 
 	// The load.
 	Transfers  float64    `json:"transfers,omitzero"`
 	Size       unit.Bytes `json:"transfer_bytes,omitzero"`
 	Requests   float64    `json:"requests,omitzero"`
 	PerSecond  float64    `json:"requests_per_second,omitzero"`
+	Prompt     float64    `json:"prompt_tokens,omitzero"`
+	Waiting    float64    `json:"requests_waiting,omitzero"` // in a queue, or for their KV
 	InProgress *float64   `json:"requests_in_progress,omitempty"`
 }
 
@@ -62,6 +65,11 @@ func (f *Facts) Figures() Figures {
 		if figures.Down += len(filtered(side.Instances, worker.Instance.Failing)); scraped {
 			side.Logs = nil
 		}
+		side.Metrics = withPooledTTFT(side.Metrics)
+	}
+	if f.Listed {
+		isReady := func(i worker.Instance) bool { return i.Ready }
+		figures.Ready = &unit.PerRole[int]{Prefill: len(filtered(f.Workers.Prefill.Instances, isReady)), Decode: len(filtered(f.Workers.Decode.Instances, isReady))}
 	}
 	if typical, timed := now.typical(); timed {
 		figures.Rate = f.requestRate(typical)
@@ -84,10 +92,8 @@ func (f *Facts) Figures() Figures {
 	if figures.Failures == nil && len(now.logs()) > 0 {
 		figures.Failures = new(float64(lineCount(now.events(engine.TransferFailed))))
 	}
-	for _, role := range []unit.Role{unit.Decode, unit.Prefill} {
-		if figures.Requests == 0 {
-			figures.addLoad(now.Workers.Of(role).Metrics)
-		}
+	if figures.addLoad(now.Workers.Decode.Metrics); len(now.Workers.Decode.Metrics) == 0 {
+		figures.addLoad(now.Workers.Prefill.Metrics)
 	}
 	if figures.Requests == 0 && window > 0 {
 		figures.Requests = figures.Transfers / float64(f.ranks(unit.Decode))
@@ -97,15 +103,62 @@ func (f *Facts) Figures() Figures {
 }
 
 func (f *Figures) addLoad(readings []metrics.Reading) {
-	f.InProgress = nil
+	tokens := 0.0
 	for _, r := range readings {
 		if r.Answered != nil && r.Window > 0 {
 			f.Requests, f.PerSecond = f.Requests+r.Answered.Value, f.PerSecond+r.Answered.Value/r.Window.Std().Seconds()
+			tokens += cmp.Or(r.Served, r.Answered).Value
 		}
-		if r.Load.Running != nil {
-			f.InProgress = new(orZero(f.InProgress) + *r.Load.Running + orZero(r.Load.Waiting) + orZero(r.Load.Transferring))
+		if waiting := orZero(r.Load.Waiting) + orZero(r.Load.Transferring); r.Load.Running != nil {
+			f.Waiting, f.InProgress = f.Waiting+waiting, new(orZero(f.InProgress)+*r.Load.Running+waiting)
 		}
 	}
+	if tokens > f.Requests && f.Requests > 0 { // or else they are no tokens, but the requests again
+		f.Prompt = tokens / f.Requests
+	}
+}
+
+// withPooledTTFT gives each reading the mean over all their requests, so that one request to an idle worker counts as one.
+func withPooledTTFT(readings []metrics.Reading) []metrics.Reading {
+	var total, count float64
+	for _, r := range readings {
+		if r.TTFT != nil {
+			weight := cmp.Or(r.TTFT.Count, 1) // an earlier release did not save it
+			total, count = total+weight*float64(r.TTFT.Time), count+weight
+		}
+	}
+	readings = slices.Clone(readings)
+	for i, r := range readings {
+		if r.TTFT != nil {
+			readings[i].TTFT = &metrics.Mean{At: r.TTFT.At, Time: traffic.Span(total/count, 1)}
+		}
+	}
+	return readings
+}
+
+// ratio is 1 where either figure is unknown.
+func ratio(after, before float64) float64 {
+	if min(after, before) <= 0 {
+		return 1
+	}
+	return after / before
+}
+
+// larger is how much more each request asks for than it did.
+func (c *Comparison) larger() float64 {
+	if min(c.Before.Size, c.After.Size) > 0 {
+		return ratio(float64(c.After.Size), float64(c.Before.Size))
+	}
+	return ratio(c.After.Prompt, c.Before.Prompt)
+}
+
+func within(a, b, most float64) bool { return max(a, b) <= most*min(a, b) }
+
+// piledUp reports whether requests of a like size queue while fewer finish, which no heavier load explains.
+func (c *Comparison) piledUp() bool {
+	before, after := c.Before, c.After
+	return before.Requests >= fewestTransfers && within(c.larger(), 1, alikeSize) && after.PerSecond*alikeLoad < before.PerSecond &&
+		after.Waiting >= max(2*backlog, 2*before.Waiting, alikeLoad*orZero(before.InProgress))
 }
 
 // compare is nil without an earlier diagnosis.
@@ -120,13 +173,13 @@ func (f *Facts) compare() *Comparison {
 			c.Predicted.TransferTime = unit.Duration(c.Predicted.Rate.TimeFor(c.After.Size * unit.Bytes(f.ranks(unit.Decode))))
 		}
 	}
-	within := func(a, b, ratio float64) bool { return max(a, b) <= ratio*min(a, b) }
 	switch before, after := c.Before, c.After; {
+	case c.piledUp():
 	case min(before.Requests, after.Requests) < fewestTransfers:
 		c.Incomparable = fmt.Sprintf("%.0f requests were seen before and %.0f after, and it takes %d of each; watch under load, or for a longer --interval",
 			before.Requests, after.Requests, fewestTransfers)
-	case min(before.Size, after.Size) > 0 && !within(float64(before.Size), float64(after.Size), alikeSize):
-		c.Incomparable = fmt.Sprintf("the load differed too much, with transfers of %s before and of %s after", before.Size, after.Size)
+	case !within(c.larger(), 1, alikeSize):
+		c.Incomparable = fmt.Sprintf("the load differed too much, with requests of %.2g times the earlier size", c.larger())
 	// Clients that wait for each answer send more requests to a faster deployment, and keep as many in progress.
 	case !within(before.PerSecond, after.PerSecond, alikeLoad) &&
 		(before.InProgress == nil || after.InProgress == nil || !within(*before.InProgress+1, *after.InProgress+1, alikeLoad)):
@@ -155,19 +208,24 @@ func (f *Facts) checkRegression() (found findingList) {
 	if after.Down > before.Down {
 		regressed("The number of workers that keep exiting rose from %d to %d.", before.Down, after.Down)
 	}
+	for _, role := range unit.Roles() {
+		if before.Ready != nil && after.Ready != nil && *before.Ready.Of(role) > 0 && *after.Ready.Of(role) == 0 {
+			regressed("No %s worker is ready any more.", role)
+		}
+	}
+	if c.piledUp() {
+		regressed("Requests pile up: %.0f wait, and %.3g finish a second where %.3g did.", after.Waiting, after.PerSecond, before.PerSecond)
+	}
 	if before.Failures != nil && orZero(after.Failures) > fewLines && after.failedShare() >= max(someFail, 2*before.failedShare()) {
 		regressed("The share of transfers that fail rose from %.1f%% to %.1f%%.", 100*before.failedShare(), 100*after.failedShare())
 	}
 	if c.Incomparable == "" {
-		// Larger transfers take longer, and smaller ones have a lower rate.
-		larger := 1.0
-		if min(before.Size, after.Size) > 0 {
-			larger = float64(after.Size) / float64(before.Size)
-		}
+		// Larger and more requests take longer, and smaller ones have a lower rate.
+		larger, more := c.larger(), ratio(after.PerSecond, before.PerSecond)
 		slower := func(before, after unit.Duration) bool {
-			return before > 0 && float64(after) > worse*max(larger, 1)*float64(before) && after-before >= leastChange
+			return before > 0 && float64(after) > worse*max(larger, 1)*max(more, 1)*float64(before) && after-before >= leastChange
 		}
-		if after.Rate > 0 && after.TransferTime >= brief && float64(after.Rate)*worse < float64(before.Rate)*min(larger, 1) && after.TransferTime > before.TransferTime {
+		if after.Rate > 0 && after.TransferTime >= brief && float64(after.Rate)*worse < float64(before.Rate)*min(larger, 1)/max(more, 1) && after.TransferTime > before.TransferTime {
 			regressed("The KV rate fell from %s to %s.", before.Rate, after.Rate)
 		}
 		if slower(before.TransferTime, after.TransferTime) {

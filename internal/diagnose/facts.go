@@ -30,7 +30,10 @@ type Facts struct {
 	Workload   *Workload `json:"workload,omitempty"`
 	HostMemory bool      `json:"host_memory,omitempty"` // the workers keep KV in host memory
 	// Target is the flags that found the running workers, if any did.
-	Target string   `json:"target,omitempty"`
+	Target string `json:"target,omitempty"`
+	// Listed says that they were found and not named, and Whole that none was left out which may move KV.
+	Listed bool     `json:"listed,omitempty"`
+	Whole  bool     `json:"whole,omitempty"`
 	Before *Figures `json:"before,omitempty"`
 	// Unchecked is what collecting had to leave out.
 	Unchecked []finding.Unchecked `json:"unchecked,omitempty"`

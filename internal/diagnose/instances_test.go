@@ -2,6 +2,7 @@ package diagnose_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -68,18 +69,18 @@ func podTakes(each time.Duration) scene {
 }
 
 // A watch is 10 s of a decode worker's metrics.
-type watch struct{ requests, inProgress, mebibytes, transferMS, ttftMS, failed float64 }
+type watch struct{ requests, inProgress, mebibytes, transferMS, ttftMS, failed, waiting, tokens float64 }
 
 func (w watch) scene() scene {
 	page := func(n float64) string {
-		return transferTotals(n, n*w.transferMS/1000, n*w.mebibytes*float64(unit.MiB)) + gauges(w.inProgress, 0, 0.1)[0] + fmt.Sprintf(
-			"vllm:request_success_total %g\nvllm:time_to_first_token_seconds_count %[1]g\nvllm:time_to_first_token_seconds_sum %g\nvllm:nixl_num_failed_transfers_total %g\n",
-			n, n*w.ttftMS/1000, min(n, 1)*w.failed)
+		return transferTotals(n, n*w.transferMS/1000, n*w.mebibytes*float64(unit.MiB)) + gauges(w.inProgress, w.waiting, 0.1)[0] + fmt.Sprintf(
+			"vllm:request_success_total %g\nvllm:time_to_first_token_seconds_count %[1]g\nvllm:time_to_first_token_seconds_sum %g\nvllm:nixl_num_failed_transfers_total %g\nvllm:prompt_tokens_total %g\n",
+			n, n*w.ttftMS/1000, min(n, 1)*w.failed, n*w.tokens)
 	}
 	return scene{decodeMetrics: []string{page(0), page(w.requests)}, interval: 10 * time.Second}
 }
 
-var usual = watch{requests: 20, inProgress: 8, mebibytes: 200, transferMS: 200, ttftMS: 500}
+var usual = watch{requests: 20, inProgress: 8, mebibytes: 200, transferMS: 200, ttftMS: 500, tokens: 1000}
 
 // since is a scene with the usual watch before it.
 func since(change func(*watch)) scene {
@@ -87,6 +88,23 @@ func since(change func(*watch)) scene {
 	change(&w)
 	s, before := w.scene(), usual.scene()
 	s.before = &before
+	return s
+}
+
+func withSlowRequests(count float64) scene {
+	s := since(func(*watch) {})
+	s.add = func(f *diagnose.Facts) {
+		f.Workers.Decode.Metrics = append(f.Workers.Decode.Metrics, metrics.Reading{TTFT: &metrics.Mean{Time: unit.Duration(2 * time.Second), Count: count}})
+	}
+	return s
+}
+
+func withReady(count int) scene {
+	s := since(func(*watch) {})
+	s.add = func(f *diagnose.Facts) {
+		f.Listed, f.Before.Ready = true, &unit.PerRole[int]{Decode: 2}
+		f.Workers.Decode.Instances = []worker.Instance{{Name: "pod/d0", Ready: count > 0}}
+	}
 	return s
 }
 
@@ -116,6 +134,16 @@ var instancePairs = []rulePair{
 		since(func(w *watch) { w.transferMS = 900 }), since(func(w *watch) { w.transferMS, w.mebibytes = 900, 400 })},
 	{"few requests", finding.Regression, failure, "time of a transfer rose",
 		since(func(w *watch) { w.transferMS, w.requests = 900, 5 }), since(func(w *watch) { w.transferMS, w.requests = 900, 4 })},
+	{"a heavier load", finding.Regression, failure, "TTFT rose",
+		since(func(w *watch) { w.requests, w.ttftMS = 29, 1000 }), since(func(w *watch) { w.requests, w.ttftMS = 29, 700 })},
+	{"longer prompts, and no transfer's size", finding.Regression, failure, "TTFT rose",
+		since(func(w *watch) { w.mebibytes, w.ttftMS = 0, 2000 }), since(func(w *watch) { w.mebibytes, w.ttftMS, w.tokens = 0, 2000, 8000 })},
+	{"a hang", finding.Regression, failure, "Requests pile up: 200 wait, and 0 finish",
+		since(func(w *watch) { w.requests, w.waiting = 0, 200 }), since(func(w *watch) { w.requests, w.inProgress = 0, 0 })},
+	{"a collapse", finding.Regression, failure, "time of a transfer rose",
+		since(func(w *watch) { w.requests, w.waiting, w.transferMS = 4, 200, 9000 }), since(func(w *watch) { w.requests, w.waiting, w.transferMS = 40, 200, 900 })},
+	{"one slow request on another worker", finding.Regression, failure, "TTFT rose", withSlowRequests(20), withSlowRequests(1)},
+	{"no ready worker", finding.Regression, failure, "No decode worker is ready", withReady(0), withReady(1)},
 	{"failures under any load", finding.Regression, failure, "fail rose from 0.0% to 4.0%",
 		since(func(w *watch) { w.requests, w.inProgress, w.failed = 96, 50, 4 }), since(func(w *watch) { w.failed = 3 })},
 }
@@ -126,6 +154,16 @@ func TestComparisonSaysWhenTheLoadDiffered(t *testing.T) {
 	c := s.judge(t).Comparison
 	assert.Equal(t, "the load differed too much, with 2 requests a second before and 6 after", c.Incomparable)
 	assert.InDelta(t, 167.8, c.Predicted.TransferTime.Milliseconds(), 0.1, "200 MiB at 10 Gbit/s")
+}
+
+func TestTheSecondStepIsSafeOnlyIfEveryWorkerWasSeen(t *testing.T) {
+	for _, whole := range []bool{true, false} {
+		s := podSets(ucxenv.TXSegSize, "64k")
+		s.tuned = tuneResult
+		facts := s.facts(t)
+		facts.Workers.Prefill, facts.Whole = facts.Workers.Decode, whole
+		assert.Equal(t, whole, strings.Contains(find(diagnose.Judge(facts).Findings, finding.EnvNotApplied).Fix, "the second step is safe"))
+	}
 }
 
 func TestNoGainIsARegression(t *testing.T) {

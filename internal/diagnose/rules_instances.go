@@ -163,11 +163,11 @@ func (f *Facts) slowOnes(role unit.Role) (found findingList) {
 	return found
 }
 
-// firstStepIsLive reports whether running workers were listed, and each takes the tuned TX segment.
+// firstStepIsLive reports whether all running workers were seen, and each takes the tuned TX segment.
 func (f *Facts) firstStepIsLive() bool {
 	for _, role := range unit.Roles() {
 		tuned, err := f.Tuned.Env.Of(role).Segments()
-		if err != nil || len(f.Workers.Of(role).Instances) == 0 {
+		if err != nil || !f.Whole || len(f.Workers.Of(role).Instances) == 0 {
 			return false
 		}
 		for _, sheet := range f.inForce() {

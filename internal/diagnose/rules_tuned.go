@@ -101,7 +101,7 @@ func (f *Facts) tunedEnvMissing(role unit.Role) findingList {
 		for i := range found {
 			found[i].verdict = "The first step of the tuned env is live, and the rest is not"
 		}
-		return found.fixedBy("Each of these workers takes the tuned TX segment now, so the second step is safe. Write it, and roll it out.",
+		return found.fixedBy("Every worker takes the tuned TX segment now, so the second step is safe. Write it, and roll it out.",
 			"kvtune inject FILES --from "+shell.Quote(f.Tuned.Source)+" --stage tx --write")
 	}
 	lines := exportLines(tuned)

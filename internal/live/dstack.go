@@ -91,7 +91,7 @@ func (d *Deployment) findJobs(ctx context.Context) error {
 			replicas = append(replicas, r)
 		}
 	}
-	d.keep(replicas)
+	d.choose(replicas)
 	return nil
 }
 

@@ -32,7 +32,7 @@ func (e *end) spareMemory(task tune.Task) (spare unit.Bytes, known bool) {
 	if task.UsesGPU() && e.hasGPU() {
 		spare -= cudaHostMemory
 	}
-	return spare, e.visit.FreeMemory > 0 && !e.IsHost()
+	return spare, e.visit.FreeMemory > 0 && !e.IsHost() && (e.visit.Limited || !e.limited)
 }
 
 // Check refuses a task that does not fit beside the workers, and gives the reasons to ask the user before one that does.

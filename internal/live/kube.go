@@ -106,7 +106,7 @@ func (d *Deployment) findPods(ctx context.Context) error {
 	if k.Selector != "" {
 		d.Name += " with " + k.Selector
 	}
-	d.keep(replicas)
+	d.choose(replicas)
 	return d.checkOneDeployment()
 }
 
@@ -121,7 +121,7 @@ func (d *Deployment) replicasOf(p *pod, servers []deploy.Container) (replicas []
 		c, _ := p.container(server.Name)
 		on := &inPod{kubectl: Kubectl{Context: d.target.Kubectl.Context, Namespace: p.Metadata.Namespace}, pod: p, container: c}
 		r := &Replica{Instance: p.instance(name, c.Name), platform: on, address: p.address(), ending: p.Metadata.DeletionTimestamp != nil}
-		server.Worker.Source = name
+		server.Worker.Source, r.owner, r.limited = name, p.owner(), c.Resources.Limits.Memory != nil
 		forMetrics, others := p.httpPorts(c)
 		r.take(server, forMetrics, others)
 		replicas = append(replicas, r)

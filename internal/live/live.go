@@ -76,10 +76,10 @@ type Deployment struct {
 	Name    string // such as "namespace llm"
 	Workers unit.PerRole[[]*Replica]
 	Routers []worker.Worker
-	// Unchecked are the model servers whose role nothing shows.
+	// Unchecked are those that may be workers, and were left out.
 	Unchecked []finding.Unchecked
 
-	listed  []*Replica // all that the platform has, also those that are ending or that a named end replaces
+	listed  []*Replica // all that may move KV, also those that are ending, have no role, or that a named end replaces
 	builds  remote.Builds
 	detach  []func()
 	target  Target
@@ -92,12 +92,16 @@ type Replica struct {
 	Role unit.Role
 	Spec worker.Worker // zero for a host
 
-	platform platform
-	address  netip.Addr
-	ports    []uint16 // on which it is declared to speak HTTP, the likeliest for metrics first
-	ending   bool
-	shell    remote.Shell
-	beside   bool // the shell is not in the worker's own container
+	platform  platform
+	address   netip.Addr
+	ports     []uint16 // on which it is declared to speak HTTP, the likeliest for metrics first
+	ending    bool
+	owner     string // what runs it and its like
+	isServer  bool   // more than its name shows that it is a worker
+	mayDecode bool   // it is Dynamo's, and has no role
+	limited   bool   // its spec has a memory limit
+	shell     remote.Shell
+	beside    bool // the shell is not in the worker's own container
 }
 
 // A platform runs a replica.
@@ -142,12 +146,23 @@ func Find(ctx context.Context, t Target, r *redact.Redactor) (d *Deployment, err
 	return d, nil
 }
 
+// IsListed reports whether the workers were found, and not just named.
+func (d *Deployment) IsListed() bool { return d.target.Kube || d.target.Dstack != "" }
+
+// IsWhole reports whether Workers has everything that may move KV.
+func (d *Deployment) IsWhole() bool {
+	return d.IsListed() && len(d.Unchecked) == 0 && d.target.On == unit.PerRole[string]{}
+}
+
 // Missing is the error for a role without workers, where workers were listed. It is nil for a role that has some.
 func (d *Deployment) Missing(role unit.Role) error {
-	if len(*d.Workers.Of(role)) > 0 || (!d.target.Kube && d.target.Dstack == "") {
+	if len(*d.Workers.Of(role)) > 0 || !d.IsListed() {
 		return nil
 	}
 	hint := "name one with --" + string(role) + "-on pod:NAME, or look elsewhere with --namespace, --selector or --context"
+	if slices.ContainsFunc(d.listed, func(r *Replica) bool { return !r.isServer }) {
+		hint = "pods that only their name marks as workers are taken if a --selector matches them"
+	}
 	if d.target.Dstack != "" {
 		hint = "dstack ps shows its replicas; name one that you have attached to with --" + string(role) + "-on ssh:HOST"
 	}
@@ -172,12 +187,19 @@ func (d *Deployment) Describe() string {
 	return strings.Join(parts, "; ")
 }
 
-var portFlag = regexp.MustCompile(`\s--port[= ]+(\d+)\b`)
+var (
+	portFlag = regexp.MustCompile(`\s--port[= ]+(\d+)\b`)
+	// The stages of a multimodal graph that come before prefill.
+	otherStage = regexp.MustCompile(`(?i)^\S*(?:encode|processor)|--multimodal-(?:encode|processor)`)
+)
 
 // take makes a replica of a container, as the worker model reads it. Its platform's ports for metrics come before the engine's own.
 func (r *Replica) take(c deploy.Container, metricsPorts, otherPorts []uint16) {
+	command := " " + strings.Join(c.Command, " ")
 	r.Role, r.Spec, r.ports = c.Role, c.Worker, metricsPorts
-	if match := portFlag.FindStringSubmatch(" " + strings.Join(c.Command, " ")); match != nil {
+	r.isServer = c.Declared || c.Worker.Has(engine.Launcher) || c.Worker.Transfers() || len(c.Worker.Variables) > 0
+	r.mayDecode = c.Role == "" && c.Worker.IsDynamo() && !otherStage.MatchString(r.Name+command)
+	if match := portFlag.FindStringSubmatch(command); match != nil {
 		r.ports = append(r.ports, port(match[1]))
 	}
 	r.ports = slices.DeleteFunc(append(r.ports, otherPorts...), func(p uint16) bool { return p == 0 })
@@ -192,21 +214,6 @@ func port(text string) uint16 {
 		return uint16(number)
 	}
 	return 0
-}
-
-// keep lists those of the replicas that are workers. Where some of a role show an engine, one with only the role's name is a tool.
-func (d *Deployment) keep(replicas []*Replica) {
-	for _, r := range replicas {
-		isTool := r.Spec.Engine == "" && slices.ContainsFunc(replicas, func(other *Replica) bool { return other.Role == r.Role && other.Spec.Engine != "" })
-		switch {
-		case r.Role == "" && r.Spec.Transfers() && !r.ending:
-			d.Unchecked = append(d.Unchecked, finding.Unchecked{
-				What: r.Name, Why: "it moves KV, and nothing shows in which role", Command: "kvtune diagnose --prefill-on END --decode-on END",
-			})
-		case r.Role != "" && !isTool:
-			d.listed = append(d.listed, r)
-		}
-	}
 }
 
 // Attach readies a replica for Visit. Only one call may run at a time, and no Visit beside it.

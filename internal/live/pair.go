@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kvtune/kvtune/internal/agent"
+	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/remote"
 	"github.com/kvtune/kvtune/internal/result"
@@ -47,6 +48,10 @@ func (d *Deployment) Pair() (*Pair, error) {
 		workers := *d.Workers.Of(role)
 		// One that the user names need not be ready: it may be there just for this.
 		*ready.Of(role) = slices.DeleteFunc(slices.Clone(workers), func(r *Replica) bool { return !r.Running || (!r.Ready && *d.target.On.Of(role) == "") })
+		// Of a worker's nodes, the one that starts it shows its workload.
+		if first := slices.DeleteFunc(slices.Clone(*ready.Of(role)), func(r *Replica) bool { return !r.Spec.Has(engine.Model) }); len(first) > 0 {
+			*ready.Of(role) = first
+		}
 		if len(workers) == 0 {
 			*ready.Of(role) = []*Replica{nil}
 		} else if len(*ready.Of(role)) == 0 {

@@ -46,6 +46,9 @@ type container struct {
 		Name          string
 		ContainerPort uint16
 	}
+	Resources struct {
+		Limits struct{ Memory json.RawMessage }
+	}
 	VolumeMounts []struct {
 		Name, MountPath string
 		ReadOnly        bool

@@ -63,8 +63,11 @@ func (r *Redactor) Learn(secret string) {
 	}
 }
 
+// Known lists what r has learnt, for another Redactor.
+func (r *Redactor) Known() []string { return slices.Clone(r.known) }
+
 // Clone gives a Redactor that knows what r does, for another goroutine to teach.
-func (r *Redactor) Clone() *Redactor { return &Redactor{known: slices.Clone(r.known)} }
+func (r *Redactor) Clone() *Redactor { return &Redactor{known: r.Known()} }
 
 // Text makes one short, printable line without secrets.
 func (r *Redactor) Text(text string) string {

@@ -47,7 +47,9 @@ type View struct {
 	// FreeGPUMemory is the least that any of the worker's GPUs has.
 	FreeGPUMemory unit.Bytes
 	NoGPUMemory   string
-	Model         *profiles.Model // nil unless the worker's can be sized there
+	// Secrets are the values of those in the worker's env, for the one purpose of taking them out of its log.
+	Secrets []string
+	Model   *profiles.Model // nil unless the worker's can be sized there
 }
 
 func (a *attendant) look(ctx context.Context, l Look) *View {
@@ -65,7 +67,9 @@ func (a *attendant) look(ctx context.Context, l Look) *View {
 		}
 	})
 	var err error
-	if view.Processes, err = a.watchWorker(ctx, l); err != nil {
+	var secrets redact.Redactor
+	view.Processes, err = a.watchWorker(ctx, l, &secrets)
+	if view.Secrets = secrets.Known(); err != nil {
 		view.NoProcesses = why(err)
 	}
 	scraping.Wait()
@@ -82,7 +86,7 @@ func (a *attendant) look(ctx context.Context, l Look) *View {
 	return &view
 }
 
-func (a *attendant) watchWorker(ctx context.Context, l Look) ([]process.Snapshot, error) {
+func (a *attendant) watchWorker(ctx context.Context, l Look, r *redact.Redactor) ([]process.Snapshot, error) {
 	table, err := process.Open("/proc")
 	if err != nil {
 		return nil, err
@@ -95,7 +99,7 @@ func (a *attendant) watchWorker(ctx context.Context, l Look) ([]process.Snapshot
 	if pids = slices.DeleteFunc(pids, func(pid int) bool { return l.Contained && !table.InThisContainer(pid) }); len(pids) == 0 {
 		return nil, errors.New("no process of this container has loaded UCX")
 	}
-	snapshots, err := table.Watch(ctx, pids, l.Window, new(redact.Redactor))
+	snapshots, err := table.Watch(ctx, pids, l.Window, r)
 	// Another user's process must not choose what this one loads.
 	own := slices.DeleteFunc(slices.Clone(snapshots), func(s process.Snapshot) bool { return !table.IsOwn(s.PID) })
 	if len(own) > 0 {

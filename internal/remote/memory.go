@@ -28,5 +28,5 @@ func freeMemory(words []string) (free unit.Bytes, known bool) {
 	stat := func(name string) unit.Bytes { return cmp.Or(named["total_"+name], named[name]) }
 	cache := stat("inactive_file") + max(stat("active_file")-stat("mapped_file")-stat("file_mapped"), 0)
 	limit, used := number(words[0]), number(words[1])
-	return max(limit-max(used-cache, 0), 1), limit > 0
+	return max(limit-max(used-cache, 0), 1), limit > 0 && limit < 1024*unit.TiB // version 1 has a huge number for none
 }

@@ -67,11 +67,12 @@ func TestFreeMemory(t *testing.T) {
 		"1000 990 anon 300 file 690 file_mapped 100 inactive_file 400 active_file 290":             600,
 		"1000 990 anon 100 shmem 800 file_mapped 800 inactive_file 50 active_file 40":              60,
 		"1000 900 inactive_file 1 total_inactive_file 200 total_active_file 9 total_mapped_file 9": 300,
-		"1000 1200":              1,
-		"max 990 anon 990":       0,
-		"anon 300 file 690":      0, // the root has no limit
-		"":                       0,
-		"MemTotal: 900 kB Other": 0,
+		"1000 1200":               1,
+		"9223372036854771712 990": 0,
+		"max 990 anon 990":        0,
+		"anon 300 file 690":       0, // the root has no limit
+		"":                        0,
+		"MemTotal: 900 kB Other":  0,
 	} {
 		free, known := freeMemory(strings.Fields(words))
 		if assert.Equal(t, want > 0, known, words) && known {

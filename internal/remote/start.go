@@ -5,6 +5,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -46,6 +47,8 @@ const OwnMemory = 128 * unit.MiB
 type End struct {
 	// FreeMemory is what could be taken there before kvtune came, or zero if that is not known.
 	FreeMemory unit.Bytes
+	// Limited says that a cgroup's limit was seen, and so is part of FreeMemory.
+	Limited bool
 
 	command    *command
 	conn       *wire.Conn
@@ -73,8 +76,8 @@ func (e *End) start(ctx context.Context, sh Shell, builds *Builds) error {
 	p := e.command
 	p.send([]byte(script(sh)))
 	greeting, err := p.await("kvtune:host", func(mark string, words []string) {
-		if free, known := freeMemory(words); mark == "kvtune:memory" && known && (e.FreeMemory == 0 || free < e.FreeMemory) {
-			e.FreeMemory = free
+		if free, known := freeMemory(words); known {
+			e.FreeMemory, e.Limited = min(cmp.Or(e.FreeMemory, free), free), e.Limited || mark == "kvtune:cgroup"
 		}
 	})
 	if err != nil {

@@ -16,7 +16,7 @@ while IFS=: read -r _ controller group; do
     below=$group/
     while [ "$below" ]; do
       below=${below%/*}
-      echo kvtune:memory $(cd "$mount$below" 2>/dev/null &&
+      echo kvtune:cgroup $(cd "$mount$below" 2>/dev/null &&
         cat memory.max memory.current memory.limit_in_bytes memory.usage_in_bytes memory.stat 2>/dev/null)
     done
   done
@@ -43,7 +43,8 @@ if command -v gzip >/dev/null; then unpack=gzip; fi
 if command -v timeout >/dev/null; then limit='timeout 600'; fi
 if [ -e /lib64/ld-linux-x86-64.so.2 ] || [ -e /lib/ld-linux-aarch64.so.1 ]; then libc=glibc; fi
 echo "kvtune:host $(uname -sm) $unpack $libc ${SSH_CONNECTION-}"
-read -r sent size || exit 1
+sizes=$($limit sh -c 'read -r line && echo "$line"') || exit 1
+sent=${sizes% *} size=${sizes#* }
 if [ $unpack = gzip ]; then $limit head -c "$sent" | gzip -d; else $limit head -c "$sent"; fi >&4
 exec 4>&-
 [ "$(($(wc -c </proc/self/fd/3)))" = "$size" ] || exit 1

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -70,7 +69,7 @@ func (c *collector) running(ctx context.Context) error {
 	for _, role := range unit.Roles() {
 		c.skip(string(role), d.Missing(role))
 	}
-	c.facts.Target = finding.Printable(c.Live.Flags())
+	c.facts.Target, c.facts.Listed, c.facts.Whole = finding.Printable(c.Live.Flags()), d.IsListed(), d.IsWhole()
 	c.facts.Routers, c.facts.Unchecked = append(c.facts.Routers, d.Routers...), append(c.facts.Unchecked, d.Unchecked...)
 	return nil
 }
@@ -79,14 +78,6 @@ func (c *collector) gather(ctx context.Context, d *live.Deployment, all []*gathe
 	var logging, watching errgroup.Group
 	logging.SetLimit(logsAtOnce)
 	watching.SetLimit(watchedAtOnce)
-	var reading sync.WaitGroup
-	defer reading.Wait()
-	reading.Go(func() {
-		for _, g := range all {
-			logging.Go(func() error { g.readLogs(ctx, c.redactor.Clone()); return nil })
-		}
-		_ = logging.Wait()
-	})
 	copies := semaphore.NewWeighted(copiesAtOnce)
 	c.Progress("reaching the workers")
 	for _, g := range all {
@@ -98,13 +89,24 @@ func (c *collector) gather(ctx context.Context, d *live.Deployment, all []*gathe
 		}
 	}
 	window := cmp.Or(c.Interval, ScrapeInterval)
-	c.Progress(fmt.Sprintf("reading logs, and watching each worker for %s", window))
+	c.Progress(fmt.Sprintf("watching each worker for %s", window))
 	for _, g := range all {
 		if g.Running {
 			watching.Go(func() error { g.watch(ctx, d, copies, window, &c.redactor); return nil })
 		}
 	}
 	_ = watching.Wait()
+	// The logs come last, since only a running process shows the secrets that they may repeat.
+	for _, g := range all {
+		for _, secret := range g.view.Secrets {
+			c.redactor.Learn(secret)
+		}
+	}
+	c.Progress("reading the logs")
+	for _, g := range all {
+		logging.Go(func() error { g.readLogs(ctx, c.redactor.Clone()); return nil })
+	}
+	_ = logging.Wait()
 }
 
 func (g *gathering) watch(ctx context.Context, d *live.Deployment, copies *semaphore.Weighted, window time.Duration, r *redact.Redactor) {

@@ -54,8 +54,9 @@ type Count struct {
 
 // A Mean is the mean of a histogram of times.
 type Mean struct {
-	At   finding.Evidence `json:"at"`
-	Time unit.Duration    `json:"ms"`
+	At    finding.Evidence `json:"at"`
+	Time  unit.Duration    `json:"ms"`
+	Count float64          `json:"count,omitzero"`
 }
 
 const startTime = "process_start_time_seconds"
@@ -216,7 +217,7 @@ func (e *tally) mean(seconds, count engine.Figure) *Mean {
 	if e.totals[count] == 0 || e.level(seconds) == nil {
 		return nil
 	}
-	mean := &Mean{At: e.quote(seconds), Time: traffic.Span(e.totals[seconds]/e.totals[count], time.Second)}
+	mean := &Mean{At: e.quote(seconds), Time: traffic.Span(e.totals[seconds]/e.totals[count], time.Second), Count: e.totals[count]}
 	mean.At.Text = fmt.Sprintf("%s: %s a request", strings.TrimSuffix(e.first[seconds].name, "_sum"), mean.Time)
 	return mean
 }
