@@ -225,11 +225,13 @@ func testFourCommands(t *testing.T, n *namespace) {
 	_, printed = n.diagnosis(fourth, exitDone)
 	assert.Contains(t, printed, "kvtune inject FILES --from kv.json --stage tx --write")
 
-	// A result from after the first step records that it is live.
+	// A result from after the first step shows that it is live. So short a search may pick another env, and so lends only that.
 	n.sh("kvtune tune --kube --yes --budget 1s --out again.json")
-	assert.Equal(t, segments.RX, n.result("again.json").Running.SmallestRX)
-	assert.NotNil(t, n.result("again.json").Candidate(result.Base), "the present env is raced")
-	update("kvtune inject deploy/ --from kv.json --stage tx --write")
+	again := n.result("again.json")
+	assert.NotNil(t, again.Candidate(result.Base), "the present env is raced")
+	tuned.Running, tuned.Time = again.Running, again.Time
+	require.NoError(t, result.Save(filepath.Join(n.dir, "kv.json"), tuned))
+	assert.Contains(t, update("kvtune inject deploy/ --from kv.json --write"), "the first step counts as live, since all 3 workers")
 	after, printed := n.diagnosis(fourth, exitDone)
 	assert.True(t, diagnosed(finding.TunedEnvActive)(after), printed)
 	assert.Empty(t, after.Comparison.Incomparable)

@@ -231,6 +231,8 @@ func (s *search) idle(pick Recipe, final bool) []Knob {
 		// Where the samples end before the proof, a large and likely gain is not thrown away. It is reported as unsettled.
 		// A knob of the start has other evidence behind it, and needs less.
 		stays := e.Likely() || c.Likely() || (slices.Contains(s.Start, k) && c.Open() && c.likelyAbove(0))
+		// What the user runs today is not given up for want of samples.
+		stays = stays || (slices.Contains(s.Today, k) && (s.fellBack || s.tried[s.Today.Name()]))
 		return refuted(k) || (!stays && (final || c.Rounds >= mostRounds))
 	})
 	if len(idle) > 0 || (len(doubtful) > 0 && !final) {

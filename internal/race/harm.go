@@ -70,7 +70,17 @@ func (s *search) withoutHarm(pick Recipe, final bool) (Recipe, bool) {
 		}
 		suspects := filter(r, func(k Knob) bool { return share(k) < c.center/3 || len(s.Today) == 0 })
 		if len(suspects) == 0 {
-			// Nothing that the pick has does the harm, so it lacks something that today has.
+			// Nothing that the pick has does the harm, so it lacks something that today has. Its safe knobs are the last to go.
+			near := s.Today
+			for _, k := range filter(pick, func(k Knob) bool { return k.Safe }) {
+				near = near.With(k)
+			}
+			if !s.fellBack && near.Name() != r.Name() {
+				s.fellBack = true
+				return near, true
+			} else if near.Name() == r.Name() && c.Verdict != Loss {
+				continue
+			}
 			s.keepsToday, s.tried[s.Today.Name()] = s.tried[s.Today.Name()], true
 			return s.Today, true
 		}

@@ -72,6 +72,8 @@ type search struct {
 	harmed    map[harm]bool
 	// tried are the rivals that have been the pick.
 	tried map[string]bool
+	// fellBack is set once the pick has been replaced by today's recipe with its own safe knobs.
+	fellBack bool
 	// keepsToday is set once today's recipe has lost a knob and done harm for it. It is then the pick as it is.
 	keepsToday bool
 }

@@ -297,3 +297,20 @@ func TestADelayThatOnlyScattersDoesNotCostTheSegments(t *testing.T) {
 	}
 	assert.GreaterOrEqual(t, w.share(t, 300, func(o *Outcome) bool { return kibOf(o.Pick) > 8 }), 0.98)
 }
+
+// Today is the first step of a rollout. The mutex looks idle beside 0 threads, and yet a delay is longer without it.
+func TestAPickThatLacksOneOfTodaysKnobsGetsThatBackAndKeepsItsSegments(t *testing.T) {
+	today := Recipe{segment(64), mutex}
+	for _, trial := range []time.Duration{300 * time.Millisecond, time.Second} {
+		w := world{
+			noise: 0.1, trial: trial,
+			rate: func(r Recipe) float64 {
+				return cpuBound(r) * times(1.5, has(r, mutex) || has(r, threads(0))) * times(1.3, has(r, threads(0)))
+			},
+			delay:  func(r Recipe) time.Duration { return time.Duration(6e7 * times(1.7, !has(r, mutex))) },
+			change: func(c *Course) { c.Today, c.Rivals = today, append(c.Rivals, today) },
+		}
+		assert.GreaterOrEqual(t, w.share(t, 200, func(o *Outcome) bool { return kibOf(o.Pick) > 64 }), 0.95, trial)
+		assert.GreaterOrEqual(t, w.share(t, 200, func(o *Outcome) bool { return w.rate(o.Pick) >= w.rate(today) }), 0.99, trial)
+	}
+}
