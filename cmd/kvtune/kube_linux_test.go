@@ -28,7 +28,7 @@ import (
 // engineFolder holds a stand-in vLLM with real UCX, a model, and stand-ins for NIXL, CUDA and nvidia-smi.
 func engineFolder(tb testing.TB) string {
 	dir, ucx := tb.TempDir(), testenv.NewestUCX(tb)
-	const assemble = `cp -a testdata/kube/image/. "$1"; cd "$1"; chmod -R a+rX .; mkdir lib; cp -a "$2"/lib/libuc* "$2/lib/ucx" lib; cp -a "$2/cudasim" "$2/nixlsim" .; cp "$3" bin/vllm`
+	const assemble = `cp -a testdata/running/image/. "$1"; cd "$1"; chmod -R a+rX .; mkdir lib; cp -a "$2"/lib/libuc* "$2/lib/ucx" lib; cp -a "$2/cudasim" "$2/nixlsim" .; cp "$3" bin/vllm`
 	output, err := exec.Command("sh", "-ec", assemble, "sh", dir, ucx.Dir, ucx.StandInEngine()).CombinedOutput()
 	require.NoError(tb, err, "%s", output)
 	return dir
@@ -91,7 +91,7 @@ const rollOut = `kubectl apply -f deploy; kubectl rollout status deployment --ti
 
 // write saves the workers' manifest, with each of some texts replaced by the next.
 func (n *namespace) write(edits ...string) {
-	manifest, err := os.ReadFile("testdata/kube/pd.yaml")
+	manifest, err := os.ReadFile("testdata/running/pd.yaml")
 	require.NoError(n.t, err)
 	require.NoError(n.t, os.WriteFile(filepath.Join(n.dir, "deploy/pd.yaml"), []byte(strings.NewReplacer(edits...).Replace(string(manifest))), 0o600))
 }

@@ -24,7 +24,7 @@ import (
 
 // useStandIns puts the stand-ins for kubectl and dstack first on PATH, with their data in dir.
 func useStandIns(tb testing.TB, dir string) {
-	standIns, err := filepath.Abs("testdata/kube")
+	standIns, err := filepath.Abs("testdata/running")
 	require.NoError(tb, err)
 	tb.Setenv("PATH", standIns+":"+os.Getenv("PATH"))
 	tb.Setenv("LAB", dir)
@@ -39,7 +39,7 @@ func TestDstackReplicas(t *testing.T) {
 	pair, engine := testlab.Open(t), engineFolder(t)
 	l := newSSHHome(t, pair)
 	useStandIns(t, l.home)
-	run, err := os.ReadFile("testdata/kube/run.json")
+	run, err := os.ReadFile("testdata/running/run.json")
 	require.NoError(t, err)
 	l.write("run.json", string(run))
 	l.write("ssh_config", "Include "+l.home+"/attached/*\n"+fmt.Sprintf(sshConfig, l.home))
