@@ -70,7 +70,7 @@ func TestInstallFromAnArchive(t *testing.T) {
 	archive, other := "kvtune-v9.8.7-"+target+"-static", map[string]string{"amd64": "arm64", "arm64": "amd64"}[runtime.GOARCH]
 	assert.Contains(t, shellIn(t, dist, "go version -m "+archive+"/kvtune-linux-"+other), "GOARCH="+other)
 	r, err := result.Decode[result.Result](shellIn(t, dist, `install -D -t bin `+archive+`/kvtune*; bin/kvtune `+sshBench+
-		` --json --prefill-on ssh:p --decode-on ssh:d --ssh-command "sh -c 'exec sh'" --ucx-lib "$UCX"`, "UCX="+testenv.NewestUCX(t).Library()))
+		` --json --transport ucx --prefill-on ssh:p --decode-on ssh:d --ssh-command "sh -c 'exec sh'" --ucx-lib "$UCX"`, "UCX="+testenv.NewestUCX(t).Library()))
 	require.NoError(t, err)
 	assert.Equal(t, unit.UCXHost, r.Basis, r.Setup.Fallback)
 }
