@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -86,12 +87,12 @@ func TestAnEndOutlivesIdlenessButNotSilence(t *testing.T) {
 		here, there := net.Pipe()
 		relayed, far := net.Pipe()
 		go func() { _, _ = io.Copy(there, relayed) }()
-		networkGone := false
+		var networkGone atomic.Bool
 		go func() {
 			for frame := make([]byte, 4); ; {
 				if _, err := there.Read(frame); err != nil {
 					return
-				} else if !networkGone {
+				} else if !networkGone.Load() {
 					_, _ = relayed.Write(frame)
 				}
 			}
@@ -101,7 +102,7 @@ func TestAnEndOutlivesIdlenessButNotSilence(t *testing.T) {
 		time.Sleep(10 * time.Minute)
 		synctest.Wait()
 		require.NoError(t, end.Context().Err())
-		networkGone = true
+		networkGone.Store(true)
 		time.Sleep(limits.Silence + time.Second)
 		assert.ErrorIs(t, context.Cause(end.Context()), wire.ErrSilent)
 	})
