@@ -36,7 +36,8 @@ func newProbeCommand() *cobra.Command {
 				return err
 			}
 			r, err := m.run(tune.Task{}, trial.Local{})
-			if m.close(); err != nil {
+			m.close()
+			if err != nil {
 				return err
 			}
 			return outcome.deliver(cmd, r, r.Link.MultiFlow, report.Probe)

@@ -75,7 +75,8 @@ func (f *trialFlags) run(cmd *cobra.Command, args []string, plan func(tune.Job) 
 		return err
 	}
 	r, err := f.measure(m, plan)
-	if m.close(); err != nil {
+	m.close()
+	if err != nil {
 		return err
 	}
 	return f.outcome.deliver(cmd, r, r.Rate, asText)

@@ -16,11 +16,11 @@ import (
 
 // A Client drives one run. It does one thing at a time, each until it is done or the run ends.
 type Client struct {
-	address    string
-	control    *wire.Conn
-	end        trial.End
-	agent      welcome
-	afterClose []func()
+	address   string
+	control   *wire.Conn
+	end       trial.End
+	agent     welcome
+	stopAgent func() // nil unless the agent is in this process
 }
 
 // Loopback reports whether both ends are one host.
@@ -91,16 +91,13 @@ func (c *Client) explain(err error) error {
 	return err
 }
 
-// AfterClose adds a step to Close, for whoever started the agent.
-func (c *Client) AfterClose(step func()) { c.afterClose = append(c.afterClose, step) }
-
 // Close ends the run, and waits a moment for the agent to be free for the next.
 func (c *Client) Close() {
 	if wire.Send(c.control, request{}) == nil {
 		linger(c.control.Context())
 	}
 	c.control.Close()
-	for _, step := range c.afterClose {
-		step()
+	if c.stopAgent != nil {
+		c.stopAgent()
 	}
 }

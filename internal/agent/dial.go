@@ -122,6 +122,6 @@ func DialSelf(ctx context.Context, role unit.Role, config Config) (*Client, erro
 		stop()
 		return nil, err
 	}
-	client.AfterClose(stop)
+	client.stopAgent = stop
 	return client, nil
 }

@@ -1,7 +1,6 @@
 package alerts
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
@@ -35,7 +34,7 @@ var lately = fmt.Sprintf("In the last %.0f minutes", window.Minutes())
 // Where requests arrive independently k is the mean number in flight, so the path's rate is one request's plus the
 // mean throughput. Bursts have a larger k, which the gauge of requests that wait for KV shows.
 func slow(m metrics, tuned *result.Result) rule {
-	rate, ranks := min(tuned.Rate, cmp.Or(tuned.AgedRate, tuned.Rate)), max(tuned.Transfer.Ranks, 1)
+	rate, ranks := result.Slower(tuned.Rate, tuned.AgedRate), max(tuned.Transfer.Ranks, 1)
 	limit := slowShare * rate
 	seconds, count := worker.rise(m.of(engine.TransferSeconds)), worker.rise(m.of(engine.TransferCount))
 	gigabits := worker.rise(m.of(engine.TransferBytes)) + " * 8 / 1e9"

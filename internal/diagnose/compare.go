@@ -62,7 +62,8 @@ func (f *Facts) Figures() Figures {
 	now := *f
 	scraped := slices.ContainsFunc(f.readings(), func(r metrics.Reading) bool { return r.Window > 0 })
 	for _, side := range now.sides(nil) {
-		if figures.Down += len(filtered(side.Instances, worker.Instance.Failing)); scraped {
+		figures.Down += len(filtered(side.Instances, worker.Instance.Failing))
+		if scraped {
 			side.Logs = nil
 		}
 		side.Metrics = withPooledTTFT(side.Metrics)
@@ -92,7 +93,8 @@ func (f *Facts) Figures() Figures {
 	if figures.Failures == nil && len(now.logs()) > 0 {
 		figures.Failures = new(float64(lineCount(now.events(engine.TransferFailed))))
 	}
-	if figures.addLoad(now.Workers.Decode.Metrics); len(now.Workers.Decode.Metrics) == 0 {
+	figures.addLoad(now.Workers.Decode.Metrics)
+	if len(now.Workers.Decode.Metrics) == 0 {
 		figures.addLoad(now.Workers.Prefill.Metrics)
 	}
 	if figures.Requests == 0 && window > 0 {

@@ -171,8 +171,7 @@ func (f *Facts) firstStepIsLive() bool {
 			return false
 		}
 		for _, sheet := range f.inForce() {
-			value, _ := sheet.Value(ucxenv.RXSegSize)
-			if rx, err := ucxenv.ParseSize(value); err != nil || rx < tuned.TX {
+			if rx, known := sheet.Size(ucxenv.RXSegSize, 0); !known || rx < tuned.TX {
 				return false
 			}
 		}

@@ -21,21 +21,12 @@ const (
 	restartTogether = "Restart all workers together, or raise RX everywhere before TX: a sender above its peer's RX size crashes the peer."
 )
 
-// sizeIn gives a variable's size, or UCX's default where the sheet is known to lack it.
-func sizeIn(sheet *worker.Worker, name string, fallback unit.Bytes) (unit.Bytes, bool) {
-	if value, ok := sheet.Value(name); ok {
-		size, err := ucxenv.ParseSize(value)
-		return size, err == nil
-	}
-	return fallback, sheet.Unset(name)
-}
-
 func txOf(sheet *worker.Worker) (unit.Bytes, bool) {
-	return sizeIn(sheet, ucxenv.TXSegSize, ucxenv.DefaultTXSegment)
+	return sheet.Size(ucxenv.TXSegSize, ucxenv.DefaultTXSegment)
 }
 
 func rxOf(sheet *worker.Worker) (unit.Bytes, bool) {
-	return sizeIn(sheet, ucxenv.RXSegSize, ucxenv.DefaultRXSegment)
+	return sheet.Size(ucxenv.RXSegSize, ucxenv.DefaultRXSegment)
 }
 
 // senders gives the sheets that say how KV is cut up: prefill's, or decode's where nothing is known of prefill.
@@ -258,7 +249,7 @@ func (f *Facts) checkSocketBuffers() findingList {
 		}
 		for _, sheet := range f.inForce(role) {
 			for _, name := range []string{ucxenv.SendBuffer, ucxenv.RecvBuffer} {
-				asked, _ := sizeIn(sheet, name, 0)
+				asked, _ := sheet.Size(name, 0)
 				if asked == 0 || (f.Tuned != nil && sameValue(f.Tuned.Env.Of(role)[name], sheet.Variables[name].Value)) {
 					continue
 				}

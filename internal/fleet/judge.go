@@ -266,17 +266,10 @@ func (o *observed) linkFindings(r *result.Result) []finding.Finding {
 	}
 	for i, f := range findings {
 		if pairs := others[f.ID]; pairs != nil {
-			findings[i].Evidence = append(slices.Clip(f.Evidence), finding.Evidence{Source: "also found from", Text: listSome(pairs)})
+			findings[i].Evidence = append(slices.Clip(f.Evidence), finding.Evidence{Source: "also found from", Text: finding.UpTo(mostEvidence, pairs)})
 		}
 	}
 	return findings
-}
-
-func listSome(items []string) string {
-	if len(items) > mostEvidence {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:mostEvidence], ", "), len(items)-mostEvidence)
-	}
-	return strings.Join(items, ", ")
 }
 
 // describeNodes starts a sentence.
@@ -285,7 +278,7 @@ func describeNodes(nodes []result.Node) string {
 	for i, n := range nodes {
 		names[i] = n.String()
 	}
-	return strings.Replace(listSome(names), "rank", "Rank", 1)
+	return strings.Replace(finding.UpTo(mostEvidence, names), "rank", "Rank", 1)
 }
 
 func verdict(r *result.Result) string {

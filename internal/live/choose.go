@@ -30,7 +30,8 @@ func (d *Deployment) choose(replicas []*Replica) {
 		case r.ending:
 			why = "it is shutting down"
 		}
-		if d.listed = append(d.listed, r); why != "" {
+		d.listed = append(d.listed, r)
+		if why != "" {
 			d.Unchecked = append(d.Unchecked, finding.Unchecked{What: r.Name, Why: why})
 		}
 	}

@@ -86,7 +86,8 @@ func (d *Deployment) findJobs(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if d.Routers = append(d.Routers, routers...); len(servers) > 0 {
+		d.Routers = append(d.Routers, routers...)
+		if len(servers) > 0 {
 			r.take(servers[0], nil, []uint16{job.Spec.ServicePort})
 			replicas = append(replicas, r)
 		}

@@ -90,7 +90,8 @@ func (d *Deployment) findPods(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if k.Namespace = p.Metadata.Namespace; p.over() {
+		k.Namespace = p.Metadata.Namespace
+		if p.over() {
 			continue
 		}
 		servers, routers, err := deploy.InPod("pod/"+p.Metadata.Name, p.text, d.secrets)
@@ -100,7 +101,8 @@ func (d *Deployment) findPods(ctx context.Context) error {
 		d.Routers = append(d.Routers, routers...)
 		replicas = append(replicas, d.replicasOf(p, servers)...)
 	}
-	if d.Name = "namespace " + k.Namespace; k.Namespace == "" {
+	d.Name = "namespace " + k.Namespace
+	if k.Namespace == "" {
 		d.Name = "the current namespace"
 	}
 	if k.Selector != "" {

@@ -253,10 +253,8 @@ func (p *Pair) record(r *result.Result) {
 func segmentBounds(workers []worker.Worker) (smallestRX, largestTX unit.Bytes) {
 	for _, w := range workers {
 		size := func(name string, fallback unit.Bytes) unit.Bytes {
-			if value, known := w.Value(name); known {
-				if size, err := ucxenv.ParseSize(value); err == nil {
-					return size
-				}
+			if size, known := w.Size(name, fallback); known {
+				return size
 			}
 			return fallback
 		}

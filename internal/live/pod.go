@@ -147,7 +147,8 @@ func (p *pod) httpPorts(c container) (forMetrics, others []uint16) {
 	}
 	named := map[string]uint16{}
 	for _, declared := range c.Ports {
-		if named[declared.Name] = declared.ContainerPort; strings.Contains(declared.Name, "metrics") {
+		named[declared.Name] = declared.ContainerPort
+		if strings.Contains(declared.Name, "metrics") {
 			forMetrics = append(forMetrics, declared.ContainerPort)
 		}
 	}

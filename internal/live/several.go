@@ -53,7 +53,8 @@ func (d *Deployment) checkOneDeployment() error {
 		if workloads[name] == nil {
 			workloads[name] = &workload{role: r.Role, labels: maps.Clone(labels)}
 		}
-		if workloads[name].model = cmp.Or(workloads[name].model, model); shared == nil {
+		workloads[name].model = cmp.Or(workloads[name].model, model)
+		if shared == nil {
 			shared = maps.Clone(labels)
 		}
 		for _, kept := range []map[string]string{workloads[name].labels, shared} {

@@ -62,7 +62,7 @@ func NetworkOf(r *result.Result) (Network, error) {
 	case r.Tuned() && tunedRate(r) > 0:
 		network.Rate, network.Source, network.measured = tunedRate(r), "from kvtune tune, with its env", r.Transfer
 	case r.Rate > 0:
-		network.Rate, network.measured = slower(r.Rate, r.AgedRate), r.Transfer
+		network.Rate, network.measured = result.Slower(r.Rate, r.AgedRate), r.Transfer
 		network.Source = fmt.Sprintf("from kvtune %s, with the env that it ran", r.Command)
 	case r.Link != nil && max(r.Link.MultiFlow, r.Link.SingleFlow) > 0:
 		network.Rate, network.FlowRate = max(r.Link.MultiFlow, r.Link.SingleFlow), max(r.Link.SingleFlow, 0)
@@ -98,13 +98,10 @@ func measuredDefault(r *result.Result) unit.Rate {
 	case defaults != nil:
 		return defaults.Slowest()
 	case !r.Tuned() && len(r.Env.Prefill)+len(r.Env.Decode) == 0: // a bench with no env
-		return slower(r.Rate, r.AgedRate)
+		return result.Slower(r.Rate, r.AgedRate)
 	}
 	return 0
 }
-
-// slower is the lower of a fresh and an aged rate, of which the aged one is zero where age changes nothing.
-func slower(fresh, aged unit.Rate) unit.Rate { return min(fresh, cmp.Or(aged, fresh)) }
 
 // rateFor is the rate of a transfer, which has one connection for each pair of ranks on a fresh server.
 func (n Network) rateFor(t profiles.Transfer) unit.Rate {
@@ -147,8 +144,8 @@ func (n Network) caveats(t profiles.Transfer) []string {
 			m.Op, m.Bytes, m.Descriptors))
 	}
 	const roundingError = 1.001
-	if s := n.threaded; s != nil && slower(s.Rate, s.AgedRate) > roundingError*n.Rate {
-		rate, bound := slower(s.Rate, s.AgedRate), map[bool]string{true: "at most "}[s.UpperBound]
+	if s := n.threaded; s != nil && result.Slower(s.Rate, s.AgedRate) > roundingError*n.Rate {
+		rate, bound := result.Slower(s.Rate, s.AgedRate), map[bool]string{true: "at most "}[s.UpperBound]
 		caveats = append(caveats, fmt.Sprintf("With tune's NIXL thread setting the link carried %s%s; plan for that with --link-gbps %s.",
 			bound, rate, rate.Number()))
 	}

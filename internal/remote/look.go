@@ -69,7 +69,8 @@ func (a *attendant) look(ctx context.Context, l Look) *View {
 	var err error
 	var secrets redact.Redactor
 	view.Processes, err = a.watchWorker(ctx, l, &secrets)
-	if view.Secrets = secrets.Known(); err != nil {
+	view.Secrets = secrets.Known()
+	if err != nil {
 		view.NoProcesses = why(err)
 	}
 	scraping.Wait()
@@ -78,7 +79,8 @@ func (a *attendant) look(ctx context.Context, l Look) *View {
 		accounts = append(accounts, p.Sheet)
 	}
 	load, _ := worker.WorkloadOf(unit.PerRole[[]worker.Worker]{Prefill: append(accounts, l.Spec)}) // the caller meets the same error
-	if view.Model = load.Model; l.GPU {
+	view.Model = load.Model
+	if l.GPU {
 		if view.FreeGPUMemory, err = freeGPUMemory(ctx); err != nil {
 			view.NoGPUMemory = why(err)
 		}
@@ -116,7 +118,8 @@ func (a *attendant) imitate(s process.Snapshot) {
 			_ = os.Setenv(entry.Name, entry.Value) // it was a valid entry there
 		}
 	}
-	if a.libraries.UCX = s.Library; s.NIXL != "" {
+	a.libraries.UCX = s.Library
+	if s.NIXL != "" {
 		a.libraries.NIXL = filepath.Join(filepath.Dir(s.NIXL), "libnixl_capi.so")
 	}
 	devices, _ := s.Sheet.Value(ucxenv.NetDevices)

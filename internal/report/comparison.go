@@ -37,7 +37,8 @@ func (p *Printer) comparison(c *diagnose.Comparison) {
 		}
 	}
 	column("before", c.Before)
-	if column("after", c.After); c.Predicted != nil {
+	column("after", c.After)
+	if c.Predicted != nil {
 		column("tune predicted", *c.Predicted)
 	}
 	p.heading("Against " + c.Before.Source)

@@ -2,6 +2,7 @@
 package result
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -158,6 +159,9 @@ type Rates struct {
 	Rate     unit.Rate `json:"gbps"`
 	AgedRate unit.Rate `json:"aged_gbps,omitzero"`
 }
+
+// Slower is the lower of a fresh and an aged rate, of which the aged one is zero where age changes nothing.
+func Slower(fresh, aged unit.Rate) unit.Rate { return min(fresh, cmp.Or(aged, fresh)) }
 
 // NIXL is a thread setting that pays beyond the env.
 type NIXL struct {

@@ -27,7 +27,8 @@ func (t Task) Run(client *agent.Client, progress func(string)) (*result.Result, 
 		return &result.Result{Loopback: link.Loopback, Link: link, Findings: diagnose.JudgeLink(link), Unchecked: link.Unchecked}, nil
 	}
 	job := *t.Job
-	if job.Progress = progress; t.Bench != nil {
+	job.Progress = progress
+	if t.Bench != nil {
 		return Measure(client, job, *t.Bench)
 	}
 	return Run(client, job, *t.Search)
@@ -44,7 +45,8 @@ func (t Task) LeastMemory(role unit.Role) unit.Bytes {
 		return 0
 	}
 	s := t.Job.untuned()
-	if s.env = ucxenv.Both(ucxenv.SegmentsOf(ucxenv.PastedSegment)); t.Bench != nil {
+	s.env = ucxenv.Both(ucxenv.SegmentsOf(ucxenv.PastedSegment))
+	if t.Bench != nil {
 		s.env, s.threads = ucxenv.Both(nil).With(t.Bench.Env), t.Bench.Threads
 	}
 	return trial.Request{Transport: trial.NIXL, GPU: t.UsesGPU(), Env: s.env, Plan: t.Job.plan(s, 0)}.Memory(role)

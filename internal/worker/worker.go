@@ -13,6 +13,7 @@ import (
 	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/redact"
+	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -122,6 +123,15 @@ func (w *Worker) Value(name string) (string, bool) {
 func (w *Worker) Unset(name string) bool {
 	_, present := w.Variables[name]
 	return !present && w.Complete && (w.Origin != Log || ucxenv.IsOption(name))
+}
+
+// Size gives a variable's size, or UCX's default where the worker is known to lack it.
+func (w *Worker) Size(name string, fallback unit.Bytes) (unit.Bytes, bool) {
+	if value, ok := w.Value(name); ok {
+		size, err := ucxenv.ParseSize(value)
+		return size, err == nil
+	}
+	return fallback, w.Unset(name)
 }
 
 // Quote shows a variable, or its absence.

@@ -112,7 +112,8 @@ func (c *collector) gather(ctx context.Context, d *live.Deployment, all []*gathe
 func (g *gathering) watch(ctx context.Context, d *live.Deployment, copies *semaphore.Weighted, window time.Duration, r *redact.Redactor) {
 	if g.unreached == nil && copies.Acquire(ctx, 1) == nil {
 		end, err := d.Visit(ctx, g.Replica)
-		if copies.Release(1); err == nil {
+		copies.Release(1)
+		if err == nil {
 			g.view, err = end.Look(ctx, g.Look(window))
 			end.Stop()
 			err = g.Explain(ctx, err)

@@ -88,7 +88,7 @@ func (c *collector) addResult(name string, r *result.Result) {
 	}
 	c.facts.Tuned = &diagnose.Tuned{Source: name, Env: r.Env, Basis: r.Basis, Rate: r.Rate, NIXL: r.NIXL}
 	rates := cmp.Or(r.Recommended, &result.Rates{Rate: r.Rate, AgedRate: r.AgedRate})
-	c.facts.Tuned.Slowest = min(rates.Rate, cmp.Or(rates.AgedRate, rates.Rate))
+	c.facts.Tuned.Slowest = result.Slower(rates.Rate, rates.AgedRate)
 	if defaults := r.Candidate(result.Defaults); defaults != nil {
 		c.facts.Tuned.Default = defaults.Fresh.Median
 	}
