@@ -3,8 +3,8 @@ package probe
 import (
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
+
+	"github.com/kvtune/kvtune/internal/netstat"
 )
 
 // maxDropCounters keeps the report short where a NIC has counters for each of its queues.
@@ -16,12 +16,11 @@ var tcpDropCounters = []string{"TCPBacklogDrop", "TCPRcvQDrop", "TCPOFODrop", "T
 func (s *survey) readCounters() (map[string]uint64, error) {
 	counters := map[string]uint64{}
 	maps.Copy(counters, deviceDrops(s.host.Route.Device))
-	// procfs leaves several of these counters out, so the file is read here.
-	netstat, err := readLine(s.path("proc/self/net/netstat"))
+	text, err := readLine(s.path("proc/self/net/netstat"))
 	if err != nil {
 		return counters, err
 	}
-	for name, count := range tcpExtCounters(netstat) {
+	for name, count := range netstat.Counters(text, "TcpExt") {
 		if slices.Contains(tcpDropCounters, name) {
 			counters[name] = count
 		}
@@ -40,23 +39,6 @@ func (s *survey) readCounters() (map[string]uint64, error) {
 		counters["softnet dropped"] += uint64(cpu.Dropped)
 	}
 	return counters, err
-}
-
-// tcpExtCounters pairs the line of names with the line of values.
-func tcpExtCounters(netstat string) map[string]uint64 {
-	var rows [][]string
-	for line := range strings.Lines(netstat) {
-		if rest, ok := strings.CutPrefix(line, "TcpExt:"); ok {
-			rows = append(rows, strings.Fields(rest))
-		}
-	}
-	counters := map[string]uint64{}
-	if len(rows) == 2 && len(rows[0]) == len(rows[1]) {
-		for i, name := range rows[0] {
-			counters[name], _ = strconv.ParseUint(rows[1][i], 10, 64)
-		}
-	}
-	return counters
 }
 
 // drops gives the counters that rose since the survey. One that wrapped or was reset is left out.

@@ -3,6 +3,8 @@ package probe
 import (
 	"net/netip"
 	"slices"
+
+	"github.com/kvtune/kvtune/internal/multipath"
 )
 
 // A Host is what was read on one end.
@@ -85,6 +87,8 @@ type TCPSettings struct {
 	// Disabled lists the sysctls that a large window needs and that are off.
 	Disabled   []string `json:"disabled,omitempty"`
 	MTUProbing bool     `json:"mtu_probing,omitempty"`
+	// Multipath is whether the kernel can do Multipath TCP: "enabled", "disabled" or "absent".
+	Multipath multipath.Support `json:"multipath,omitempty"`
 }
 
 // CPU is the processor time that a host has for a transfer.

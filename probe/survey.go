@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/kvtune/kvtune/internal/dataport"
+	"github.com/kvtune/kvtune/internal/multipath"
 )
 
 // A survey reads the facts of this host. What one source lacks does not stop the others.
@@ -82,7 +83,7 @@ func (s *survey) readSysctls(proc procfs.FS) {
 		}
 	}
 	probing, _ := last("net.ipv4.tcp_mtu_probing")
-	tcp.MTUProbing = probing > 0
+	tcp.MTUProbing, tcp.Multipath = probing > 0, multipath.KernelSupport(s.root)
 	const congestion = "net.ipv4.tcp_congestion_control"
 	if names, err := proc.SysctlStrings(congestion); err == nil && len(names) > 0 {
 		tcp.Congestion = names[0]

@@ -107,6 +107,7 @@ func (in *initiator) pump(ctx context.Context, step Step, r *ring, inflight int,
 		Elapsed: Duration(p.lastDone.Sub(start)),
 		P50:     unit.Quantile(p.times, 0.5),
 		P99:     unit.Quantile(p.times, 0.99),
+		Slowest: slices.Max(p.times),
 		Held:    (held(in.backend) - heldBefore) / Duration(p.completed),
 	}, nil
 }

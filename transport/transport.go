@@ -127,6 +127,7 @@ type Measurement struct {
 	Elapsed Duration      `json:"elapsed_ms"`
 	P50     Duration      `json:"p50_ms"` // from posting one slice to its completion
 	P99     Duration      `json:"p99_ms"`
+	Slowest Duration      `json:"slowest_ms"`
 	// Held is how long one slice kept the thread that posts and polls inside NIXL. Only an Agent knows it.
 	Held Duration `json:"held_ms,omitzero"`
 	// SenderBusy is how much of Elapsed prefill's busiest thread spent moving data. An Agent does not know it.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -17,6 +18,7 @@ import (
 type envSource struct {
 	result      string
 	withDevices bool
+	multipath   bool
 	envFiles    unit.PerRole[string]
 }
 
@@ -26,6 +28,8 @@ func (s envSource) load() (deploy.Tuning, []string, error) {
 	case s.result != "" && s.envFiles == unit.PerRole[string]{}:
 		tuning, _, caveats, err := s.loadResult()
 		return tuning, caveats, err
+	case s.multipath:
+		return deploy.Tuning{}, nil, usagef("--multipath goes with --from alone")
 	case s.result != "" || s.envFiles.Prefill == "" || s.envFiles.Decode == "":
 		return deploy.Tuning{}, nil, usagef("give either --from, or both --prefill-env and --decode-env")
 	}
@@ -54,8 +58,18 @@ func (s envSource) loadResult() (deploy.Tuning, *result.Result, []string, error)
 		return deploy.Tuning{}, nil, nil, err
 	}
 	tuning, secrets := deploy.TuningOf(tuned)
+	if s.multipath && tuned.Multipath == nil {
+		return tuning, nil, nil, finding.WithHint(errors.New(s.result+" does not recommend multipath"),
+			"%s", cmp.Or(report.MultipathVerdict(tuned), "kvtune tune --multipath tries it"))
+	} else if s.multipath {
+		tuned.Inconclusive = false // the long run has confirmed this, whatever the search on plain TCP left open
+		tuning, secrets = deploy.MultipathTuningOf(tuned)
+	}
 	tuning.Evidence = report.TuningEvidence(tuned)
 	caveats := append(secretCaveats(secrets), report.TuningCaveats(tuned)...)
+	if tuned.Multipath != nil && !s.multipath {
+		caveats = append(caveats, "this is the result's env for plain TCP; it also recommends multipath, which kvtune inject --multipath writes")
+	}
 	if !s.withDevices {
 		var leftOut []string
 		tuning, leftOut = tuning.WithoutDevices()

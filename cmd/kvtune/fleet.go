@@ -63,7 +63,7 @@ func (c *fleetCommand) register(flags *pflag.FlagSet) {
 	c.control.register(flags)
 	c.outcome.register(flags)
 	c.search.options.Budget, flags.Lookup("budget").DefValue = fleetBudget, fleetBudget.String()
-	flags.Lookup("budget").Usage = "the time that the run may take once the nodes have started; a large fleet is sampled within it"
+	flags.Lookup("budget").Usage = "the time that the run may take once the nodes have started; a large fleet is sampled within it" + longerWithMultipath
 	flags.Lookup("min-gbps").Usage = "exit with 3 if any pair's rate is below this"
 	flags.StringVar(&c.hosts, "hosts", "", "every node as HOST or HOST:PORT, in a `list` by rank (default DSTACK_NODES_IPS)")
 	flags.StringVar(&c.rank, "rank", "", "this node's `place` among the hosts, from 0 (default DSTACK_NODE_RANK, then JOB_COMPLETION_INDEX)")
@@ -88,7 +88,7 @@ func (f ranksFlag) Set(text string) error {
 // plan reads the flags that are the same on every node.
 func (c *fleetCommand) plan() (config fleet.Config, err error) {
 	config = fleet.Config{Roles: c.roles, Wait: c.wait}
-	if config.Search, err = c.search.resolve(&c.job.config); err != nil {
+	if config.Search, err = c.search.resolve(&c.job); err != nil {
 		return config, err
 	}
 	switch {

@@ -165,7 +165,7 @@ func (c *fleetInitCommand) forward(servers []*deploy.Server) error {
 			return err
 		}
 	}
-	c.typed["wait"] = config.Wait.String()
+	c.typed["wait"], c.spec.Multipath = config.Wait.String(), c.fleet.job.local.Multipath.Wanted
 	c.forwarded.VisitAll(func(flag *pflag.Flag) {
 		if text, given := c.typed[flag.Name]; given {
 			if flag.NoOptDefVal != "" {

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kvtune/kvtune/internal/agent"
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
@@ -63,4 +64,11 @@ func (f *localFlags) register(flags *pflag.FlagSet) {
 		"`path` of this host's libucp, for trials without NIXL (default "+ucxVariable+", then the NIXL wheel's, then the system's)")
 	flags.Var(countFlag(&f.GPUIndex, 0), "gpu-index", "the GPU that trials use on this host")
 	flags.Var(sizeFlag(&f.MaxMemory), "max-memory", "the most memory that one trial may take on this host")
+	f.registerMultipath(flags)
+}
+
+func (f *localFlags) registerMultipath(flags *pflag.FlagSet) {
+	flags.BoolVar(&f.Multipath.Wanted, "multipath", false,
+		"try Multipath TCP, which changes this host's network settings during each such trial; give it at both ends")
+	flags.StringVar(&f.Multipath.Library, "multipath-lib", "", "`path` of this host's "+multipath.LibraryName+" (default the system's)")
 }

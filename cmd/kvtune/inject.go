@@ -38,6 +38,7 @@ type injectOptions struct {
 	names  deploy.Names
 	rolloutFlags
 	write, check bool
+	image        string
 }
 
 func newInjectCommand() *cobra.Command {
@@ -73,6 +74,8 @@ The edit is safe in a rolling update: the TX segment grows only as far as the ol
 	flags.BoolVar(&o.source.withDevices, "with-devices", false, "also write the result's UCX_NET_DEVICES")
 	flags.StringArrayVar(&o.names.Prefill, "prefill", nil, "the `name` of a prefill group, object, service or env file (repeatable)")
 	flags.StringArrayVar(&o.names.Decode, "decode", nil, "the `name` of a decode group, object, service or env file (repeatable)")
+	flags.BoolVar(&o.source.multipath, "multipath", false, "write the result's Multipath TCP set-up and env, for dstack and Kubernetes")
+	flags.StringVar(&o.image, "multipath-image", "", "the `image` of the init container that sets it up (default each worker's)")
 	flags.BoolVar(&o.write, "write", false, "apply the diff")
 	flags.BoolVar(&o.check, "check", false, "exit with 3 while any of the recommendation is not applied")
 	o.register(cmd)
@@ -81,6 +84,9 @@ The edit is safe in a rolling update: the TX segment grows only as far as the ol
 }
 
 func runInject(cmd *cobra.Command, paths []string, o injectOptions) error {
+	if o.image != "" && !o.source.multipath {
+		return usagef("--multipath-image goes with --multipath")
+	}
 	// Most of what a large file takes is garbage from its parses, so collect late but within a bound.
 	debug.SetGCPercent(400)
 	debug.SetMemoryLimit(int64(265 * unit.MiB))
@@ -88,7 +94,7 @@ func runInject(cmd *cobra.Command, paths []string, o injectOptions) error {
 	if err != nil {
 		return err
 	}
-	plan, err := deploy.Inject(paths, deploy.Request{Tuning: tuning, Names: o.names, Rollout: o.rollout(), Sources: o.source.files()})
+	plan, err := deploy.Inject(paths, deploy.Request{Tuning: tuning, Names: o.names, Rollout: o.rollout(), Sources: o.source.files(), MultipathImage: o.image})
 	if err = cmp.Or(cmd.Context().Err(), err); err == nil && o.write {
 		err = plan.Write()
 	}

@@ -88,9 +88,12 @@ func (m *measurement) run(task tune.Task, local trial.Local) (*result.Result, er
 	}
 	var err error
 	if task.Job != nil {
-		if local, err = local.Resolve(ctx, trial.Libraries{}); err != nil {
-			return nil, err
-		}
+		local, err = local.Resolve(ctx, trial.Libraries{})
+	} else {
+		local, err = local.ResolveMultipath()
+	}
+	if err != nil {
+		return nil, err
 	}
 	client, err := m.peer.connect(m.cmd, m.host, local)
 	if err != nil {

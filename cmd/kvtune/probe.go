@@ -15,6 +15,7 @@ func newProbeCommand() *cobra.Command {
 	var (
 		peer    peerFlags
 		outcome outcomeFlags
+		local   = localFlags{trial.Local{MaxMemory: trial.DefaultMaxMemory}}
 	)
 	cmd := &cobra.Command{
 		Use:   "probe [HOST[:PORT]]",
@@ -35,7 +36,7 @@ func newProbeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			r, err := m.run(tune.Task{}, trial.Local{})
+			r, err := m.run(tune.Task{}, local.Local)
 			m.close()
 			if err != nil {
 				return err
@@ -46,6 +47,7 @@ func newProbeCommand() *cobra.Command {
 	peer.register(cmd.Flags())
 	peer.ends.registerToMeasure(cmd.Flags())
 	outcome.register(cmd.Flags())
+	local.registerMultipath(cmd.Flags())
 	return cmd
 }
 

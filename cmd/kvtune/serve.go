@@ -75,6 +75,9 @@ func (c *serveCommand) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	invitation := invitationTo(server.Address())
+	if local.Multipath.Wanted {
+		invitation.Line += " --multipath"
+	}
 	// A token that the user gave may be long-lived, so it stays out of logs.
 	if given == "" {
 		invitation.Token = token

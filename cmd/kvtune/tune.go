@@ -40,7 +40,7 @@ and no network is measured.`,
   kvtune tune                                  # on this host alone`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return trials.run(cmd, args, func(job tune.Job) (tune.Task, error) {
-				options, err := search.resolve(&trials.job.config)
+				options, err := search.resolve(&trials.job)
 				return tune.Task{Job: &job, Search: &options}, err
 			}, report.Tune)
 		},
@@ -50,26 +50,33 @@ and no network is measured.`,
 	return cmd
 }
 
+const longerWithMultipath = "; --multipath makes the default 8/3 as long"
+
 // searchFlags shape the search for an env.
 type searchFlags struct {
 	options tune.Options
 	baseEnv string
+	budget  *pflag.Flag
 }
 
 func (f *searchFlags) register(flags *pflag.FlagSet) {
 	f.options.MaxPinned = tune.DefaultMaxPinned
-	flags.DurationVar(&f.options.Budget, "budget", tune.DefaultBudget, "the time that the whole run may take")
+	flags.DurationVar(&f.options.Budget, "budget", tune.DefaultBudget, "the time that the whole run may take"+longerWithMultipath)
+	f.budget = flags.Lookup("budget")
 	flags.Var(sizeFlag(&f.options.MaxPinned), "max-pinned", "emit no env that could pin more host memory than this for each rank")
 	flags.StringVar(&f.baseEnv, "base-env", "", "compare with the present env in this `file`, and test each of its variables")
 }
 
-func (f *searchFlags) resolve(config *configFlags) (options tune.Options, err error) {
+func (f *searchFlags) resolve(job *jobFlags) (options tune.Options, err error) {
 	options = f.options
+	if job.local.Multipath.Wanted && !f.budget.Changed {
+		options.Budget = tune.MultipathBudget(options.Budget)
+	}
 	if options.Budget < time.Second {
 		return options, usagef("--budget must be at least 1s")
 	}
 	if f.baseEnv == "" {
-		options.Base, err = config.base()
+		options.Base, err = job.config.base()
 		return options, err
 	}
 	if options.Base, err = readTrialEnv(f.baseEnv, unit.Prefill); err != nil {

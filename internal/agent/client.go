@@ -4,14 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/wire"
 	"github.com/kvtune/kvtune/probe"
-	"github.com/kvtune/kvtune/transport"
 )
 
 // A Client drives one run. It does one thing at a time, each until it is done or the run ends.
@@ -37,6 +38,24 @@ func (c *Client) MaxRun() time.Duration { return c.agent.MaxRun.Std() }
 // MaxMemory is what one trial may take on each host.
 func (c *Client) MaxMemory() unit.PerRole[unit.Bytes] {
 	return byRole(c, c.end.MaxMemory, c.agent.MaxMemory)
+}
+
+// Multipath gives what each host can do. It is nil unless this end was given --multipath, and an error if only this end was.
+func (c *Client) Multipath() (*unit.PerRole[multipath.Offer], error) {
+	here, there := c.end.Multipath.Offer, c.agent.Multipath
+	switch {
+	case here == nil:
+		return nil, nil
+	case there == nil:
+		return nil, finding.WithHint(fmt.Errorf("the agent at %s was started without --multipath", c.address),
+			"start it as kvtune serve --multipath; each host has to agree to a change of its network settings")
+	}
+	return new(byRole(c, *here, *there)), nil
+}
+
+// Addresses are those of the control connection, as this end sees them.
+func (c *Client) Addresses() unit.PerRole[netip.Addr] {
+	return byRole(c, c.end.Network.Local, c.end.Network.Peer)
 }
 
 // Devices are those that the control connection uses.
@@ -68,12 +87,12 @@ func (c *Client) Survey(q trial.Question) (unit.PerRole[trial.Survey], error) {
 }
 
 // Trial runs one trial. After a *trial.Failure the run can go on; after any other error it cannot.
-func (c *Client) Trial(r trial.Request) ([]transport.Measurement, error) {
+func (c *Client) Trial(r trial.Request) (trial.Report, error) {
 	if err := wire.Send(c.control, request{Trial: &r}); err != nil {
-		return nil, c.explain(err)
+		return trial.Report{}, c.explain(err)
 	}
-	measurements, err := c.end.Run(c.control.Context(), c.control, r)
-	return measurements, c.explain(err)
+	report, err := c.end.Run(c.control.Context(), c.control, r)
+	return report, c.explain(err)
 }
 
 func (c *Client) explain(err error) error {

@@ -7,7 +7,6 @@ import (
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/wire"
-	"github.com/kvtune/kvtune/transport"
 )
 
 // A Follower serves the connection on which a fleet's rank 0 gives orders. That connection is no run, so the
@@ -26,12 +25,12 @@ func Lead(ctx context.Context, address string, config Config) (*wire.Conn, error
 }
 
 // TrialOnCue is Trial, in which each step is timed only after hold has returned.
-func (c *Client) TrialOnCue(r trial.Request, hold func()) ([]transport.Measurement, error) {
+func (c *Client) TrialOnCue(r trial.Request, hold func()) (trial.Report, error) {
 	if err := wire.Send(c.control, request{Trial: &r}); err != nil {
-		return nil, c.explain(err)
+		return trial.Report{}, c.explain(err)
 	}
-	measurements, err := c.end.Run(c.control.Context(), trial.OnCue(c.control, hold), r)
-	return measurements, c.explain(err)
+	report, err := c.end.Run(c.control.Context(), trial.OnCue(c.control, hold), r)
+	return report, c.explain(err)
 }
 
 // Lost reports whether the connection to the agent has ended.

@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/kvtune/kvtune/internal/dataport"
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/wire"
@@ -18,7 +19,7 @@ const DefaultPort = 7611
 
 // protocolVersion changes with any message after the hello, those of probe and trial included.
 // The authentication and the first two fields of hello and welcome never change.
-const protocolVersion = 3
+const protocolVersion = 4
 
 type hello struct {
 	Protocol int            `json:"protocol"`
@@ -37,6 +38,7 @@ type welcome struct {
 	Device     string              `json:"device"`
 	MaxRun     unit.Duration       `json:"max_run_ms"`
 	MaxMemory  unit.Bytes          `json:"max_memory"`
+	Multipath  *multipath.Offer    `json:"multipath,omitempty"`
 }
 
 // A request has one field set. With none, it ends the run.

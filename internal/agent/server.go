@@ -163,6 +163,7 @@ func (s *Server) greet(ctx context.Context, control *wire.Conn) (hello, welcome,
 		return h, w, ErrBusy
 	}
 	w.Credential, w.MaxRun, w.MaxMemory = dataport.NewCredential(), unit.Duration(s.config.MaxRun), s.config.Local.MaxMemory
+	w.Multipath = s.config.Local.Multipath.Offer
 	return h, w, nil
 }
 

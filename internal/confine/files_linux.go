@@ -72,6 +72,9 @@ func ExecWithoutUserFiles(libraries []string, argv ...string) error {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
 	}
+	if err := dropNetAdmin(); err != nil {
+		return fmt.Errorf("giving up CAP_NET_ADMIN: %w", err)
+	}
 	if err := ll.LandlockRestrictSelf(ruleset, flags); err != nil {
 		return fmt.Errorf("entering Landlock: %w", err)
 	}

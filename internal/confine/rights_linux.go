@@ -86,3 +86,21 @@ func assemble(instructions []bpf.Instruction) (*unix.SockFprog, error) {
 	}
 	return &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}, nil
 }
+
+// dropNetAdmin takes from this thread the capability that --multipath needs, which a trial that cannot change its user would keep.
+// Under no_new_privs, the program that the thread starts does not get it back.
+func dropNetAdmin() error {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var sets [2]unix.CapUserData
+	if err := unix.Capget(&header, &sets[0]); err != nil {
+		return err
+	}
+	const netAdmin = 1 << unix.CAP_NET_ADMIN
+	if sets[0].Permitted&netAdmin == 0 {
+		return nil
+	}
+	sets[0].Effective &^= netAdmin
+	sets[0].Permitted &^= netAdmin
+	sets[0].Inheritable &^= netAdmin
+	return unix.Capset(&header, &sets[0])
+}

@@ -45,6 +45,7 @@ type Network struct {
 	Local, Peer netip.Addr // the two ends of the control connection
 	Ports       unit.PortRange
 	Credential  Credential
+	Multipath   bool // its connections ask for Multipath TCP
 }
 
 // Bind calls open with each allowed address on local until one is free.
@@ -66,7 +67,7 @@ func (n Network) Dial(ctx context.Context, port uint16, options SocketOptions) (
 		return nil, fmt.Errorf("the peer named port %d, which this run does not allow", port)
 	}
 	dialer := net.Dialer{Control: options}
-	dialer.SetMultipathTCP(false)
+	dialer.SetMultipathTCP(n.Multipath)
 	conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(n.Local, 0), netip.AddrPortFrom(n.Peer, port))
 	if err != nil {
 		return nil, err
@@ -89,7 +90,7 @@ type Listener struct {
 // Listen opens a port on the local address, until Close or the end of ctx. options may be nil.
 func (n Network) Listen(ctx context.Context, options SocketOptions) (*Listener, error) {
 	config := net.ListenConfig{Control: options}
-	config.SetMultipathTCP(false) // UCX uses plain TCP, and MPTCP sockets refuse some options
+	config.SetMultipathTCP(n.Multipath) // Go's default is on, and MPTCP sockets refuse some options
 	socket, err := Bind(n.Local, n.Ports, func(address netip.AddrPort) (net.Listener, error) {
 		return config.Listen(ctx, "tcp", address.String())
 	})

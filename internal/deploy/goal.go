@@ -25,6 +25,7 @@ type goal struct {
 	additive bool       // nothing is taken back
 	fixed    bool       // it is only read, as what a patch lies over
 	olderRX  unit.Bytes // for the ledger
+	pod      podFacts   // for a multipath set-up
 }
 
 func (p *Plan) newGoal(w *Server, marks ledger, request Request) (*goal, error) {

@@ -20,6 +20,8 @@ type Request struct {
 	Rollout Rollout
 	// Sources are the files that the env was read from, which are never edited.
 	Sources []string
+	// MultipathImage is that of the init containers which set up multipath, or "" for each worker's own.
+	MultipathImage string
 }
 
 // A Plan is the outcome of a Request on some files. Nothing is written until Write.
@@ -140,6 +142,9 @@ func (p *Plan) aim(inputs []*input, request Request) error {
 			pooled = append(pooled, active...)
 		}
 	}
+	if err := p.aimMultipath(inputs, request); err != nil {
+		return err
+	}
 	for _, goals := range joinPatched(deployments, pooled) {
 		p.aimConnector(goals, request)
 		if err := p.keepPairRules(goals, request); err != nil {
@@ -213,5 +218,5 @@ func (p *Plan) change(in *input, request Request) (*Change, error) {
 		}
 		change.Workers = append(change.Workers, Outcome{Name: g.Name, Line: g.Line, Role: g.Role, Env: shown, Connector: connector, LeftAlone: g.leftAlone})
 	}
-	return change, p.rewrite(in, request.Env, change)
+	return change, p.rewrite(in, request, change)
 }

@@ -79,6 +79,8 @@ func (f *File) visit(s *site) (found []*Server) {
 
 func isFalse(n *yamldoc.Node) bool { return strings.EqualFold(n.Text(), "false") }
 
+func isTrue(n *yamldoc.Node) bool { return strings.EqualFold(n.Text(), "true") }
+
 func isContainer(s *site) bool {
 	return slices.Contains([]string{"mainContainer", "runner", "container"}, s.key) ||
 		worker.IsServer(slices.Concat(s.node.Get("command").Texts(), s.node.Get("args").Texts()))

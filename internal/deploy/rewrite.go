@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
@@ -15,41 +16,39 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// A rewrite takes one file to its goals in rounds: write, take back, record. Each round starts from a new parse.
+// A rewrite takes one file to its goals in rounds: write, take back, set up multipath, record. Each round starts from a new parse.
 type rewrite struct {
 	file          *File
 	goals         []*goal
 	before, after ledger
 	// shared is, for each worker, the variables that belong in its common env.
 	shared []ucxenv.Set
+
+	multipath  *multipath.Deployment
+	redoSetUps bool
 }
 
 // rewrite fills in the change's text.
-func (p *Plan) rewrite(in *input, requested ucxenv.Pair, change *Change) error {
-	r := rewrite{file: in.File, goals: in.goals, before: in.marks}
+func (p *Plan) rewrite(in *input, request Request, change *Change) error {
+	r := rewrite{file: in.File, goals: in.goals, before: in.marks, multipath: request.Multipath}
 	r.after = ledger{owned: maps.Clone(in.marks.owned), formers: maps.Clone(in.marks.formers)}
-	r.share(requested)
+	r.share(request.Env)
 	common, commonBefore := in.Servers[0].common, ucxenv.Set(nil)
 	if common != nil {
 		commonBefore = inForce(common.settings).Set()
 	}
-	for _, round := range []func() (revision, error){r.write, r.takeBack} {
-		edited, err := round()
-		if err == nil && edited.text != r.file.text {
-			r.file.release()
-			r.file, err = read(in.Path, edited, in.File)
-		}
-		if err != nil {
-			return err
-		}
-		if len(r.file.Servers) != len(r.goals) {
-			return fmt.Errorf("%s: %w", in.Path, yamldoc.ErrUnproven)
-		}
+	if err := r.apply(r.write, r.takeBack); err != nil {
+		return err
 	}
 	for i, g := range r.goals {
 		if err := g.checkMet(r.file.Servers[i]); err != nil {
 			return err
 		}
+	}
+	if err := r.apply(r.removeSetUps, r.addSetUps); err != nil {
+		return err
+	} else if r.redoSetUps && r.multipath == nil {
+		p.warnf("%s: this takes multipath out; --multipath keeps it", in.Path)
 	}
 	if err := r.record(in, change); err != nil || change.after == in.text {
 		return err
@@ -64,6 +63,24 @@ func (p *Plan) rewrite(in *input, requested ucxenv.Pair, change *Change) error {
 		p.warnf("%s reaches a Compose container only if the service lists it under env_file", in.Path)
 	case common != nil && common.caveat != "" && !maps.Equal(commonBefore, inForce(r.file.Servers[0].common.settings).Set()):
 		p.warnf("%s: %s", in.Path, common.caveat)
+	}
+	return nil
+}
+
+// apply makes each round's edits, after which the file must have the same workers.
+func (r *rewrite) apply(rounds ...func() (revision, error)) error {
+	for _, round := range rounds {
+		edited, err := round()
+		if before := r.file; err == nil && edited.text != before.text {
+			before.release()
+			r.file, err = read(before.Path, edited, before)
+		}
+		if err != nil {
+			return err
+		}
+		if !slices.EqualFunc(r.file.Servers, r.goals, func(w *Server, g *goal) bool { return w.Role == g.Role }) {
+			return fmt.Errorf("%s: %w", r.file.Path, yamldoc.ErrUnproven)
+		}
 	}
 	return nil
 }
@@ -276,7 +293,7 @@ func (g *goal) sharedByRoles(name string) error {
 
 // checkMet holds the worker as it now reads to the goal: the wanted values, and everything else as it was.
 func (g *goal) checkMet(edited *Server) error {
-	if edited.Role != g.Role || len(edited.words) != len(g.words) {
+	if len(edited.words) != len(g.words) {
 		return errorAt(g.Server, "%w", yamldoc.ErrUnproven)
 	}
 	if g.leftAlone != "" {

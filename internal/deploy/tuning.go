@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kvtune/kvtune/internal/engine"
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -15,8 +16,9 @@ import (
 // A Tuning is an env and the story of how it was found.
 type Tuning struct {
 	Env       ucxenv.Pair
-	Connector Connector   // its Value is "" if there is none
-	Engine    engine.Name // that was replayed, or "" if that is not known
+	Connector Connector             // its Value is "" if there is none
+	Multipath *multipath.Deployment // nil for plain TCP
+	Engine    engine.Name           // that was replayed, or "" if that is not known
 	// Evidence is sentences on what was measured, for the agent of a dstack preset.
 	Evidence []string
 	// Doubt, such as "inconclusive", is why the env is no ground to lower or remove a setting. It is "" for a firm one.
@@ -56,4 +58,13 @@ func (t Tuning) WithoutDevices() (Tuning, []string) {
 	}
 	t.Env = t.Env.Without(ucxenv.NetDevices, ucxenv.BridgeEnable)
 	return t, said
+}
+
+// MultipathTuningOf is TuningOf for a result that recommends multipath. Each deployment gets the library at a path of its own.
+func MultipathTuningOf(r *result.Result) (t Tuning, leftOut string) {
+	m, with := r.Multipath, *r
+	with.Env, with.NIXL = m.Env.Without(multipath.PreloadVariable), m.NIXL
+	t, leftOut = TuningOf(&with)
+	t.Multipath = &m.Kernel
+	return t, leftOut
 }

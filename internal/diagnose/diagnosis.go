@@ -30,7 +30,7 @@ type Diagnosis struct {
 
 // Judge says what the facts show. The diagnosis does not hold them.
 func Judge(facts *Facts) Diagnosis {
-	facts = facts.withEngineConfig()
+	facts = facts.withEngineConfig().withMultipathTuning()
 	found, withheld := facts.withhold(applyRules(slices.Concat(causeRules, linkRulesForWorkers(), symptomRules), facts))
 	found = foldSymptoms(found)
 	findings := found.findings()

@@ -64,6 +64,8 @@ type Tuned struct {
 	// Slowest is the rate with all that is recommended, on the slower of a fresh and an aged server.
 	Slowest unit.Rate    `json:"slowest_gbps,omitzero"`
 	NIXL    *result.NIXL `json:"nixl,omitempty"`
+	// Multipath stands in for all this where the workers ask for Multipath TCP.
+	Multipath *Tuned `json:"multipath,omitempty"`
 }
 
 // A Workload is what the user and the workers say of the requests. A zero field was not given.

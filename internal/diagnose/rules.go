@@ -55,6 +55,8 @@ var causeRules = []rule{
 	{finding.EnvNotApplied, speed, with(slowness, finding.SmallSegments), (*Facts).checkEnvApplied},
 	{finding.SmallSegments, speed, slowness, (*Facts).checkSegmentSize},
 	{finding.SegmentsTooLarge, speed, with(breakage, finding.OutOfMemory), (*Facts).checkLargeSegments},
+	{finding.MultipathDrops, speed, with(slowness, finding.WindowTooSmall), (*Facts).checkMultipathDrops},
+	{finding.MultipathFallback, speed, with(slowness, finding.SingleFlowCeiling), (*Facts).checkMultipathFallback},
 	{finding.PacketLoss, speed, slowness, (*Facts).checkRetransmissions},
 	{finding.CPUStarved, speed, slowness, (*Facts).checkThreads},
 	{finding.SocketBuffersPinned, speed, []finding.ID{finding.WindowTooSmall}, (*Facts).checkSocketBuffers},
@@ -65,6 +67,7 @@ var causeRules = []rule{
 	{finding.ProxyLimit, speed, nil, (*Facts).checkProxy},
 	{finding.UnknownVariable, speed, nil, (*Facts).checkNames},
 	{finding.TunedEnvActive, speed, nil, (*Facts).checkTunedEnv},
+	{finding.MultipathActive, speed, nil, (*Facts).checkMultipathActive},
 	{finding.OneNICUsed, path, nil, (*Facts).checkNICs},
 	{finding.InertVariable, speed, nil, (*Facts).checkInert},
 }

@@ -71,7 +71,7 @@ func probedFlowCeiling(link *probe.Link) []finding.Finding {
 			"UCX opens one socket for each endpoint and device, so that is the most that one endpoint moves.", link.SingleFlow),
 		Evidence: []finding.Evidence{oneAgainstMany(link), probed("the single flow was not held back by CPU, window or loss")},
 		Fix: "Spread a transfer over more endpoints with NIXL's num_threads and split_batch_size, which `kvtune tune` measures; " +
-			"UCX's rails add no sockets on one device. On AWS, a cluster placement group or ENA Express raises the cap.",
+			"UCX's rails add no sockets on one device. On AWS, a cluster placement group or ENA Express raises the cap. " + multipathAdvice(link),
 		Gain: fmt.Sprintf("up to %.1f times, as measured with plain TCP", float64(link.MultiFlow/link.SingleFlow)),
 	}}
 }

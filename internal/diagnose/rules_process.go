@@ -52,7 +52,7 @@ func heldByWindow(s process.Socket) bool { return s.WindowLimited+s.BufferLimite
 func (f *Facts) checkWindows() findingList {
 	var found findingList
 	for _, p := range f.processes() {
-		for _, socket := range filtered(p.Sockets, func(s process.Socket) bool { return heldByWindow(s) && !staysOnHost(s) }) {
+		for _, socket := range filtered(p.Sockets, func(s process.Socket) bool { return heldByWindow(s) && !staysOnHost(s) && s.Opened < 2 }) {
 			at := quoteSocket(p, socket)
 			at.Text += fmt.Sprintf(", held back by the peer's window %.0f%% and by the send buffer %.0f%% of the time, at an RTT of %s",
 				100*socket.WindowLimited, 100*socket.BufferLimited, socket.RTT)

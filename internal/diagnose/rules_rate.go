@@ -89,7 +89,7 @@ func (f *Facts) checkFlowCeiling() findingList {
 		evidence = append(evidence, link.at)
 	}
 	switch {
-	case f.fillsLink() || !f.mayUseTCP():
+	case f.fillsLink() || !f.mayUseTCP() || len(f.checkMultipathActive()) > 0:
 	case flow.rate > 0 && hasRoom && achieved.rate >= nearLimit*flow.rate && achieved.rate <= 1.2*flow.rate:
 		found.add(warningIf(!timed || typical.Time >= noticeable), append(evidence, achieved.at),
 			"Transfers move %s, about what one TCP connection gets here, and UCX opens one for each endpoint.", achieved.rate)
@@ -107,7 +107,8 @@ func (f *Facts) checkFlowCeiling() findingList {
 		found[0].Gain = fmt.Sprintf("about 2 times where that was measured with real NIXL, and at most the link's %s", link.rate)
 	}
 	return found.fixedBy("No UCX variable opens more. Lower NIXL's split_batch_size so that its threads share a transfer; kvtune tune measures that " +
-		"and prints the setting. On AWS, a cluster placement group or ENA Express raises the limit of a flow.")
+		"and prints the setting. On AWS, a cluster placement group or ENA Express raises the limit of a flow. " +
+		"Where the network caps each flow, kvtune tune --multipath tries Multipath TCP, which needs nothing of the engine.")
 }
 
 const (

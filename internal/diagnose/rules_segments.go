@@ -241,6 +241,9 @@ func (f *Facts) checkLargeSegments() findingList {
 const tightBuffer = unit.MiB
 
 func (f *Facts) checkSocketBuffers() findingList {
+	if f.asksForMultipath() {
+		return nil // it stalls without them
+	}
 	var found findingList
 	for _, role := range unit.Roles() {
 		limits := map[string]unit.Bytes{}

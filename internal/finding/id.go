@@ -59,6 +59,9 @@ const (
 	TTFTOverCap          ID = "ttft-over-cap"
 	WorkersDiffer        ID = "workers-differ"
 	Regression           ID = "regression"
+	MultipathActive      ID = "multipath-active"
+	MultipathFallback    ID = "multipath-fallback"
+	MultipathDrops       ID = "multipath-drops"
 )
 
 // The findings that only kvtune fleet gives.

@@ -38,6 +38,9 @@ func (o *observed) conclude() *result.Result {
 	if r.Tuned() {
 		o.placeDevices(r)
 	}
+	if r.Multipath != nil {
+		shareDevices(r)
+	}
 	usual := markSlow(&r.Fleet)
 	r.Findings = slices.Concat([]finding.Finding{}, deadNodes(r.Nodes), failedPairs(&r.Fleet), slowNodes(&r.Fleet, usual),
 		slowLinks(&r.Fleet, usual), o.rejectedPick(), differingNodes(r.Nodes), o.linkFindings(r))

@@ -116,6 +116,7 @@ func (l *leader) measure() error {
 	if err := l.tune(); err != nil || !l.tuned.Tuned() {
 		return err
 	}
+	l.checkMultipath()
 	l.checkPairs()
 	l.measureFanIn()
 	return nil

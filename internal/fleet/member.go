@@ -53,7 +53,7 @@ func (m *member) ask(o order, progress func(string)) (reply, error) {
 
 func (r reply) answers(o order) error {
 	if o.Survey != (r.Survey != nil) || (o.Probe != nil) != (r.Link != nil) || (o.Check != nil) != (r.Checked != nil) ||
-		(o.FanIn != nil) != (r.FanIn != nil) || (o.Tune != nil) != (r.Tuned != nil && r.Tuned.Link != nil) {
+		(o.FanIn != nil) != (r.FanIn != nil) || (o.Multipath != nil) != (r.Multipath != nil) || (o.Tune != nil) != (r.Tuned != nil && r.Tuned.Link != nil) {
 		return errors.New("the node's reply does not fit the order")
 	}
 	return nil

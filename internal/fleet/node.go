@@ -170,6 +170,10 @@ func (n *node) obey(ctx context.Context, o order, orders wire.Channel, end trial
 		r.Checked, err = withPrefill(ctx, n, o.Check.Prefill, func(client *agent.Client) (*checked, error) {
 			return checkWith(client, o.Job, *o.Check)
 		})
+	case o.Multipath != nil:
+		r.Multipath, err = withPrefill(ctx, n, o.Multipath.Prefill, func(client *agent.Client) (*result.MultipathTrial, error) {
+			return tune.TryMultipath(client, o.Multipath.Setup, nil)
+		})
 	case o.FanIn != nil:
 		r.FanIn, err = n.fanIn(ctx, o.Job, *o.FanIn)
 	}

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/tune"
@@ -19,6 +20,13 @@ type order struct {
 	Tune   *tuneOrder  `json:"tune,omitempty"`
 	Check  *checkOrder `json:"check,omitempty"`
 	FanIn  *fanInOrder `json:"fan_in,omitempty"`
+
+	Multipath *multipathOrder `json:"multipath,omitempty"`
+}
+
+type multipathOrder struct {
+	Prefill int             `json:"prefill"`
+	Setup   multipath.Setup `json:"setup"`
 }
 
 type tuneOrder struct {
@@ -55,6 +63,8 @@ type reply struct {
 	Tuned    *result.Result `json:"tuned,omitempty"`
 	Checked  *checked       `json:"checked,omitempty"`
 	FanIn    *result.FanIn  `json:"fan_in,omitempty"`
+
+	Multipath *result.MultipathTrial `json:"multipath,omitempty"`
 }
 
 // A survey is what a node says of itself.

@@ -18,6 +18,8 @@ type Course struct {
 	Today Recipe
 	// Extras are never picked. Each is measured on top of the pick, and judged on the last of the rates.
 	Extras []Knob
+	// Confirmed is set where the caller confirms the pick itself, so that the heats get most of the time.
+	Confirmed bool
 }
 
 // An Effect is what the race learnt of one knob.
@@ -103,7 +105,11 @@ func Run(course Course, track Track) (*Outcome, error) {
 
 // explore runs the heats in the time that confirming will not need.
 func (s *search) explore() (best Recipe, err error) {
-	const confirmingTrials, mostForConfirming = 45, 0.6
+	const confirmingTrials = 45
+	mostForConfirming := 0.6
+	if s.Confirmed {
+		mostForConfirming = 0.3
+	}
 	best, start := s.Start, s.Now()
 	for i, heat := range s.Heats {
 		reserved := min(confirmingTrials*s.trialTime(nil), time.Duration(mostForConfirming*float64(s.Deadline.Sub(start))))

@@ -17,7 +17,7 @@ import (
 const Command = "attend"
 
 // protocolVersion changes with any order or reply, and with anything that those hold.
-const protocolVersion = 1
+const protocolVersion = 2
 
 // sshd and a kubelet can take hours to notice that a network is gone, so neither end waits for them to close the stream.
 var limits = wire.Limits{Frame: int(result.MaxFileSize), Silence: time.Minute, Unread: 4096}

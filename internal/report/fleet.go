@@ -40,6 +40,7 @@ func Fleet(p *Printer, r *result.Result) {
 			}
 		}
 	}
+	p.multipath(r)
 }
 
 // comment marks every line, so that a shell runs none of the text when the block is pasted.

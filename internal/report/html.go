@@ -45,6 +45,9 @@ type page struct {
 	Remarks   []string
 	Facts     []fact
 	Text      string // what the terminal shows
+
+	MultipathVerdict, MultipathNeeds string
+	MultipathBlocks                  []envBlock
 }
 
 // A tile is one headline figure.
@@ -70,6 +73,12 @@ func HTML(r *result.Result, asText func(*Printer, *result.Result)) ([]byte, erro
 	}
 	sentences := strings.SplitAfterN(cmp.Or(r.Verdict, probeHeadline(r)), ". ", 2)
 	p.Headline, p.Lede = sentences[0], strings.Join(sentences[1:], "")
+	if p.MultipathVerdict = MultipathVerdict(r); r.Multipath != nil {
+		p.MultipathNeeds = multipathNeeds(r.Multipath)
+		for _, role := range unit.Roles() {
+			p.MultipathBlocks = append(p.MultipathBlocks, envBlock{Title: string(role) + ", in place of the env above", Text: multipathScript(r, role)})
+		}
+	}
 	if r.Tuned() {
 		p.EnvBlocks, p.NodeEnv, p.Caveats = envBlocksOf(r), nodeEnvOf(r.Nodes), TuningCaveats(r)
 		p.Remarks = slices.DeleteFunc([]string{blockSizeAdvice(r), describeHold(r)}, func(remark string) bool { return remark == "" })

@@ -30,6 +30,7 @@ func Probe(p *Printer, r *result.Result) {
 	for _, role := range unit.Roles() {
 		p.linkHost(role, r.Link.Host(role))
 	}
+	p.multipath(r)
 	p.findings(r.Findings)
 	if len(r.Findings) == 0 && !r.Link.Loopback {
 		p.heading("No fault found in what was checked.")

@@ -32,6 +32,7 @@ func Tune(p *Printer, r *result.Result) {
 	if r.Tuned() {
 		p.advice(r)
 	}
+	p.multipath(r)
 }
 
 // Bench prints the measurement of one env.
@@ -47,6 +48,8 @@ func Bench(p *Printer, r *result.Result) {
 		p.heading("Env of " + string(role))
 		p.wrap(plain, "  ", cmp.Or(assignments(r.Env.Of(role)), "UCX's defaults"))
 	}
+	p.multipath(r)
+	p.findings(r.Findings)
 }
 
 func assignments(env ucxenv.Set) string {

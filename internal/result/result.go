@@ -58,6 +58,9 @@ type Result struct {
 	// MemoryCost is the host memory that Env adds to each worker process.
 	MemoryCost unit.Bytes `json:"memory_cost_bytes,omitzero"`
 
+	Multipath      *Multipath      `json:"multipath,omitempty"`
+	MultipathTrial *MultipathTrial `json:"multipath_trial,omitempty"`
+
 	Candidates []Candidate `json:"candidates,omitempty"`
 	Families   []Family    `json:"families,omitempty"`
 	KV         *KV         `json:"kv,omitempty"`

@@ -7,10 +7,12 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"slices"
 	"syscall"
 
 	"github.com/kvtune/kvtune/internal/confine"
 	"github.com/kvtune/kvtune/internal/dataport"
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/wire"
 	"github.com/kvtune/kvtune/transport"
@@ -34,6 +36,7 @@ type task struct {
 	Network     dataport.Network `json:"network"`
 	Plan        *transport.Plan  `json:"plan,omitempty"` // nil to only see whether a worker starts
 	ListOptions bool             `json:"list_options,omitempty"`
+	Preload     string           `json:"preload,omitempty"` // the library that gives UCX Multipath TCP
 	// Libraries, if there are any, are the only files that it may open besides the system's.
 	Libraries []string `json:"-"`
 }
@@ -47,6 +50,7 @@ type note struct {
 
 type outcome struct {
 	Measurements []transport.Measurement `json:"measurements,omitempty"`
+	Multipath    multipath.Traffic       `json:"multipath,omitzero"`
 	Info         ucx.Info                `json:"info,omitzero"`
 	NIXL         string                  `json:"nixl,omitempty"` // the library that was loaded
 	Options      []string                `json:"options,omitempty"`
@@ -91,6 +95,9 @@ func (t task) run(ctx context.Context, peer wire.Channel) (o outcome, err error)
 		o.Options, o.Info, err = ucx.OptionNames(t.Library)
 		return o, err
 	}
+	if t.Preload != "" && !slices.ContainsFunc(confine.Libraries(), multipath.IsLibrary) {
+		return o, fmt.Errorf("%s could not be preloaded as %s", t.Preload, multipath.LibraryName)
+	}
 	var backend transport.Backend
 	switch options := (ucx.Options{Library: t.Library, GPU: t.GPU, GPUIndex: t.GPUIndex, Role: t.Role}); t.Transport {
 	case NIXL:
@@ -122,7 +129,14 @@ func (t task) run(ctx context.Context, peer wire.Channel) (o outcome, err error)
 		o.Libraries = confine.Libraries()
 		return o, err
 	}
-	o.Measurements, err = transport.Replay(ctx, peer, backend, t.Role, *t.Plan)
+	if !t.Network.Multipath {
+		o.Measurements, err = transport.Replay(ctx, peer, backend, t.Role, *t.Plan)
+		return o, err
+	}
+	traffic := multipath.Watch()
+	if o.Measurements, err = transport.Replay(ctx, peer, backend, t.Role, *t.Plan); err == nil {
+		o.Multipath, err = traffic()
+	}
 	return o, err
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/transport/nixl"
 	"github.com/kvtune/kvtune/transport/ucx"
@@ -33,6 +34,28 @@ type Local struct {
 	Libraries
 	GPUIndex  int
 	MaxMemory unit.Bytes
+	Multipath Multipath
+}
+
+// Multipath is a host's consent to changes of its network settings, for as long as a trial lasts.
+type Multipath struct {
+	Wanted  bool
+	Library string           // that the user named, or ""
+	Offer   *multipath.Offer `json:"-"` // set by ResolveMultipath, where it is wanted
+}
+
+// ResolveMultipath is the part of Resolve that a probe needs too.
+func (l Local) ResolveMultipath() (Local, error) {
+	if !l.Multipath.Wanted {
+		return l, nil
+	}
+	library, err := namedLibrary("multipath", multipath.LibraryName, l.Multipath.Library)
+	if err != nil {
+		return l, err
+	}
+	offer, err := multipath.Prepare(library)
+	l.Multipath.Offer = &offer
+	return l, err
 }
 
 // Resolve readies this process to start trials. A library that the user has not named is the likely one if that is here, and is else searched for.
@@ -52,7 +75,7 @@ func (l Local) Resolve(ctx context.Context, likely Libraries) (Local, error) {
 	if l.UCX = cmp.Or(namedUCX, ifPresent(likely.UCX)); l.UCX == "" {
 		l.UCX = ucx.FindLibrary(ctx)
 	}
-	return l, nil
+	return l.ResolveMultipath()
 }
 
 // namedLibrary gives the absolute path of a library that the user named, or "" for none.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/wire"
 	"github.com/kvtune/kvtune/transport/nixl"
 )
@@ -40,6 +41,9 @@ func inherited(t task) []string {
 		folders := append(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), filepath.Dir(t.Library))
 		env = slices.DeleteFunc(env, func(entry string) bool { return strings.HasPrefix(entry, "LD_LIBRARY_PATH=") })
 		env = append(env, "LD_LIBRARY_PATH="+strings.Join(folders, ":"))
+	}
+	if t.Preload != "" {
+		env = append(env, multipath.PreloadVariable+"="+t.Preload)
 	}
 	return env
 }

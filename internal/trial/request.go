@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/transport"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -40,6 +41,8 @@ type Request struct {
 	Env       ucxenv.Pair    `json:"env"`
 	Plan      transport.Plan `json:"plan"`
 	Deadline  unit.Duration  `json:"deadline_ms"`
+	// Multipath is nil for plain TCP. Only a host that was given --multipath takes another.
+	Multipath *multipath.Setup `json:"multipath,omitempty"`
 }
 
 // workers is how many UCX workers each pair of ranks has at one end. NIXL starts its whole pool, used or not.
@@ -53,8 +56,16 @@ func (r Request) workers(role unit.Role) int {
 
 // checkPorts refuses a range in which NIXL's workers could not all listen: it would spin without a word.
 func (r Request) checkPorts(role unit.Role, ports unit.PortRange) error {
-	if needed := r.Plan.Layout(role).Ranks * r.workers(role); r.Transport == NIXL && !ports.IsZero() && ports.Count() < needed {
-		return fmt.Errorf("NIXL's workers listen on %d ports, and --ports %s has %d", needed, ports, ports.Count())
+	workers, extra := r.Plan.Layout(role).Ranks*r.workers(role), 0
+	if r.Multipath != nil {
+		extra = r.Multipath.ExtraPorts(role)
+	}
+	switch {
+	case ports.IsZero() || ports.Count() >= workers+extra:
+	case extra > 0:
+		return fmt.Errorf("multipath listens on %d ports beside the workers' %d, and --ports %s has %d", extra, workers, ports, ports.Count())
+	case r.Transport == NIXL:
+		return fmt.Errorf("NIXL's workers listen on %d ports, and --ports %s has %d", workers, ports, ports.Count())
 	}
 	return nil
 }
@@ -69,6 +80,11 @@ func (r Request) Validate(role unit.Role, maxMemory unit.Bytes) error {
 	}
 	if err := r.Plan.Validate(); err != nil {
 		return err
+	}
+	if r.Multipath != nil {
+		if err := r.Multipath.Validate(); err != nil {
+			return err
+		}
 	}
 	if sockets := r.Plan.Pairs * r.workers(r.Plan.Initiator()); sockets > maxSockets {
 		return fmt.Errorf("the trial needs %d connections; the limit is %d", sockets, maxSockets)

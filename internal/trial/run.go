@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/kvtune/kvtune/internal/dataport"
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/wire"
 	"github.com/kvtune/kvtune/transport"
@@ -37,6 +39,12 @@ type Failure struct {
 
 func (f *Failure) Error() string { return fmt.Sprintf("on %s, %s", f.Role, f.Reason) }
 
+// A Report is what a trial measured.
+type Report struct {
+	Measurements []transport.Measurement // one for each step
+	Multipath    multipath.Traffic       // zero on plain TCP
+}
+
 // Held is what a trial's env gets besides the options under test.
 func Held(gpu bool, device string, ports unit.PortRange) ucxenv.Set {
 	// In a process with threads, UCX pauses 50 ms for each function that it hooks, which would take most of a
@@ -52,15 +60,61 @@ func Held(gpu bool, device string, ports unit.PortRange) ucxenv.Set {
 }
 
 // Run does this end of a trial while the peer does the other. An error that is no *Failure means
-// that the peer is lost. No process is left when it returns.
-func (e End) Run(ctx context.Context, peer wire.Channel, r Request) ([]transport.Measurement, error) {
+// that the peer is lost, or that this host is left changed. No process is left when it returns.
+func (e End) Run(ctx context.Context, peer wire.Channel, r Request) (Report, error) {
+	undo, refusal := e.admit(r)
+	report, err := e.run(ctx, peer, r, refusal)
+	if undo != nil {
+		if err := undo(); err != nil {
+			return Report{}, finding.WithHint(fmt.Errorf("putting back this host's multipath settings: %w", err), "the next run with --multipath tries again")
+		}
+	}
+	return report, err
+}
+
+// admit checks a request, and makes the changes that it asks of this host. undo is nil where there are none.
+func (e End) admit(r Request) (undo func() error, err error) {
+	if err := r.Validate(e.Role, e.MaxMemory); err != nil {
+		return nil, err
+	}
+	if err := r.checkPorts(e.Role, e.Network.Ports); err != nil {
+		return nil, err
+	}
+	for device := range strings.SplitSeq(e.env(r)[ucxenv.NetDevices], ",") {
+		// This also keeps out "all", so that a trial listens only where it is meant to.
+		if _, err := net.InterfaceByName(device); err != nil {
+			return nil, fmt.Errorf("there is no network device %q", device)
+		}
+	}
+	switch {
+	case r.Multipath == nil:
+		return nil, nil
+	case e.Multipath.Offer == nil:
+		return nil, errors.New("kvtune was started without --multipath")
+	}
+	return r.Multipath.Apply(e.Role, e.Network.Local, e.Network.Ports)
+}
+
+func (e End) env(r Request) ucxenv.Set {
+	return Held(r.GPU, e.Device, e.Network.Ports).With(r.Env.Of(e.Role))
+}
+
+// run tells the peer of a refusal as it would of a failure.
+func (e End) run(ctx context.Context, peer wire.Channel, r Request, refusal error) (Report, error) {
 	// The deadline also ends a child that is done, if the peer never says that it is.
 	deadline := min(r.Deadline.Std(), MaxDeadline)
 	childCtx, cancel := context.WithTimeoutCause(ctx, deadline, hung(deadline))
 	defer cancel()
 	childCtx, stop := context.WithCancelCause(childCtx)
 	defer stop(nil)
-	child, mine := e.launch(childCtx, r)
+	var child *process
+	var mine outcome
+	if refusal == nil {
+		child, refusal = e.launch(childCtx, r)
+	}
+	if refusal != nil {
+		mine.Failure = refusal.Error()
+	}
 
 	var theirs outcome
 	peerDone := make(chan error, 1)
@@ -85,7 +139,7 @@ func (e End) Run(ctx context.Context, peer wire.Channel, r Request) ([]transport
 		child.end()
 	}
 	if err := cmp.Or(peerErr, sendErr); err != nil {
-		return nil, err
+		return Report{}, err
 	}
 	return e.join(mine, theirs, len(r.Plan.Steps))
 }
@@ -96,32 +150,19 @@ func hung(deadline time.Duration) error {
 	return fmt.Errorf("the trial hung: no end after %s", deadline.Round(time.Second))
 }
 
-// launch starts the child, or gives the reason why not as an outcome.
-func (e End) launch(ctx context.Context, r Request) (*process, outcome) {
-	env := Held(r.GPU, e.Device, e.Network.Ports).With(r.Env.Of(e.Role))
-	err := r.Validate(e.Role, e.MaxMemory)
-	if err == nil {
-		err = r.checkPorts(e.Role, e.Network.Ports)
+func (e End) launch(ctx context.Context, r Request) (child *process, err error) {
+	t := e.task(r.Transport, r.GPU)
+	if t.Libraries, err = librariesOf(ctx, t); err != nil {
+		return nil, err
 	}
-	for device := range strings.SplitSeq(env[ucxenv.NetDevices], ",") {
-		// This also keeps out "all", so that a trial listens only where it is meant to.
-		if _, lookupErr := net.InterfaceByName(device); err == nil && lookupErr != nil {
-			err = fmt.Errorf("there is no network device %q", device)
+	t.Env, t.Plan, t.Network.Multipath = e.env(r), &r.Plan, r.Multipath != nil
+	if t.Network.Multipath && t.Transport != Builtin {
+		t.Preload = e.Multipath.Offer.Preload
+		if len(t.Libraries) > 0 {
+			t.Libraries = append(slices.Clip(t.Libraries), t.Preload)
 		}
 	}
-	var child *process
-	t := e.task(r.Transport, r.GPU)
-	if err == nil {
-		t.Libraries, err = librariesOf(ctx, t)
-	}
-	if err == nil {
-		t.Env, t.Plan = env, &r.Plan
-		child, err = start(ctx, t)
-	}
-	if err != nil {
-		return nil, outcome{Failure: err.Error()}
-	}
-	return child, outcome{}
+	return start(ctx, t)
 }
 
 func (e End) task(transport Transport, gpu bool) task {
@@ -176,16 +217,16 @@ func forwardTo(child *process) func(note) {
 }
 
 // join gives the measurements, or the failure that most likely caused any other.
-func (e End) join(mine, theirs outcome, steps int) ([]transport.Measurement, error) {
+func (e End) join(mine, theirs outcome, steps int) (Report, error) {
 	switch {
 	case theirs.Failure != "" && (mine.Failure == "" || mine.Stopped || (theirs.Crashed && !mine.Crashed)):
-		return nil, &Failure{Role: e.Role.Other(), Reason: theirs.Failure}
+		return Report{}, &Failure{Role: e.Role.Other(), Reason: theirs.Failure}
 	case mine.Failure != "":
-		return nil, &Failure{Role: e.Role, Reason: mine.Failure}
+		return Report{}, &Failure{Role: e.Role, Reason: mine.Failure}
 	case len(mine.Measurements) != steps || slices.ContainsFunc(mine.Measurements, isEmpty):
-		return nil, &Failure{Role: e.Role.Other(), Reason: "the trial reported no measurement for a step"}
+		return Report{}, &Failure{Role: e.Role.Other(), Reason: "the trial reported no measurement for a step"}
 	}
-	return mine.Measurements, nil
+	return Report{mine.Measurements, mine.Multipath.With(theirs.Multipath)}, nil
 }
 
 func isEmpty(m transport.Measurement) bool { return m.Rate() <= 0 || m.Slice.Bytes() <= 0 }

@@ -1,11 +1,13 @@
 package tune
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/kvtune/kvtune/internal/agent"
+	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/profiles"
@@ -30,12 +32,23 @@ func Measure(client *agent.Client, job Job, b Bench) (*result.Result, error) {
 	if err := checkRunTime(client, time.Duration(b.Rounds*job.shapes())*(b.Duration+longestLeadIn), "--rounds or --duration"); err != nil {
 		return nil, err
 	}
+	listener := job.Initiator().Other()
+	offered, err := offersOf(client, listener)
+	if err != nil {
+		return nil, err
+	} else if offered != nil && client.Loopback() {
+		return nil, finding.WithHint(errors.New("--multipath needs two hosts"), "name one that runs kvtune serve --multipath")
+	}
 	r, err := newRig(client, job)
 	if err != nil {
 		return nil, err
 	}
 	r.stepTime, r.leadIn = b.Duration, unprobedLeadIn
 	s := settings{env: ucxenv.Both(nil).With(b.Env), threads: b.Threads, transfer: job.Transfer}
+	if offered != nil {
+		s = offered.buffersFor(usualSendBuffer, nil).over(s, offered.widest(listener))
+		s.env = s.env.With(b.Env)
+	}
 	if err := r.refusal(s); err != nil {
 		return nil, err
 	}
@@ -60,6 +73,10 @@ func Measure(client *agent.Client, job Job, b Bench) (*result.Result, error) {
 		out.Notes = append(out.Notes, "What NIXL's threads bring here is an upper bound: real NIXL did not run, and it shares out the work less evenly.")
 	}
 	out.Verdict = fmt.Sprintf("This env gives %s.", describeRate(&row, out.Basis))
+	if offered != nil {
+		traffic := trafficOf(samples)
+		noteMultipath(out, &result.MultipathTrial{Outcome: outcomeOf(traffic), Wanted: s.multipath.Flows, Traffic: traffic}, listener, client.Ports())
+	}
 	if out.Loopback {
 		out.Verdict += " Both ends ran on this host, so no network was measured."
 	}

@@ -57,10 +57,10 @@ func (g Gauge) TrialOnCue(env ucxenv.Pair, threads profiles.Threads, senders int
 	untimed.Duration = unit.Duration(longestLeadIn)
 	request.Plan.Steps, request.Deadline = []transport.Step{untimed, timed}, min(Cues*request.Deadline, unit.Duration(trial.MaxDeadline))
 	var cues atomic.Int32
-	measurements, err := g.rig.client.TrialOnCue(request, func() { hold(int(cues.Add(1)-1) % Cues) })
+	report, err := g.rig.client.TrialOnCue(request, func() { hold(int(cues.Add(1)-1) % Cues) })
 	if err != nil {
 		return 0, 0, err
 	}
-	m := measurements[1]
+	m := report.Measurements[1]
 	return m.Bytes, time.Duration(float64(m.Elapsed) * g.rig.slowdown(m, request, 1)), nil
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
@@ -51,9 +52,10 @@ func (j Job) shapes() int {
 
 // settings are all that differs between two trials.
 type settings struct {
-	env      ucxenv.Pair
-	threads  profiles.Threads
-	transfer profiles.Transfer // the job's, unless the block size is under test
+	env       ucxenv.Pair
+	threads   profiles.Threads
+	transfer  profiles.Transfer // the job's, unless the block size is under test
+	multipath multipath.Setup   // zero for plain TCP
 }
 
 func (s settings) lists() []profiles.List { return []profiles.List{s.transfer.Fresh, s.transfer.Aged} }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/diagnose"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/race"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
@@ -107,6 +108,15 @@ func CheckPorts(ports unit.PortRange, t profiles.Transfer) error {
 	if needed := portsNeeded(t, t.Threads); !ports.IsZero() && ports.Count() < needed {
 		return finding.WithHint(fmt.Errorf("--ports %s is too narrow: one replica's workers listen on %d ports", ports, needed),
 			"open and name a wider range: each rank takes one port, and one more for each NIXL thread")
+	}
+	return nil
+}
+
+// checkMultipathPorts refuses a range that has no room for the extra ports.
+func checkMultipathPorts(ports unit.PortRange, t profiles.Transfer) error {
+	if needed := portsNeeded(t, t.Threads) + multipath.MaxFlows - 1; !ports.IsZero() && ports.Count() < needed {
+		return finding.WithHint(fmt.Errorf("--ports %s is too narrow for --multipath: with its extra ports, one replica listens on %d", ports, needed),
+			"open and name a wider range")
 	}
 	return nil
 }

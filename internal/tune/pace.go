@@ -16,6 +16,10 @@ type pace struct {
 	best, latest map[paceKey]unit.Rate
 }
 
+func newPace(guess unit.Rate) pace {
+	return pace{guess: guess, best: map[paceKey]unit.Rate{}, latest: map[paceKey]unit.Rate{}}
+}
+
 type paceKey struct {
 	settings string // empty in the keys of latest
 	tuned    bool
@@ -24,7 +28,7 @@ type paceKey struct {
 
 func (s settings) paceKeys(shape int) (exact, similar paceKey) {
 	_, tuned := s.env.Prefill[ucxenv.TXSegSize]
-	return paceKey{fmt.Sprint(s.env, s.threads, s.transfer.Aged), tuned, shape}, paceKey{tuned: tuned, shape: shape}
+	return paceKey{fmt.Sprint(s.env, s.threads, s.transfer.Aged, s.multipath), tuned, shape}, paceKey{tuned: tuned, shape: shape}
 }
 
 // expected is zero if nothing is known.

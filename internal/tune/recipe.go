@@ -31,6 +31,9 @@ type knob struct {
 	threads  *profiles.Threads
 	transfer *profiles.Transfer
 	segment  unit.Bytes
+	// These go only on settings that are on multipath.
+	flows   int
+	buffers *buffers
 }
 
 // segmentKnob is safe: larger segments than UCX's own pay wherever the CPU is the limit, and cost only a little memory elsewhere.
@@ -58,6 +61,9 @@ func (s settings) with(knobs ...knob) settings {
 		}
 		if k.transfer != nil {
 			s.transfer = *k.transfer
+		}
+		if s.multipath.Flows = cmp.Or(k.flows, s.multipath.Flows); k.buffers != nil {
+			s = k.buffers.over(s, s.multipath)
 		}
 	}
 	return s

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/agent"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
@@ -42,23 +43,24 @@ func newRig(client *agent.Client, job Job) (*rig, error) {
 	r := &rig{
 		Job: job, client: client, devices: client.Devices(), slowest: slowestUnprobed,
 		choice: choice{untried: trial.Questions(job.Transport, job.Memory == CUDA)},
-		pace:   pace{best: map[paceKey]unit.Rate{}, latest: map[paceKey]unit.Rate{}},
+		pace:   newPace(0),
 	}
 	return r, r.chooseTransport()
 }
 
 // A sample is one trial.
 type sample struct {
-	shapes []reading
-	small  unit.Duration // of a small transfer alone
+	shapes  []reading
+	small   unit.Duration // of a small transfer alone
+	traffic multipath.Traffic
 }
 
 type reading struct {
 	rate unit.Rate
 	// These are of the whole transfer, scaled up where a slice was replayed.
-	p50, p99, held unit.Duration
-	share          float64 // of the transfer that was replayed
-	cut            bool    // the slice's descriptors were shorter than the real ones
+	p50, p99, slowest, held unit.Duration
+	share                   float64 // of the transfer that was replayed
+	cut                     bool    // the slice's descriptors were shorter than the real ones
 }
 
 func (r *rig) request(s settings) trial.Request {
@@ -68,6 +70,9 @@ func (r *rig) request(s settings) trial.Request {
 	request := trial.Request{
 		Transport: r.transport, GPU: r.gpu, Env: devices.With(s.env).With(ucxenv.Both(r.forced())),
 		Plan: r.plan(s, r.stepTime),
+	}
+	if s.multipath.Flows > 0 {
+		request.Multipath = &s.multipath
 	}
 	steps := request.Plan.Steps[:r.shapes()]
 	r.leadIn.addTo(steps, request.Plan.Pairs)
@@ -131,20 +136,20 @@ func (r *rig) trial(s settings) (sample, error) {
 
 func (r *rig) run(s settings) (sample, error) {
 	request, start := r.request(s), time.Now()
-	measurements, err := r.client.Trial(request)
+	report, err := r.client.Trial(request)
 	if err != nil {
 		return sample{}, err
 	}
 	r.longest = max(r.longest, time.Since(start))
-	readings := sample{small: measurements[r.shapes()].P50}
-	for shape, m := range measurements[:r.shapes()] {
+	readings := sample{small: report.Measurements[r.shapes()].P50, traffic: report.Multipath}
+	for shape, m := range report.Measurements[:r.shapes()] {
 		r.pace.record(s, shape, m.Rate())
 		slowdown := r.slowdown(m, request, shape)
 		share := float64(m.Slice.Bytes()) * float64(s.transfer.Ranks) / float64(s.transfer.Bytes)
 		logrus.Debugf("%v, %+v: %s, and held %s for %.2f of the transfer", s.env.Prefill, s.threads, m.Rate(), m.Held, share)
 		whole := func(d unit.Duration) unit.Duration { return unit.Duration(float64(d) * slowdown / share) }
 		readings.shapes = append(readings.shapes, reading{
-			rate: m.Rate() / unit.Rate(slowdown), p50: whole(m.P50), p99: whole(m.P99), held: whole(m.Held),
+			rate: m.Rate() / unit.Rate(slowdown), p50: whole(m.P50), p99: whole(m.P99), slowest: whole(m.Slowest), held: whole(m.Held),
 			share: share, cut: largest(m.Slice) < largest(request.Plan.Steps[shape].List),
 		})
 	}

@@ -20,11 +20,7 @@ type Task struct {
 // Run does the task, and tells progress of each step.
 func (t Task) Run(client *agent.Client, progress func(string)) (*result.Result, error) {
 	if t.Job == nil {
-		link, err := client.Probe(probe.Options{Progress: progress})
-		if err != nil {
-			return nil, err
-		}
-		return &result.Result{Loopback: link.Loopback, Link: link, Findings: diagnose.JudgeLink(link), Unchecked: link.Unchecked}, nil
+		return probeLink(client, progress)
 	}
 	job := *t.Job
 	job.Progress = progress
@@ -32,6 +28,30 @@ func (t Task) Run(client *agent.Client, progress func(string)) (*result.Result, 
 		return Measure(client, job, *t.Bench)
 	}
 	return Run(client, job, *t.Search)
+}
+
+func probeLink(client *agent.Client, progress func(string)) (*result.Result, error) {
+	const listener = unit.Prefill // as for vLLM
+	offered, err := offersOf(client, listener)
+	if err != nil {
+		return nil, err
+	}
+	link, err := client.Probe(probe.Options{Progress: progress})
+	if err != nil {
+		return nil, err
+	}
+	out := &result.Result{Loopback: link.Loopback, Link: link, Findings: diagnose.JudgeLink(link), Unchecked: link.Unchecked}
+	if offered == nil || link.Stops(listener.Other()) {
+		return out, nil
+	}
+	progress("measuring Multipath TCP")
+	tried, err := TryMultipath(client, offered.widest(listener), link)
+	if err != nil {
+		return nil, err
+	}
+	tried.Plain.Rate = link.SingleFlow
+	noteMultipath(out, tried, listener, client.Ports())
+	return out, nil
 }
 
 // UsesGPU reports whether the task's trials take GPU memory where there is any.

@@ -28,7 +28,7 @@ func (p *proposals) threads() {
 		// Without it, threads spin on a worker's lock while its holder has no core. It is raced last, by taking it away.
 		p.start = append(p.start, variableKnob(familyConcurrency, ucxenv.UseMutex, "y"))
 		pools = []profiles.Threads{keepingSplit(0), sharing(4), keepingSplit(2), keepingSplit(8), keepingSplit(1)}
-		if slices.Contains([]probe.Limit{probe.LimitFlow, probe.LimitWindow, probe.LimitLoss}, p.link.SingleFlowLimit) {
+		if limitsEachFlow(p.link) {
 			pools = []profiles.Threads{sharing(8), sharing(4), keepingSplit(8), sharing(2), keepingSplit(0)}
 		}
 	} else {
@@ -38,24 +38,36 @@ func (p *proposals) threads() {
 		p.skip(familyConcurrency, "%s takes no setting for NIXL's threads", p.Engine.Traits().Title)
 		return
 	}
-	seen, ports := []poolUse{p.poolUse(own)}, p.client.Ports()
+	seen := []poolUse{p.poolUse(own)}
 	for _, pool := range pools {
-		k, setting := p.poolKnob(pool), p.Engine.Setting(pool)
-		switch {
-		case slices.Contains(seen, p.poolUse(pool)):
-		case setting.IgnoredBy(p.EngineVersion):
-			p.skip(familyConcurrency, "%s needs %s", k.Name, setting.Needs)
-		case !ports.IsZero() && portsNeeded(p.Transfer, pool) > ports.Count():
-			p.skip(familyConcurrency, "%s would need more ports than %s", k.Name, ports)
-		default:
-			const likeliest = 3
-			heat := &p.first
-			if seen = append(seen, p.poolUse(pool)); len(seen) > 1+likeliest {
-				heat = &p.last
-			}
-			*heat = append(*heat, p.runnable(k)...)
+		if slices.Contains(seen, p.poolUse(pool)) || !p.mayPool(pool) {
+			continue
 		}
+		const likeliest = 3
+		heat := &p.first
+		if seen = append(seen, p.poolUse(pool)); len(seen) > 1+likeliest {
+			heat = &p.last
+		}
+		*heat = append(*heat, p.runnable(p.poolKnob(pool))...)
 	}
+}
+
+// limitsEachFlow reports whether more flows would lift what holds one back. They do not lift the limit of a core or of the link.
+func limitsEachFlow(link *probe.Link) bool {
+	return slices.Contains([]probe.Limit{probe.LimitFlow, probe.LimitWindow, probe.LimitLoss}, link.SingleFlowLimit)
+}
+
+// mayPool reports whether the user's engine and ports allow a pool setting.
+func (p *proposals) mayPool(pool profiles.Threads) bool {
+	switch name, setting, ports := p.poolKnob(pool).Name, p.Engine.Setting(pool), p.client.Ports(); {
+	case setting.IgnoredBy(p.EngineVersion):
+		p.skip(familyConcurrency, "%s needs %s", name, setting.Needs)
+	case !ports.IsZero() && portsNeeded(p.Transfer, pool) > ports.Count():
+		p.skip(familyConcurrency, "%s would need more ports than %s", name, ports)
+	default:
+		return setting.Value != ""
+	}
+	return false
 }
 
 // A poolUse is what a pool setting does with a job's lists. Two settings that do the same need only one trial.

@@ -41,6 +41,17 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 	if err := CheckPorts(client.Ports(), job.Transfer); err != nil {
 		return nil, err
 	}
+	offered, err := offersOf(client, job.Initiator().Other())
+	if err != nil {
+		return nil, err
+	}
+	budget := options.Budget
+	if offered != nil {
+		if err := checkMultipathPorts(client.Ports(), job.Transfer); err != nil {
+			return nil, err
+		}
+		options.Budget = time.Duration(plainSearchEnd * float64(budget))
+	}
 	r, err := newRig(client, job)
 	if err != nil {
 		return nil, err
@@ -62,13 +73,18 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 	r.stepTime, r.slowest = r.stepWithin(options.Budget, link.RTT.Std()), cmp.Or(link.SingleFlow, r.slowest)
 	r.leadIn, r.pace.guess = probedLeadIn(link, stripes(r)), min(link.SingleFlow, usualTunedRate)
 	r.devices = workingDevices(link, r.devices)
-	t := &tuning{rig: r, link: link, options: options, out: out, samples: map[string][]sample{}}
+	t := &tuning{rig: r, link: link, options: options, origin: r.untuned(), out: out, samples: map[string][]sample{}}
 	if err := t.search(start); err != nil {
 		return nil, err
 	}
-	if took := time.Since(start); took > options.Budget+time.Second {
+	if offered != nil {
+		if err := t.searchMultipath(offered, start, budget); err != nil {
+			return nil, err
+		}
+	}
+	if took := time.Since(start); took > budget+time.Second {
 		out.Notes = append(out.Notes, fmt.Sprintf("The fewest trials that give an answer took %s, more than the %s that the search had. "+
-			"With so few samples only large gains are seen; a longer budget finds smaller ones.", took.Round(time.Second), options.Budget.Round(time.Second)))
+			"With so few samples only large gains are seen; a longer budget finds smaller ones.", took.Round(time.Second), budget.Round(time.Second)))
 	}
 	return out, nil
 }
@@ -114,6 +130,7 @@ type tuning struct {
 	*rig
 	link     *probe.Link
 	options  Options
+	origin   settings // of the empty recipe
 	proposed *proposals
 	knobs    catalog
 	pasted   race.Recipe
@@ -135,10 +152,7 @@ func (t *tuning) search(start time.Time) error {
 		return err
 	}
 	t.end = start.Add(budget - min(max(trialTime, leastRest), mostRest))
-	t.outcome, err = race.Run(t.course(), race.Track{
-		Trial: t.trialOf, TrialTime: trialTime, Deadline: t.end, Now: time.Now, Progress: t.Progress,
-		Random: rand.New(rand.NewPCG(rand.Uint64(), 0)),
-	})
+	t.outcome, err = race.Run(t.course(), t.track(t.trialOf, trialTime))
 	if err != nil {
 		return err
 	}
@@ -151,7 +165,11 @@ func (t *tuning) search(start time.Time) error {
 	return nil
 }
 
-func (t *tuning) settingsOf(r race.Recipe) settings { return t.knobs.settings(t.untuned(), r) }
+func (t *tuning) track(trial func(race.Recipe) (race.Sample, error), trialTime time.Duration) race.Track {
+	return race.Track{Trial: trial, TrialTime: trialTime, Deadline: t.end, Now: time.Now, Progress: t.Progress, Random: rand.New(rand.NewPCG(rand.Uint64(), 0))}
+}
+
+func (t *tuning) settingsOf(r race.Recipe) settings { return t.knobs.settings(t.origin, r) }
 
 // What is added to each delay, so that a turn or two on a busy core does not count as harm. The hold is a sum of many such turns.
 const latencySlack, holdSlack = 20 * time.Millisecond, 50 * time.Millisecond

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
@@ -60,6 +61,10 @@ var (
 	computed      = regexp.MustCompile(`\$[{(\w]|\{\{`)
 )
 
+func preloadsMultipath(v Variable) bool {
+	return v.Name == multipath.PreloadVariable && multipath.IsLibrary(v.Value)
+}
+
 // A Censor keeps secrets out of a Worker. A [redact.Redactor] is one.
 type Censor interface {
 	Learn(secret string)
@@ -88,7 +93,7 @@ func (w *Worker) SetEnv(env []Variable, r Censor) {
 	}
 	for _, v := range env {
 		server := engine.OfVariable(v.Name)
-		if len(w.Variables) > maxVariables || (server == "" && !relevant.MatchString(v.Name)) {
+		if len(w.Variables) > maxVariables || (server == "" && !relevant.MatchString(v.Name) && !preloadsMultipath(v)) {
 			continue
 		}
 		if w.Engine = cmp.Or(w.Engine, server); w.Variables == nil {

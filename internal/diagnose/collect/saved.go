@@ -8,6 +8,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/diagnose"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/textfile"
 )
@@ -91,5 +92,11 @@ func (c *collector) addResult(name string, r *result.Result) {
 	c.facts.Tuned.Slowest = result.Slower(rates.Rate, rates.AgedRate)
 	if defaults := r.Candidate(result.Defaults); defaults != nil {
 		c.facts.Tuned.Default = defaults.Fresh.Median
+	}
+	if m := r.Multipath; m != nil {
+		with := *c.facts.Tuned
+		// A deployment has the library at a path of its own.
+		with.Env, with.NIXL, with.Rate, with.Slowest = m.Env.Without(multipath.PreloadVariable), m.NIXL, m.Rate, result.Slower(m.Rate, m.AgedRate)
+		c.facts.Tuned.Multipath = &with
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/envfile"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/unit"
@@ -49,6 +50,10 @@ type Snapshot struct {
 	// OutOfPorts says that all of its UCX_TCP_PORT_RANGE is listened on, and that it has no connection there.
 	// An agent that has finished starting has at least the one to itself.
 	OutOfPorts bool `json:"out_of_ports,omitempty"`
+
+	// Multipath is set if it asks for Multipath TCP. The counters are those of its network namespace:
+	// all fallbacks so far, and the drops within the window.
+	Multipath *multipath.Counters `json:"multipath,omitempty"`
 
 	Unchecked []finding.Unchecked `json:"unchecked,omitempty"`
 
@@ -125,6 +130,8 @@ func (t Table) readLibraries(s *Snapshot) error {
 		switch path := strings.TrimSpace(line[start:]); {
 		case strings.Contains(path, "/libuct_cuda"):
 			s.CUDAModule = true
+		case multipath.IsLibrary(path):
+			s.Multipath = &multipath.Counters{}
 		case strings.Contains(path, "/libcuda.so"):
 			s.CUDADriver = true
 		case strings.HasSuffix(path, "/libnixl.so"), strings.HasSuffix(path, "/libnixl_capi.so"):
@@ -165,13 +172,16 @@ type counters struct {
 	at         time.Time
 	threads    map[int]threadTimes
 	periods    cgroupPeriods
-	sockets    map[uint32]socketCounters
+	sockets    map[flow]socketCounters
 	socketsErr error
+	multipath  multipath.Counters
 }
 
 func (t Table) count(pid int) counters {
 	c := counters{threads: t.threadTimes(pid), periods: t.cgroupPeriods(pid)}
 	c.sockets, c.socketsErr = t.sockets(pid)
+	netstat, _ := os.ReadFile(t.path(pid, "net/netstat")) // every kernel with Multipath TCP has it
+	c.multipath = multipath.CountersIn(string(netstat))
 	c.at = time.Now()
 	return c
 }
@@ -191,6 +201,9 @@ func (s *Snapshot) compare(before, after counters, r *redact.Redactor) {
 		return
 	}
 	s.Sockets = activeSockets(before.sockets, after.sockets, window)
+	if s.Multipath != nil || slices.ContainsFunc(s.Sockets, func(socket Socket) bool { return socket.Opened > 1 }) {
+		s.Multipath = &multipath.Counters{Fallbacks: after.multipath.Fallbacks, Drops: after.multipath.Since(before.multipath).Drops}
+	}
 	value, _ := s.Sheet.Value(ucxenv.PortRange)
 	if ports, err := unit.ParsePortRange(value); err == nil {
 		s.OutOfPorts = outOfPorts(before.sockets, ports) && outOfPorts(after.sockets, ports)

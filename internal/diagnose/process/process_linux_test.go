@@ -105,9 +105,20 @@ func TestAnOverwrittenEnvironIsUnknownAndNotTheDefaults(t *testing.T) {
 }
 
 func TestSocketFiguresAreDifferences(t *testing.T) {
-	before := map[uint32]socketCounters{1: {acked: 1e9, sent: 1e9}, 2: {connecting: true}, 3: {acked: 5}, 4: {}}
-	after := map[uint32]socketCounters{
-		1: {acked: 2e9, sent: 2e9, resent: 2e7, windowLimited: time.Second}, 2: {connecting: true}, 3: {acked: 500, backingOff: true}, 4: {}, 5: {connecting: true},
+	before := map[flow]socketCounters{{inode: 1}: {acked: 1e9, sent: 1e9}, {inode: 2}: {connecting: true}, {inode: 3}: {acked: 5}, {inode: 4}: {}}
+	after := map[flow]socketCounters{
+		{inode: 1}: {acked: 2e9, sent: 2e9, resent: 2e7, windowLimited: time.Second}, {inode: 2}: {connecting: true},
+		{inode: 3}: {acked: 500, backingOff: true}, {inode: 4}: {}, {inode: 5}: {connecting: true},
 	}
 	assert.Equal(t, []Socket{{Sent: 4, Resent: 0.02, WindowLimited: 0.5}, {Unanswered: true}}, activeSockets(before, after, 2*time.Second))
+}
+
+func TestTheFlowsOfAConnectionAreOneSocket(t *testing.T) {
+	nth := func(inode, n uint32) flow { return flow{inode, [2]uint32{n}} }
+	before := map[flow]socketCounters{nth(1, 4): {connecting: true}, nth(2, 2): {connecting: true}}
+	after := map[flow]socketCounters{
+		nth(1, 1): {acked: 5e8}, nth(1, 2): {acked: 25e7}, nth(1, 3): {}, nth(1, 4): {connecting: true},
+		nth(2, 1): {received: 25e7}, nth(2, 2): {connecting: true},
+	}
+	assert.Equal(t, []Socket{{Sent: 3, Flows: 2, Opened: 3}, {Received: 1}}, activeSockets(before, after, 2*time.Second))
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
@@ -27,10 +28,19 @@ type Socket struct {
 	// Stalled says that a full-size packet is being sent again and again, and nothing was acknowledged.
 	Stalled bool       `json:"stalled,omitempty"`
 	MTU     unit.Bytes `json:"mtu,omitzero"`
+	// Under Multipath TCP, the flows that carried its data and all that it has. Its rates are their sums, and the rest is of the busiest.
+	Flows  int `json:"flows,omitzero"`
+	Opened int `json:"opened_flows,omitzero"`
 }
 
 // Rate is the rate in the busier direction.
 func (s Socket) Rate() unit.Rate { return max(s.Sent, s.Received) }
+
+// A flow is one TCP socket. Those of a multipath connection have its inode.
+type flow struct {
+	inode  uint32
+	cookie [2]uint32
+}
 
 type socketCounters struct {
 	Socket
@@ -44,13 +54,13 @@ const leastRate unit.Rate = 0.02
 
 const keptSockets = 64
 
-func activeSockets(before, after map[uint32]socketCounters, window time.Duration) []Socket {
-	var active []Socket
-	for inode, now := range after {
+func activeSockets(before, after map[flow]socketCounters, window time.Duration) []Socket {
+	connections := map[uint32][]Socket{}
+	for id, now := range after {
 		if now.listening {
 			continue
 		}
-		then, s := before[inode], now.Socket
+		then, s := before[id], now.Socket
 		s.Sent, s.Received = unit.RateOf(now.acked-then.acked, window), unit.RateOf(now.received-then.received, window)
 		s.WindowLimited = min(float64(now.windowLimited-then.windowLimited)/float64(window), 1)
 		s.BufferLimited = min(float64(now.bufferLimited-then.bufferLimited)/float64(window), 1)
@@ -59,7 +69,11 @@ func activeSockets(before, after map[uint32]socketCounters, window time.Duration
 		}
 		s.Unanswered = now.connecting && then.connecting
 		s.Stalled = now.backingOff && now.acked == then.acked
-		if s.Rate() >= leastRate || s.Unanswered || s.Stalled {
+		connections[id.inode] = append(connections[id.inode], s)
+	}
+	var active []Socket
+	for _, flows := range connections {
+		if s := joined(flows, window); s.Rate() >= leastRate || s.Unanswered || s.Stalled {
 			active = append(active, s)
 		}
 	}
@@ -67,8 +81,24 @@ func activeSockets(before, after map[uint32]socketCounters, window time.Duration
 	return active[:min(len(active), keptSockets)]
 }
 
+// joined is a connection's flows as one. A further flow that gets no answer is no fault of the connection's.
+func joined(flows []Socket, window time.Duration) Socket {
+	opened := slices.DeleteFunc(slices.Clone(flows), func(s Socket) bool { return s.Unanswered })
+	if len(opened) < 2 {
+		return append(opened, flows...)[0]
+	}
+	whole := slices.MaxFunc(opened, func(a, b Socket) int { return cmp.Compare(a.Rate(), b.Rate()) })
+	whole.Sent, whole.Received = 0, 0
+	var moved []unit.Bytes
+	for _, s := range opened {
+		whole.Sent, whole.Received, moved = whole.Sent+s.Sent, whole.Received+s.Received, append(moved, s.Rate().BytesIn(window))
+	}
+	whole.Flows, whole.Opened = multipath.Carrying(moved), len(opened)
+	return whole
+}
+
 // outOfPorts reports whether some address has a listener on every port of the range, while no connection uses one.
-func outOfPorts(sockets map[uint32]socketCounters, ports unit.PortRange) bool {
+func outOfPorts(sockets map[flow]socketCounters, ports unit.PortRange) bool {
 	taken, full := map[netip.Addr]int{}, false
 	for _, s := range sockets {
 		switch {

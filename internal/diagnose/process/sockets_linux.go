@@ -22,8 +22,8 @@ const (
 	stalledBackoff = 2
 )
 
-// sockets gives the process's TCP connections by inode, and every listener in its network namespace.
-func (t Table) sockets(pid int) (map[uint32]socketCounters, error) {
+// sockets gives the process's TCP flows, and every listener in its network namespace.
+func (t Table) sockets(pid int) (map[flow]socketCounters, error) {
 	inodes, err := t.socketInodes(pid)
 	if err != nil {
 		return nil, err
@@ -34,7 +34,7 @@ func (t Table) sockets(pid int) (map[uint32]socketCounters, error) {
 	}
 	defer handle.Close()
 	devices := deviceNames(handle)
-	found := map[uint32]socketCounters{}
+	found := map[flow]socketCounters{}
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
 		dump, err := handle.SocketDiagTCPInfo(family)
 		for try := 1; errors.Is(err, netlink.ErrDumpInterrupted) && try < dumpTries; try++ {
@@ -45,7 +45,7 @@ func (t Table) sockets(pid int) (map[uint32]socketCounters, error) {
 		}
 		for _, socket := range dump {
 			if message := socket.InetDiagMsg; socket.TCPInfo != nil && (inodes[message.INode] || message.State == netlink.TCP_LISTEN) {
-				found[message.INode] = countersOf(message, socket.TCPInfo, devices)
+				found[flow{message.INode, message.ID.Cookie}] = countersOf(message, socket.TCPInfo, devices)
 			}
 		}
 	}

@@ -4,6 +4,6 @@ package process
 
 import "errors"
 
-func (t Table) sockets(int) (map[uint32]socketCounters, error) {
+func (t Table) sockets(int) (map[flow]socketCounters, error) {
 	return nil, errors.New("only Linux shows another process's sockets")
 }

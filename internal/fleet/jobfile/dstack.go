@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/yamldoc"
@@ -22,7 +23,7 @@ var (
 	// dstackImageKeys stand in for an image, and dstack refuses them beside one.
 	dstackImageKeys = []string{"python", "nvcc", "docker"}
 	dstackPlaceKeys = []string{
-		"privileged", "backends", "regions", "availability_zones", "instance_types", "reservation", "spot_policy",
+		"backends", "regions", "availability_zones", "instance_types", "reservation", "spot_policy",
 		"max_price", "creation_policy", "backend_options",
 	}
 	installsPackages = regexp.MustCompile(`\b(?:pip3?|apt(?:-get)?|conda) +(?:-\S+ +)*install\b`)
@@ -81,6 +82,12 @@ func (s Spec) dstackMachines(job *Job, task yamldoc.Value) yamldoc.Value {
 	}
 	if auth, _ := s.registryAuth(job); w.Root.Get("registry_auth").IsMap() {
 		task = task.With("registry_auth", auth)
+	}
+	if s.Multipath {
+		task = task.With("privileged", yamldoc.Bool(true))
+		job.warnf("--multipath makes the task privileged, and its image must have %s", multipath.LibraryName)
+	} else {
+		task = copyKeys(task, []string{"privileged"}, w.Holder, w.Root)
 	}
 	task = copyKeys(task, dstackPlaceKeys, w.Holder, w.Root)
 	switch {

@@ -21,16 +21,17 @@ import (
 
 // A Spec is the job to write.
 type Spec struct {
-	Name     string
-	Workers  Workers
-	Nodes    unit.PerRole[int] // zero for as many as Workers has
-	Image    string            // "" for the workers'
-	Fleets   []string          // dstack's; nil for the workers'
-	Secret   string            // the orchestrator's secret that holds the token, or "" for a new token
-	Binary   Binary
-	Extras   []File        // that the command line names, under ShippedDir
-	Flags    []string      // for kvtune fleet
-	Duration time.Duration // after which the orchestrator ends the job
+	Name      string
+	Workers   Workers
+	Nodes     unit.PerRole[int] // zero for as many as Workers has
+	Image     string            // "" for the workers'
+	Fleets    []string          // dstack's; nil for the workers'
+	Secret    string            // the orchestrator's secret that holds the token, or "" for a new token
+	Binary    Binary
+	Extras    []File        // that the command line names, under ShippedDir
+	Flags     []string      // for kvtune fleet
+	Multipath bool          // the flags ask for it, which takes rights that the workers lack
+	Duration  time.Duration // after which the orchestrator ends the job
 }
 
 // A File is one file of a job, named from the job's folder.

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/yamldoc"
@@ -127,7 +128,14 @@ func (s Spec) pod(job *Job, script string, sources []yamldoc.Value) yamldoc.Valu
 
 	container := one("name", "kvtune").With("image", yamldoc.String(s.image())).With("command", texts("sh", "-c", script)).
 		With("env", s.containerEnv(job)).With("resources", containerResources(job, w))
-	container = copyKeys(container, []string{"securityContext"}, w.Holder)
+	if s.Multipath {
+		// Nothing less lets a container write net.ipv4.tcp_rmem, of which the search tries several sizes.
+		container = container.With("securityContext", yamldoc.Map().With("privileged", yamldoc.Bool(true)).
+			With("runAsUser", yamldoc.Int(0)).With("runAsNonRoot", yamldoc.Bool(false)))
+		job.warnf("--multipath makes the Job's pods privileged, and their image must have %s", multipath.LibraryName)
+	} else {
+		container = copyKeys(container, []string{"securityContext"}, w.Holder)
+	}
 	mounts := []yamldoc.Value{one("name", "scratch").With("mountPath", yamldoc.String(scratchDir))}
 	volumes := []yamldoc.Value{one("name", "scratch").With("emptyDir", yamldoc.Map())}
 	if len(sources) > 0 {

@@ -1,0 +1,195 @@
+package deploy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/multipath"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/yamldoc"
+)
+
+// setUpName names all that kvtune adds for multipath. In the set-up's command, the words after it are its record:
+// what else was added that has no name of its own, and as KEY=TEXT each collection that was there and empty.
+const setUpName = "kvtune-multipath"
+
+// A netHome is where the set-up of one network namespace goes: a dstack group, or a pod.
+type netHome interface {
+	// node is the same for workers that share the namespace.
+	node() *yamldoc.Node
+	// has reports whether the home holds this very set-up, or with nil, none at all.
+	has(s *setUp) bool
+	add(e *additions, s *setUp)
+	remove(e *yamldoc.Editor)
+}
+
+// A setUp is what one home is to run.
+type setUp struct {
+	multipath.Deployment
+	roles []unit.Role
+	pod   podFacts
+}
+
+// script runs the lines where the image has their packages, and then does one thing or the other. It never fails.
+func (s *setUp) script(ifMissing, ifDone string) string {
+	var folders, lines []string
+	for _, pattern := range multipath.LibraryPatterns() {
+		folders = append(folders, path.Dir(pattern))
+	}
+	for _, role := range s.roles {
+		lines = append(lines, s.Lines(role)...)
+	}
+	return strings.Join([]string{
+		fmt.Sprintf(`kvtune_ready() { for kvtune_folder in %s; do [ -e "%s" ] && command -v ip > /dev/null && return; done; false; }`, strings.Join(folders, " "), foundLibrary),
+		"kvtune_ready || " + ifMissing,
+		"if kvtune_ready &&\n  " + strings.Join(lines, " &&\n  "),
+		"then " + ifDone,
+		`else echo "kvtune: the multipath set-up failed, so this worker starts on plain TCP" >&2`,
+		"fi",
+	}, "\n")
+}
+
+const foundLibrary = "$kvtune_folder/" + multipath.LibraryName
+
+// netHomeOf is nil for a worker whose file has no place for a set-up.
+func netHomeOf(w *Server) netHome {
+	switch at := w.Placement(); {
+	case at.Holder == nil:
+	case at.Dstack && len(at.Holder.Get("commands").Items()) > 0 && at.Root.Get("entrypoint") == nil:
+		return dstackGroup{at}
+	case !at.Dstack && at.Root.Get("kind") != nil && slices.Contains([]string{"containers", "mainContainer", "runner"}, w.site.key):
+		return pod{at}
+	}
+	return nil
+}
+
+func cannotSetUp(w *Server, why string) error {
+	return finding.WithHint(errorAt(w, "cannot be given multipath: %s", why),
+		"run the lines that kvtune tune printed (multipath.setup and multipath.env in its result) ahead of the server, or leave out --multipath")
+}
+
+// aimMultipath adds to the goals what a set-up needs of their env, and says what it costs.
+func (p *Plan) aimMultipath(inputs []*input, request Request) error {
+	if request.Multipath == nil {
+		return nil
+	} else if err := request.Multipath.Validate(); err != nil {
+		return err
+	}
+	pods := podsByIdentity(inputs)
+	for _, in := range inputs {
+		if in.preset != nil {
+			return finding.WithHint(errors.New(in.Path+": a preset starts no worker that kvtune could set up for multipath"), "give the service file, or leave out --multipath")
+		}
+		for _, g := range in.goals {
+			if g.fixed || g.leftAlone != "" {
+				continue
+			}
+			var err error
+			switch home := netHomeOf(g.Server).(type) {
+			case dstackGroup:
+				err = p.aimGroup(g, home)
+			case pod:
+				err = p.aimPod(g, home, pods[g.identity], request)
+			default:
+				err = cannotSetUp(g.Server, "kvtune writes a set-up only into the commands of a dstack group and the pod of a Kubernetes object")
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	d := request.Multipath
+	p.warnOnce(fmt.Sprintf("with multipath, %s must reach TCP ports %s of %s; all of the engine's sockets become MPTCP, which is untested with NCCL",
+		d.Listener.Other(), d.Ports, d.Listener))
+	return nil
+}
+
+func (p *Plan) warnOnce(warning string) {
+	if !slices.Contains(p.Warnings, warning) {
+		p.Warnings = append(p.Warnings, warning)
+	}
+}
+
+// setUps gives the file's homes that are to be edited, and what each is to have: nil for no set-up.
+func (r *rewrite) setUps() (homes []netHome, wanted map[*yamldoc.Node]*setUp) {
+	wanted = map[*yamldoc.Node]*setUp{}
+	for i, w := range r.file.Servers {
+		g, home := r.goals[i], netHomeOf(w)
+		if home == nil || g.leftAlone != "" || (g.additive && r.multipath == nil) {
+			continue
+		}
+		if homes = append(homes, home); r.multipath != nil {
+			s := cmp.Or(wanted[home.node()], &setUp{Deployment: *r.multipath, pod: g.pod})
+			if wanted[home.node()] = s; !slices.Contains(s.roles, g.Role) {
+				s.roles = append(s.roles, g.Role)
+			}
+		}
+	}
+	return homes, wanted
+}
+
+// removeSetUps takes all of them out if any is not as wanted, since they may share a key.
+func (r *rewrite) removeSetUps() (revision, error) {
+	homes, wanted := r.setUps()
+	r.redoSetUps = slices.ContainsFunc(homes, func(h netHome) bool { return !h.has(wanted[h.node()]) })
+	return r.editHomes(homes, func(e *yamldoc.Editor, h netHome) { h.remove(e) })
+}
+
+func (r *rewrite) addSetUps() (revision, error) {
+	homes, wanted := r.setUps()
+	added := &additions{items: map[listKey]string{}}
+	edited, err := r.editHomes(homes, func(e *yamldoc.Editor, h netHome) {
+		if added.Editor = e; wanted[h.node()] != nil {
+			h.add(added, wanted[h.node()])
+		}
+	})
+	return edited, cmp.Or(added.err, err)
+}
+
+func (r *rewrite) editHomes(homes []netHome, edit func(*yamldoc.Editor, netHome)) (revision, error) {
+	if !r.redoSetUps {
+		return revision{text: r.file.text}, nil
+	}
+	e := r.edit()
+	for _, home := range homes {
+		e.yaml.Vouch(home.node())
+		edit(e.yaml, home)
+	}
+	return e.apply()
+}
+
+// additions makes each addition once, however many workers show the same collection.
+type additions struct {
+	*yamldoc.Editor
+	items map[listKey]string
+	err   error
+}
+
+type listKey struct {
+	owner *yamldoc.Node
+	key   string
+}
+
+// isNew refuses where two workers need different things in one place.
+func (a *additions) isNew(owner *yamldoc.Node, key string, content yamldoc.Value) bool {
+	at := listKey{owner, key}
+	if existing := owner.Get(key); existing != nil {
+		at = listKey{existing, ""}
+	}
+	earlier, seen := a.items[at]
+	if a.items[at] = content.Document(); seen && earlier != a.items[at] {
+		a.err = finding.WithHint(owner.Errorf("this %s is shared by workers that need different multipath set-ups", key), "give each role its own, and run again")
+	}
+	return !seen
+}
+
+func (a *additions) extend(owner *yamldoc.Node, key string, content yamldoc.Value, before ...string) {
+	if a.isNew(owner, key, content) {
+		a.Extend(owner, key, content, before...)
+	}
+}

@@ -1,0 +1,282 @@
+package tune
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/kvtune/kvtune/internal/multipath"
+	"github.com/kvtune/kvtune/internal/race"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/trial"
+	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/probe"
+	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/ucxenv"
+)
+
+// The shares of a budget with --multipath at which the search on plain TCP ends, and then that on multipath. The long run has the rest.
+const plainSearchEnd, multipathSearchEnd = 0.375, 0.7
+
+// MultipathBudget is the default for a run with --multipath, which leaves the search on plain TCP its usual time.
+func MultipathBudget(usual time.Duration) time.Duration {
+	return time.Duration(float64(usual) / plainSearchEnd)
+}
+
+// clearGain is what multipath must bring on each server to be worth a privilege and a preloaded library.
+const clearGain = 1.25
+
+const slotFlows = "flows"
+
+// searchMultipath follows the search on plain TCP, and holds its own best against that one's pick.
+func (t *tuning) searchMultipath(offered *offers, start time.Time, budget time.Duration) error {
+	widest := offered.widest(t.Initiator().Other())
+	tried, err := t.multipathObstacle(widest)
+	if err != nil {
+		return err
+	}
+	noteMultipath(t.out, tried, widest.Listener, t.client.Ports())
+	if tried.Outcome != result.MultipathMeasured {
+		return nil
+	}
+	m, course := t.onMultipath(offered, widest, tried.Rates.Rate)
+	m.end = start.Add(time.Duration(multipathSearchEnd * float64(budget)))
+	m.Progress = func(step string) { t.Progress("multipath: " + step) }
+	// A first trial sizes the slices of the others. If it fails, so will that recipe's in the race.
+	began := time.Now()
+	if _, err := m.trialOf(course.Start); err != nil && !errors.As(err, new(race.Failure)) {
+		return err
+	}
+	clear(m.samples)
+	if m.outcome, err = race.Run(course, m.track(m.trialOnMultipath, time.Since(began))); err != nil {
+		return err
+	}
+	*tried = result.MultipathTrial{Outcome: result.MultipathFailed, Failure: cmp.Or(m.outcome.Entrant(nil).Failure, "it holds the engine's thread longer than plain TCP does")}
+	t.end, m.end = time.Time{}, time.Time{}
+	for i, recipe := range m.finalists(t) {
+		if i > 0 && time.Since(start) > budget*5/6 {
+			break
+		}
+		if *tried, err = m.longRun(recipe, t, start.Add(budget)); err != nil {
+			return err
+		}
+		if tried.Outcome == result.MultipathRecommended {
+			m.outcome.Pick = recipe
+			t.out.Multipath = m.advice(offered, tried.Rates)
+		}
+		if tried.Outcome != result.MultipathFailed {
+			break
+		}
+		m.outcome.Entrant(recipe).Failure = tried.Failure
+	}
+	for _, e := range m.outcome.Entrants {
+		tried.Candidates = append(tried.Candidates, *m.candidate(e.Recipe))
+		tried.Candidates[len(tried.Candidates)-1].Label = m.describe(e.Recipe)
+	}
+	return nil
+}
+
+// multipathObstacle is Measured where a search is worth its time.
+func (t *tuning) multipathObstacle(widest multipath.Setup) (*result.MultipathTrial, error) {
+	switch {
+	case t.out.Loopback:
+		return &result.MultipathTrial{Outcome: result.MultipathOneHost}, nil
+	case !limitsEachFlow(t.link) || t.link.MultiFlow < clearGain*t.link.SingleFlow:
+		return &result.MultipathTrial{Outcome: result.MultipathNoFlowCap}, nil
+	case t.transport == trial.Builtin:
+		return &result.MultipathTrial{Outcome: result.MultipathNoLibrary}, nil
+	}
+	t.Progress("multipath: seeing whether its flows open")
+	return TryMultipath(t.client, widest, t.link)
+}
+
+// onMultipath gives a search whose empty recipe is the best guess, so that each knob is a change that has to pay.
+func (t *tuning) onMultipath(offered *offers, widest multipath.Setup, rate unit.Rate) (*tuning, race.Course) {
+	rig := *t.rig
+	rig.leadIn, rig.pace, rig.devices = leadIn{longest: multipathLeadIn(t.link)}, newPace(rate), t.client.Devices()
+	send := sendBufferFor(t.link)
+	usual := offered.buffersFor(send, t.link)
+	m := &tuning{rig: &rig, link: t.link, samples: map[string][]sample{}, origin: usual.over(t.untuned().with(segmentKnob(ucxenv.PastedSegment)), widest)}
+	if len(t.link.Paths) > 1 {
+		// The extra ports are on one address, so UCX has to keep to its device.
+		m.origin = m.origin.with(deviceKnob(probe.Path{PrefillDevice: rig.devices.Prefill, DecodeDevice: rig.devices.Decode}))
+	}
+	sizes := []buffers{offered.buffersFor(2*send, t.link), offered.buffersFor(send/2, t.link)}
+	if large := offered.buffersFor(4*send, t.link); usual.send < send && !large.perSocket {
+		// net.core.wmem_max cuts a fixed buffer short, and not one that the kernel sizes.
+		sizes[1] = buffers{receive: large.receive}
+	}
+	var start, others []knob
+	if half := (widest.Flows + 1) / 2; half > 1 {
+		others = append(others, flowsKnob(half))
+	}
+	if t.transport == trial.NIXL {
+		m.origin = m.origin.with(variableKnob(familyConcurrency, ucxenv.UseMutex, "y"))
+		others = append(others, variableKnob(familyConcurrency, ucxenv.UseMutex, "n"))
+		// The flows do what the pool's connections would, without its threads.
+		p, none := &proposals{rig: m.rig, skipped: map[string][]string{}}, profiles.Threads{SplitBatchSize: t.Transfer.Threads.SplitBatchSize}
+		if t.Transfer.Threads.NumThreads > 0 && p.mayPool(none) {
+			start = append(start, p.poolKnob(none))
+		}
+	}
+	for _, b := range slices.Compact(sizes) {
+		if b != usual {
+			others = append(others, knob{Knob: race.Knob{Name: b.String(), Slot: familyBuffers, Cost: int(b.receive)}, buffers: &b})
+		}
+	}
+	return m, race.Course{Start: m.knobs.recipe(start...), Heats: [][]race.Knob{m.knobs.add(others...)}, Confirmed: true}
+}
+
+func flowsKnob(count int) knob {
+	return knob{Knob: race.Knob{Name: fmt.Sprintf("%d flows", count), Slot: slotFlows}, flows: count}
+}
+
+func (b buffers) String() string {
+	if b.send == 0 {
+		return "receive " + ucxenv.FormatSize(b.receive)
+	}
+	return fmt.Sprintf("send %s, receive %s", ucxenv.FormatSize(b.send), ucxenv.FormatSize(b.receive))
+}
+
+// describe names a recipe by its flows first, which the empty one has too.
+func (t *tuning) describe(r race.Recipe) string {
+	return append(race.Recipe{flowsKnob(t.settingsOf(r).multipath.Flows).Knob}, r.Without(slotFlows)...).Name()
+}
+
+// trialOnMultipath races the rates alone, since the empty recipe is not what anyone runs today. One drop retires a recipe.
+func (t *tuning) trialOnMultipath(r race.Recipe) (race.Sample, error) {
+	s, err := t.trialOf(r)
+	if err != nil {
+		return s, err
+	}
+	own := t.samples[r.Name()]
+	if drops := own[len(own)-1].traffic.Drops; drops > 0 {
+		t.samples[r.Name()] = own[:len(own)-1]
+		return s, race.Failure(fmt.Sprintf("it stalled: the kernel dropped %d packets, which each wait for a timeout", drops))
+	}
+	return race.Sample{Rates: s.Rates}, nil
+}
+
+// finalists are the recipes that never failed: the pick, and then the fastest. None holds the engine longer than plain TCP does.
+func (t *tuning) finalists(plain *tuning) []race.Recipe {
+	const tolerance = 1.25
+	today := plain.candidate(plain.base)
+	longest := time.Duration(tolerance*float64(max(today.Held, plain.candidate(plain.outcome.Pick).Held))) + holdSlack
+	var recipes []race.Recipe
+	for _, e := range t.outcome.Entrants {
+		if e.Usable() && t.outcome.Entrant(e.Required()).Failure == "" && (!t.holdsEngine(t.transport) || t.candidate(e.Recipe).Held.Std() <= longest) {
+			recipes = append(recipes, e.Recipe)
+		}
+	}
+	// A stall makes the race give up knobs that were not at fault, so its pick is then only one of the field.
+	stalled := slices.ContainsFunc(t.outcome.Entrants, func(e *race.Entrant) bool { return e.Failure != "" })
+	merit := func(r race.Recipe) float64 {
+		if r.Name() == t.outcome.Pick.Name() && !stalled {
+			return math.Inf(1)
+		}
+		c := t.candidate(r)
+		return float64(c.Fresh.Median * cmp.Or(c.Aged.Median, c.Fresh.Median))
+	}
+	slices.SortStableFunc(recipes, func(a, b race.Recipe) int { return cmp.Compare(merit(b), merit(a)) })
+	return recipes
+}
+
+// longer is the search with steps that are long enough for a stall to show, and no samples yet.
+func (t *tuning) longer(step time.Duration) *tuning {
+	rig, long := *t.rig, *t
+	rig.stepTime, long.rig, long.samples = step, &rig, map[string][]sample{}
+	return &long
+}
+
+// longRun holds a recipe against the pick on plain TCP.
+func (t *tuning) longRun(recipe race.Recipe, plain *tuning, deadline time.Time) (result.MultipathTrial, error) {
+	const timesLonger = 8
+	ours, theirs := t.longer(timesLonger*t.stepTime), plain.longer(timesLonger*t.stepTime/2)
+	t.Progress("a long run of " + t.describe(recipe) + " against plain TCP")
+	challenger := race.Recipe{{Name: "multipath"}}
+	track := ours.track(func(r race.Recipe) (race.Sample, error) {
+		if len(r) > 0 {
+			return ours.trialOnMultipath(recipe)
+		}
+		s, err := theirs.trialOf(plain.outcome.Pick)
+		return race.Sample{Rates: s.Rates}, err
+	}, 0)
+	track.Deadline = deadline
+	duel, err := race.RunDuel(challenger, nil, track)
+	if required := recipe.Required(); err == nil && duel.Won(clearGain) && len(required) < len(recipe) {
+		// An engine may ignore the NIXL setting, and must not stall then.
+		_, err = ours.trialOnMultipath(required)
+	}
+	if failure, failed := errors.AsType[race.Failure](err); failed {
+		duel.Failure = string(failure)
+	} else if err != nil {
+		return result.MultipathTrial{}, err
+	}
+	if duel.Failure != "" {
+		return result.MultipathTrial{Outcome: result.MultipathFailed, Failure: duel.Failure}, nil
+	}
+	tried := judgeLongRun(ours.samples[recipe.Name()], theirs.samples[plain.outcome.Pick.Name()], duel.Won(clearGain))
+	tried.Wanted = t.settingsOf(recipe).multipath.Flows
+	return tried, nil
+}
+
+func judgeLongRun(with, plain []sample, faster bool) result.MultipathTrial {
+	tried := result.MultipathTrial{
+		Outcome: result.MultipathRecommended, Traffic: trafficOf(with),
+		Rates: ratesOf(new(candidateOf("", settings{}, with))), Plain: ratesOf(new(candidateOf("", settings{}, plain))),
+	}
+	slowest := func(samples []sample, shape int) (longest unit.Duration) {
+		for _, s := range samples {
+			longest = max(longest, s.shapes[shape].slowest)
+		}
+		return longest
+	}
+	for shape := range with[0].shapes {
+		ours, theirs := slowest(with, shape), slowest(plain, shape)
+		if shape == 0 || float64(ours)/float64(theirs) > float64(tried.Slowest)/float64(tried.PlainSlowest) {
+			tried.Slowest, tried.PlainSlowest = ours, theirs
+		}
+	}
+	if !faster {
+		tried.Outcome = result.MultipathNoGain
+	} else if tried.Slowest > tried.PlainSlowest {
+		tried.Outcome = result.MultipathSlowerTail
+	}
+	return tried
+}
+
+// trafficOf has the fewest flows of any trial, and the counters of all.
+func trafficOf(samples []sample) multipath.Traffic {
+	all := samples[0].traffic
+	for _, s := range samples[1:] {
+		flows, opened := min(all.Flows, s.traffic.Flows), min(all.Opened, s.traffic.Opened)
+		all = all.With(s.traffic)
+		all.Flows, all.Opened = flows, opened
+	}
+	return all
+}
+
+// advice is for the pick, which has had its long run.
+func (t *tuning) advice(offered *offers, rates result.Rates) *result.Multipath {
+	picked := t.settingsOf(t.outcome.Pick)
+	// The findings stay with the result on plain TCP, so this one is only for its env.
+	scratch := &result.Result{Link: t.link, Transfer: t.Transfer, Env: t.settingsOf(t.emitted()).env}
+	advice := &result.Multipath{Rates: rates, NIXL: t.nixl(), Kernel: multipath.Deployment{
+		Setup: picked.multipath, Ports: multipath.Ports(t.client.Ports()), Toward: *new(t.client.Addresses()).Of(t.Initiator()),
+	}}
+	if n := advice.NIXL; n != nil && n.InEnv {
+		setting := t.Engine.Setting(picked.threads)
+		scratch.Env.Of(n.Role)[setting.Variable] = setting.Value
+	}
+	addNetworkEnv(scratch, t.devices, picked.threads)
+	advice.Env = scratch.Env.With(ucxenv.Pair{
+		Prefill: ucxenv.Set{multipath.PreloadVariable: offered.Prefill.Preload}, Decode: ucxenv.Set{multipath.PreloadVariable: offered.Decode.Preload},
+	})
+	for _, role := range unit.Roles() {
+		*advice.Setup.Of(role) = advice.Kernel.Lines(role)
+	}
+	return advice
+}
