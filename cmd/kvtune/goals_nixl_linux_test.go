@@ -64,12 +64,16 @@ func (b *testbed) byPython(c nixlCase, candidate *result.Candidate) (rate unit.R
 	return rate, heldMilliseconds
 }
 
-// BenchmarkNIXL tunes through real NIXL, and holds what kvtune recommends and prints against NIXL's Python API.
-func BenchmarkNIXL(b *testing.B) {
-	library := testenv.RealNIXL(b)
+func realNIXLWithPython(b *testing.B) string {
 	if os.Getenv("KVTUNE_NIXL_PYTHON") == "" {
 		b.Skip("needs KVTUNE_NIXL_PYTHON: a Python that imports numpy and NIXL")
 	}
+	return testenv.RealNIXL(b)
+}
+
+// BenchmarkNIXL tunes through real NIXL, and holds what kvtune recommends and prints against NIXL's Python API.
+func BenchmarkNIXL(b *testing.B) {
+	library := realNIXLWithPython(b)
 	run := func(network string, hosts func(testing.TB) testlab.Pair, c nixlCase) {
 		b.Run(fmt.Sprintf("%s-%s-%dx%dk", network, c.engine, c.count, int64(c.size/unit.KiB)), func(b *testing.B) {
 			bed, start := newTestbed(b, hosts(b)).withGPU().withNIXL(library).serve(), time.Now()

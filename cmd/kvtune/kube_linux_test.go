@@ -170,6 +170,7 @@ func TestOnKubernetes(t *testing.T) {
 		{"forbidden", testForbidden},
 		{"sealed", testEphemeralContainer},
 		{"fleet", testFleetJob},
+		{"multipath", testMultipathPods},
 	} {
 		t.Run(test.namespace, func(t *testing.T) {
 			t.Parallel()

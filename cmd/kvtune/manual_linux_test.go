@@ -23,7 +23,7 @@ var (
 	shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```(?:\n\nLook for `([^`]+)`)?")
 	pageLink   = regexp.MustCompile(`\]\(([^):#]*)(?:#([\w-]+))?\)`)
 	// These need a cluster, an sshd, a worker or a second terminal. Tests of their own set those up.
-	needsMore = regexp.MustCompile(`(?m)^(?:kubectl|docker|kvtune serve)\b|--ssh|--kube|--pid|inject deploy/|--hosts|://|fleet\.log|diagnosis\.json`)
+	needsMore = regexp.MustCompile(`(?m)^(?:kubectl|docker|kvtune serve)\b|--ssh|--kube|--pid|--multipath|inject deploy/|--hosts|://|fleet\.log|diagnosis\.json`)
 )
 
 func manualPages(t *testing.T) map[string]string {

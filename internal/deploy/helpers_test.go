@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"flag"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -97,6 +98,15 @@ case "$*" in *prefill*|*producer*) env -0 > prefill.seen;; *decode*|*consumer*) 
 // server saw. It shares no code with the editor.
 func runAsDstack(t *testing.T, text string) ucxenv.Pair {
 	t.Helper()
+	seen := wholeEnvAsDstack(t, text)
+	for _, role := range unit.Roles() {
+		maps.DeleteFunc(*seen.Of(role), func(name, _ string) bool { return !transferVariable.MatchString(name) })
+	}
+	return ucxenv.Pair(seen)
+}
+
+func wholeEnvAsDstack(t *testing.T, text string) unit.PerRole[ucxenv.Set] {
+	t.Helper()
 	type group struct{ Commands []string }
 	var run struct {
 		Env      []string
@@ -121,12 +131,11 @@ func runAsDstack(t *testing.T, text string) ucxenv.Pair {
 	for _, role := range unit.Roles() {
 		*seen.Of(role) = ucxenv.Set{}
 		for field := range strings.SplitSeq(load(t, filepath.Join(folder, string(role)+".seen")), "\x00") {
-			if name, value, _ := strings.Cut(field, "="); transferVariable.MatchString(name) {
-				(*seen.Of(role))[name] = value
-			}
+			name, value, _ := strings.Cut(field, "=")
+			(*seen.Of(role))[name] = value
 		}
 	}
-	return ucxenv.Pair(seen)
+	return seen
 }
 
 func readFile(path string) (*File, error) {

@@ -151,6 +151,9 @@ func (p *Plan) aim(inputs []*input, request Request) error {
 			return err
 		}
 	}
+	if p.Pending != "" && request.Multipath != nil {
+		p.Pending += "; give --multipath with either"
+	}
 	return checkHidden(inputs)
 }
 

@@ -54,7 +54,7 @@ func (g dstackGroup) command() (item *yamldoc.Node, record []string, script stri
 func dstackScript(s *setUp) string {
 	return s.script(
 		"timeout 300 sh -c \"apt-get update -qq && apt-get install -y -qq --no-install-recommends "+multipath.Packages+"\" < /dev/null",
-		fmt.Sprintf(`export %s="%s $%[1]s"`, multipath.PreloadVariable, foundLibrary)) + "\ntrue\n"
+		fmt.Sprintf(`export %s="%s $%[1]s"`, multipath.PreloadVariable, foundLibrary)) + "\ntrue"
 }
 
 func (g dstackGroup) has(s *setUp) bool {

@@ -115,7 +115,7 @@ func (p *Plan) aimPod(g *goal, own pod, all []pod, request Request) error {
 
 func podScript(s *setUp) string {
 	return "rm -f " + podLibrary + "\n" + s.script(`echo "kvtune: this image lacks one of `+multipath.Packages+`" >&2`,
-		fmt.Sprintf(`cp "%s" %s.part && mv %[2]s.part %[2]s || :`, foundLibrary, podLibrary)) + "\n"
+		fmt.Sprintf(`cp "%s" %s.part && mv %[2]s.part %[2]s || :`, foundLibrary, podLibrary))
 }
 
 // A namedList is one that gets an item called setUpName.

@@ -136,7 +136,7 @@ func TestEveryDiagnosisIsWellFormedAndSurvivesSaving(t *testing.T) {
 			assert.NotContains(t, ids, f.ID)
 			ids = append(ids, f.ID)
 			assert.NotEmpty(t, f.Evidence, f.ID)
-			assert.True(t, f.Fix != "" || f.ID == finding.TunedEnvActive, f.ID)
+			assert.True(t, f.Fix != "" || f.ID == finding.TunedEnvActive || f.ID == finding.MultipathActive, f.ID)
 			assert.NotRegexp(t, `kv_buffer_device\W+cpu`, f.Fix+strings.Join(f.Commands, " "))
 		}
 		data, err := result.Encode(diagnose.Diagnosis{Header: d.Header, Facts: facts})

@@ -65,7 +65,8 @@ type Tuned struct {
 	Slowest unit.Rate    `json:"slowest_gbps,omitzero"`
 	NIXL    *result.NIXL `json:"nixl,omitempty"`
 	// Multipath stands in for all this where the workers ask for Multipath TCP.
-	Multipath *Tuned `json:"multipath,omitempty"`
+	Multipath   *Tuned `json:"multipath,omitempty"`
+	OnMultipath bool   `json:"on_multipath,omitempty"` // this is that stand-in
 }
 
 // A Workload is what the user and the workers say of the requests. A zero field was not given.

@@ -252,7 +252,7 @@ var enginePairs = []rulePair{
 }
 
 func allPairs() []rulePair {
-	return slices.Concat(settingPairs, transportPairs, enginePairs, failurePairs, instancePairs)
+	return slices.Concat(settingPairs, transportPairs, enginePairs, failurePairs, instancePairs, multipathPairs)
 }
 
 func TestEachRuleFiresAndMissesNarrowly(t *testing.T) {

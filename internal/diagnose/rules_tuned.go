@@ -31,6 +31,14 @@ func (t *Tuned) gain() string {
 	return fmt.Sprintf("%s with UCX's defaults became %s in %s (%s)", t.Default, t.Rate, t.Source, t.Basis)
 }
 
+// injectFlags write this env. Without --multipath, inject would take a set-up out.
+func (t *Tuned) injectFlags() string {
+	if t.OnMultipath {
+		return "--from " + shell.Quote(t.Source) + " --multipath"
+	}
+	return "--from " + shell.Quote(t.Source)
+}
+
 // sameValue knows that 1m is 1024K.
 func sameValue(a, b string) bool {
 	sizeA, errA := ucxenv.ParseSize(a)
@@ -102,7 +110,7 @@ func (f *Facts) tunedEnvMissing(role unit.Role) findingList {
 			found[i].verdict = "The first step of the tuned env is live, and the rest is not"
 		}
 		return found.fixedBy("Every worker takes the tuned TX segment now, so the second step is safe. Write it, and roll it out.",
-			"kvtune inject FILES --from "+shell.Quote(f.Tuned.Source)+" --stage tx --write")
+			"kvtune inject FILES "+f.Tuned.injectFlags()+" --stage tx --write")
 	}
 	lines := exportLines(tuned)
 	if other := exportLines(f.Tuned.Env.Of(role.Other())); !slices.Equal(lines, other) {

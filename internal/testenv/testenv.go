@@ -107,3 +107,23 @@ func (u UCX) StandInDir() string { return filepath.Join(u.Dir, "cudasim") }
 func (u UCX) StandInCUDA() []string {
 	return []string{"LD_LIBRARY_PATH=" + u.StandInDir(), "CUDASIM_COPY_US=10"}
 }
+
+// MultipathLibrary gives the path of libmptcpwrap, on a kernel that has Multipath TCP.
+func MultipathLibrary(tb testing.TB) string {
+	tb.Helper()
+	paths, _ := filepath.Glob("/usr/lib/*/mptcpize/libmptcpwrap.so.0") // the pattern is well-formed
+	if _, err := os.Stat("/proc/sys/net/mptcp"); err != nil || len(paths) == 0 {
+		Missing(tb, "a kernel with Multipath TCP, and libmptcpwrap0")
+	}
+	return paths[0]
+}
+
+// PythonWithZeroMQ gives the system's Python, which its packages are for.
+func PythonWithZeroMQ(tb testing.TB) string {
+	tb.Helper()
+	const python = "/usr/bin/python3"
+	if exec.Command(python, "-c", "import zmq").Run() != nil {
+		Missing(tb, "python3-zmq")
+	}
+	return python
+}

@@ -10,4 +10,4 @@ import (
 // Do needs network namespaces, which only Linux has.
 func (h *Host) Do(func() error) error { return errors.ErrUnsupported }
 
-func (h *Host) openTunnel(string) *os.File { return nil }
+func (h *Host) openTunnel(string, bool) *os.File { return nil }

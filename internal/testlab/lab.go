@@ -77,6 +77,20 @@ func (h *Host) Run(format string, args ...any) string {
 	return h.feed("", strings.Fields(fmt.Sprintf(format, args...))...)
 }
 
+// Script runs shell text on the host, and stops at the first line that fails.
+func (h *Host) Script(text string) error {
+	if output, err := h.Command(h.lab.tb.Context(), "sh", "-ec", text).CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, output)
+	}
+	return nil
+}
+
+// MultipathState is all that a set-up of Multipath TCP may change on the host.
+func (h *Host) MultipathState() string {
+	h.lab.tb.Helper()
+	return h.Run("ip mptcp endpoint show") + h.Run("ip mptcp limits show") + h.Run("cat /proc/sys/net/ipv4/tcp_rmem") + h.Run("ip link show lo")
+}
+
 // Sysctl sets a kernel parameter of the host, such as net.ipv4.tcp_rmem.
 func (h *Host) Sysctl(name, value string) {
 	h.lab.tb.Helper()

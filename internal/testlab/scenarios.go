@@ -117,9 +117,20 @@ func BehindNAT(tb testing.TB) Pair {
 // Distant has the given round-trip time. It carries some hundreds of Mbit/s, through the test's own process.
 func Distant(tb testing.TB, roundTrip time.Duration) Pair {
 	tb.Helper()
+	return distant(tb, roundTrip, false)
+}
+
+// DistantFlowCap is FlowCap with a round-trip time. Its packets are left unsegmented, so that it carries several Gbit/s.
+func DistantFlowCap(tb testing.TB, rate unit.Rate, roundTrip time.Duration) Pair {
+	tb.Helper()
+	return distant(tb, roundTrip, true).each(func(h *Host) { h.CapFlows(rate) })
+}
+
+func distant(tb testing.TB, roundTrip time.Duration, unsegmented bool) Pair {
+	tb.Helper()
 	lab := New(tb)
 	p := Pair{Lab: lab, Prefill: lab.Host("prefill"), Decode: lab.Host("decode")}
-	prefill, decode := p.Prefill.openTunnel("eth0"), p.Decode.openTunnel("eth0")
+	prefill, decode := p.Prefill.openTunnel("eth0", unsegmented), p.Decode.openTunnel("eth0", unsegmented)
 	p.Prefill.configure(0, 1, 9000)
 	p.Decode.configure(0, 2, 9000)
 	p.each(func(h *Host) { h.Run("ip link set eth0 txqueuelen 10000") }) // so that a late relay drops nothing
@@ -142,7 +153,7 @@ func relay(from, to *os.File, delay time.Duration) {
 			_, _ = to.Write(p.data) // a wire may drop
 		}
 	}()
-	buffer := make([]byte, 1<<16)
+	buffer := make([]byte, 1<<17)
 	for {
 		length, err := from.Read(buffer)
 		if err != nil {

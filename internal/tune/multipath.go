@@ -37,12 +37,11 @@ func (o *offers) widest(listener unit.Role) multipath.Setup {
 }
 
 // Under MPTCP, a sender that reaches the edge of the peer's window sends past it, and a receiver whose buffer is full of small
-// packets prunes them. Either drop waits for a timeout. So the send buffer is fixed, far below a large receive buffer.
+// packets prunes them. Either drop waits for a timeout. So the send buffer is fixed, and the receive buffer so large that a slow reader seldom fills it.
 const (
 	usualSendBuffer = unit.MiB
-	receivePerSend  = 16
-	// fewestPerSend is the least that has run with few drops.
-	fewestPerSend = 4
+	// The receive buffer as a multiple of that: the usual one, the least that is taken from the kernel's default, and the least of all.
+	receivePerSend, enoughPerSend, fewestPerSend = 64, 16, 4
 )
 
 // buffers are the sockets' sizes under multipath.
@@ -56,7 +55,11 @@ type buffers struct {
 // buffersFor is the nearest to a send buffer that the hosts allow. link is nil if they were not probed.
 func (o *offers) buffersFor(send unit.Bytes, link *probe.Link) buffers {
 	b := buffers{send: send, receive: min(receivePerSend*max(send, usualSendBuffer), multipath.MaxReceiveBuffer)}
-	b.perSocket = b.receive > min(o.Prefill.ReceiveBuffer, o.Decode.ReceiveBuffer)
+	if settable := min(o.Prefill.ReceiveBuffer, o.Decode.ReceiveBuffer); settable >= min(b.receive, enoughPerSend*send) {
+		b.receive = min(b.receive, settable)
+	} else {
+		b.perSocket = true
+	}
 	if link == nil {
 		return b
 	}
@@ -146,7 +149,7 @@ func multipathLeadIn(link *probe.Link) time.Duration {
 // sendBufferFor holds what the link carries in a round trip. The kernel doubles it.
 func sendBufferFor(link *probe.Link) unit.Bytes {
 	size := usualSendBuffer
-	for link != nil && size < link.MultiFlow.BytesIn(link.RTT.Std()) && size < multipath.MaxReceiveBuffer/receivePerSend {
+	for link != nil && size < link.MultiFlow.BytesIn(link.RTT.Std()) && size < multipath.MaxReceiveBuffer/enoughPerSend {
 		size *= 2
 	}
 	return size

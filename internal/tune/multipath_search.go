@@ -44,7 +44,8 @@ func (t *tuning) searchMultipath(offered *offers, start time.Time, budget time.D
 	}
 	m, course := t.onMultipath(offered, widest, tried.Rates.Rate)
 	m.end = start.Add(time.Duration(multipathSearchEnd * float64(budget)))
-	m.Progress = func(step string) { t.Progress("multipath: " + step) }
+	m.Progress = func(string) {}
+	t.Progress("multipath: racing its flows, buffers and threads")
 	// A first trial sizes the slices of the others. If it fails, so will that recipe's in the race.
 	began := time.Now()
 	if _, err := m.trialOf(course.Start); err != nil && !errors.As(err, new(race.Failure)) {
@@ -119,7 +120,9 @@ func (t *tuning) onMultipath(offered *offers, widest multipath.Setup, rate unit.
 		// The flows do what the pool's connections would, without its threads.
 		p, none := &proposals{rig: m.rig, skipped: map[string][]string{}}, profiles.Threads{SplitBatchSize: t.Transfer.Threads.SplitBatchSize}
 		if t.Transfer.Threads.NumThreads > 0 && p.mayPool(none) {
-			start = append(start, p.poolKnob(none))
+			k := p.poolKnob(none)
+			k.Safe = true // each thread would have all the flows again
+			start = append(start, k)
 		}
 	}
 	for _, b := range slices.Compact(sizes) {
@@ -195,13 +198,17 @@ func (t *tuning) longer(step time.Duration) *tuning {
 func (t *tuning) longRun(recipe race.Recipe, plain *tuning, deadline time.Time) (result.MultipathTrial, error) {
 	const timesLonger = 8
 	ours, theirs := t.longer(timesLonger*t.stepTime), plain.longer(timesLonger*t.stepTime/2)
-	t.Progress("a long run of " + t.describe(recipe) + " against plain TCP")
+	plain.Progress("multipath: a long run of " + t.describe(recipe) + " against plain TCP")
+	rival := plain.outcome.Pick
+	if plain.threadsAreBound() {
+		rival = plain.assured() // no user gets the rate of that pool
+	}
 	challenger := race.Recipe{{Name: "multipath"}}
 	track := ours.track(func(r race.Recipe) (race.Sample, error) {
 		if len(r) > 0 {
 			return ours.trialOnMultipath(recipe)
 		}
-		s, err := theirs.trialOf(plain.outcome.Pick)
+		s, err := theirs.trialOf(rival)
 		return race.Sample{Rates: s.Rates}, err
 	}, 0)
 	track.Deadline = deadline
@@ -218,7 +225,7 @@ func (t *tuning) longRun(recipe race.Recipe, plain *tuning, deadline time.Time) 
 	if duel.Failure != "" {
 		return result.MultipathTrial{Outcome: result.MultipathFailed, Failure: duel.Failure}, nil
 	}
-	tried := judgeLongRun(ours.samples[recipe.Name()], theirs.samples[plain.outcome.Pick.Name()], duel.Won(clearGain))
+	tried := judgeLongRun(ours.samples[recipe.Name()], theirs.samples[rival.Name()], duel.Won(clearGain))
 	tried.Wanted = t.settingsOf(recipe).multipath.Flows
 	return tried, nil
 }

@@ -97,6 +97,6 @@ func (c *collector) addResult(name string, r *result.Result) {
 		with := *c.facts.Tuned
 		// A deployment has the library at a path of its own.
 		with.Env, with.NIXL, with.Rate, with.Slowest = m.Env.Without(multipath.PreloadVariable), m.NIXL, m.Rate, result.Slower(m.Rate, m.AgedRate)
-		c.facts.Tuned.Multipath = &with
+		with.OnMultipath, c.facts.Tuned.Multipath = true, &with
 	}
 }
