@@ -102,7 +102,7 @@ func (c *fleetCommand) plan() (config fleet.Config, err error) {
 	if config.Job, err = c.job.resolve(); err != nil {
 		return config, err
 	}
-	return config, tune.CheckPorts(c.control.ports, config.Job.Transfer)
+	return config, tune.CheckPorts(c.control.ports, config.Job.Transfer, c.job.local.Multipath.Wanted)
 }
 
 func (c *fleetCommand) run(cmd *cobra.Command, args []string) error {

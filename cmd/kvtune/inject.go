@@ -75,7 +75,7 @@ The edit is safe in a rolling update: the TX segment grows only as far as the ol
 	flags.StringArrayVar(&o.names.Prefill, "prefill", nil, "the `name` of a prefill group, object, service or env file (repeatable)")
 	flags.StringArrayVar(&o.names.Decode, "decode", nil, "the `name` of a decode group, object, service or env file (repeatable)")
 	flags.BoolVar(&o.source.multipath, "multipath", false, "write the result's Multipath TCP set-up and env, for dstack and Kubernetes")
-	flags.StringVar(&o.image, "multipath-image", "", "the `image` of the init container that sets it up (default each worker's)")
+	flags.StringVar(&o.image, "multipath-image", "", "the `image` of the init container that sets it up (default the one named before, else each worker's)")
 	flags.BoolVar(&o.write, "write", false, "apply the diff")
 	flags.BoolVar(&o.check, "check", false, "exit with 3 while any of the recommendation is not applied")
 	o.register(cmd)

@@ -159,6 +159,8 @@ func TestWhatAHostLacksForMultipathIsNamedAndNothingChanges(t *testing.T) {
 	}
 	refused("tune --multipath --multipath-lib /no/libmptcpwrap.so.0", "the multipath library: stat /no/")
 
+	refused("tune --multipath-lib "+testenv.MultipathLibrary(t), "goes with --multipath")
+
 	hide := "mount -t tmpfs none " + filepath.Dir(testenv.MultipathLibrary(t)) + `; exec "$@"`
 	b.launcher = []string{testenv.Program(t, "unshare"), "--mount", "sh", "-c", hide, "sh"}
 	refused("tune --multipath", "needs libmptcpwrap.so.0.*\nhint: install libmptcpwrap0")
@@ -278,7 +280,7 @@ func TestDiagnoseSeesWhetherMultipathIsInUse(t *testing.T) {
 		port++
 		start := func(host *testlab.Host, env ...string) *exec.Cmd {
 			cmd := host.Command(ctx, b.ucx.StandInEngine(), "serve", "m", "--port", fmt.Sprint(port))
-			cmd.Env = append(env, "UCX_TLS=tcp", "UCX_NET_DEVICES=eth0", "UCX_TCP_SNDBUF=1m", "UCX_TCP_TX_SEG_SIZE=1m", "UCX_TCP_RX_SEG_SIZE=1m")
+			cmd.Env = append([]string{"UCX_TLS=tcp", "UCX_NET_DEVICES=eth0", "UCX_TCP_SNDBUF=1m", "UCX_TCP_TX_SEG_SIZE=1m", "UCX_TCP_RX_SEG_SIZE=1m"}, env...)
 			require.NoError(t, cmd.Start())
 			t.Cleanup(func() { _ = cmd.Wait() })
 			return cmd
@@ -302,7 +304,7 @@ func TestDiagnoseSeesWhetherMultipathIsInUse(t *testing.T) {
 	assert.False(t, diagnosed(finding.MultipathFallback)(active) || diagnosed(finding.SocketBuffersPinned)(active))
 	assert.Equal(t, 5, active.Facts.Workers.Decode.Processes[0].Sockets[0].Opened)
 
-	assert.Contains(t, fmt.Sprint(watchDecode("", library).Findings), "Its peer is on plain TCP, or something between them")
+	assert.Contains(t, fmt.Sprint(watchDecode("", library).Findings), "asks for Multipath TCP and has one flow")
 	assert.Contains(t, fmt.Sprint(watchDecode(library, "/absent/"+multipath.LibraryName).Findings), "as it does when its set-up fails")
 }
 

@@ -11,7 +11,9 @@ import (
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/internal/yamldoc"
+	"github.com/kvtune/kvtune/ucxenv"
 )
 
 // setUpName names all that kvtune adds for multipath. In the set-up's command, the words after it are its record:
@@ -49,7 +51,7 @@ func (s *setUp) script(ifMissing, ifDone string) string {
 		"kvtune_ready || " + ifMissing,
 		"if kvtune_ready &&\n  " + strings.Join(lines, " &&\n  "),
 		"then " + ifDone,
-		`else echo "kvtune: the multipath set-up failed, so this worker starts on plain TCP" >&2`,
+		"else " + multipath.FailureLine,
 		"fi",
 	}, "\n")
 }
@@ -79,8 +81,17 @@ func (p *Plan) aimMultipath(inputs []*input, request Request) error {
 		return nil
 	} else if err := request.Multipath.Validate(); err != nil {
 		return err
+	} else if request.Rollout == StageRX {
+		return finding.WithHint(errors.New("--stage rx raises only the RX segment, which would leave multipath half set up"), "leave out one of the two")
 	}
-	pods := podsByIdentity(inputs)
+	layers := map[string][]*goal{} // a container's base and patches
+	for _, in := range inputs {
+		for _, g := range in.goals {
+			if g.identity != "" {
+				layers[g.identity] = append(layers[g.identity], g)
+			}
+		}
+	}
 	for _, in := range inputs {
 		if in.preset != nil {
 			return finding.WithHint(errors.New(in.Path+": a preset starts no worker that kvtune could set up for multipath"), "give the service file, or leave out --multipath")
@@ -89,12 +100,18 @@ func (p *Plan) aimMultipath(inputs []*input, request Request) error {
 			if g.fixed || g.leftAlone != "" {
 				continue
 			}
+			// A fixed buffer of the user's would take the place of the one that was measured.
+			for _, name := range []string{ucxenv.SendBuffer, ucxenv.RecvBuffer} {
+				if g.env[name] == "" && g.usersValue(name, layers[g.identity]).Name != "" {
+					g.env[name] = "auto"
+				}
+			}
 			var err error
 			switch home := netHomeOf(g.Server).(type) {
 			case dstackGroup:
 				err = p.aimGroup(g, home)
 			case pod:
-				err = p.aimPod(g, home, pods[g.identity], request)
+				err = p.aimPod(g, home, layers[g.identity], request)
 			default:
 				err = cannotSetUp(g.Server, "kvtune writes a set-up only into the commands of a dstack group and the pod of a Kubernetes object")
 			}
@@ -107,6 +124,21 @@ func (p *Plan) aimMultipath(inputs []*input, request Request) error {
 	p.warnOnce(fmt.Sprintf("with multipath, %s must reach TCP ports %s of %s; all of the engine's sockets become MPTCP, which is untested with NCCL",
 		d.Listener.Other(), d.Ports, d.Listener))
 	return nil
+}
+
+// usersValue is the worker's own, or else that of a base or a patch of it.
+func (g *goal) usersValue(name string, layers []*goal) worker.Variable {
+	for _, layer := range append([]*goal{g}, layers...) {
+		if v := layer.theirs[name]; v.Name != "" {
+			return v
+		}
+	}
+	return worker.Variable{}
+}
+
+// setUpNeeds reports whether a set-up goes wrong without a variable.
+func setUpNeeds(name string) bool {
+	return name == multipath.PreloadVariable || name == ucxenv.SendBuffer || name == ucxenv.RecvBuffer
 }
 
 func (p *Plan) warnOnce(warning string) {

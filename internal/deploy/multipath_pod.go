@@ -23,29 +23,19 @@ const (
 	// An init container cannot write this itself, since its /proc/sys is read-only.
 	bufferSysctl = "net.ipv4.tcp_rmem"
 	leastBuffer  = "4096"
+	// namedImage records that the image is not the worker's, so that it stays until another is named.
+	namedImage = "named-image"
 )
 
 // podFacts come from all the files that define one pod.
 type podFacts struct {
-	image      string // of the init container
-	setsBuffer bool
+	image        string // of the init container
+	imageIsNamed bool
+	setsBuffer   bool
 }
 
 // mergedByName are the kinds whose lists a kustomize patch adds to. In any other it replaces them.
 var mergedByName = []string{"Pod", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job"}
-
-// podsByIdentity gives each container's base and patches together.
-func podsByIdentity(inputs []*input) map[string][]pod {
-	pods := map[string][]pod{}
-	for _, in := range inputs {
-		for _, w := range in.Servers {
-			if home, isPod := netHomeOf(w).(pod); isPod {
-				pods[w.identity] = append(pods[w.identity], home)
-			}
-		}
-	}
-	return pods
-}
 
 func named(list *yamldoc.Node, name string) *yamldoc.Node {
 	for _, item := range list.Items() {
@@ -59,8 +49,10 @@ func named(list *yamldoc.Node, name string) *yamldoc.Node {
 func (p pod) node() *yamldoc.Node    { return p.Pod }
 func (p pod) sysctls() *yamldoc.Node { return p.Pod.Get("securityContext", "sysctls") }
 
+func (p pod) initContainer() *yamldoc.Node { return named(p.Pod.Get("initContainers"), setUpName) }
+
 func (p pod) record() []string {
-	words := named(p.Pod.Get("initContainers"), setUpName).Get("command").Texts()
+	words := p.initContainer().Get("command").Texts()
 	return words[slices.Index(words, setUpName)+1:]
 }
 
@@ -72,13 +64,18 @@ func (p pod) ownBuffer() *yamldoc.Node {
 	return named(p.sysctls(), bufferSysctl)
 }
 
-func (p *Plan) aimPod(g *goal, own pod, all []pod, request Request) error {
-	if len(all) > 1 && !slices.Contains(mergedByName, own.Root.Get("kind").Text()) {
+func (p *Plan) aimPod(g *goal, own pod, layers []*goal, request Request) error {
+	if len(layers) > 1 && !slices.Contains(mergedByName, own.Root.Get("kind").Text()) {
 		return cannotSetUp(g.Server, "it is defined twice, and a patch to its kind would replace the base's volumes and init containers")
 	}
-	g.pod = podFacts{image: cmp.Or(request.MultipathImage, own.Holder.Get("image").Text()), setsBuffer: request.Multipath.ReceiveBuffer > 0}
+	image := request.MultipathImage
+	if slices.Contains(own.record(), namedImage) {
+		image = cmp.Or(image, own.initContainer().Get("image").Text())
+	}
+	g.pod = podFacts{image: cmp.Or(image, own.Holder.Get("image").Text()), imageIsNamed: image != "", setsBuffer: request.Multipath.ReceiveBuffer > 0}
 	needed, elsewhere := request.Multipath.ReceiveBuffer, ""
-	for _, other := range all {
+	for _, layer := range layers {
+		other := pod{layer.Placement()}
 		g.pod.image = cmp.Or(g.pod.image, other.Holder.Get("image").Text())
 		switch theirs := strings.Fields(other.ownBuffer().Get("value").Text()); {
 		case isTrue(other.Pod.Get("hostNetwork")):
@@ -97,14 +94,14 @@ func (p *Plan) aimPod(g *goal, own pod, all []pod, request Request) error {
 	if elsewhere != "" && needed > 0 {
 		p.Unapplied = append(p.Unapplied, fmt.Sprintf("%s starts on plain TCP until the sysctl %s is \"%s %d\"; set that in %s", g.Server, bufferSysctl, leastBuffer, int64(needed), elsewhere))
 	}
-	theirs := g.theirs[multipath.PreloadVariable]
+	theirs := g.usersValue(multipath.PreloadVariable, layers)
 	switch {
 	case g.pod.image == "":
 		return finding.WithHint(errorAt(g.Server, "shows no image for multipath's init container"), "name one that has %s with --multipath-image", multipath.Packages)
 	case theirs.Unknown:
 		return cannotSetUp(g.Server, "its "+multipath.PreloadVariable+" is known only at run time")
 	}
-	g.env[multipath.PreloadVariable] = strings.TrimSuffix(podLibrary+":"+theirs.Value, ":")
+	g.env[multipath.PreloadVariable] = strings.TrimSuffix(podLibrary+":"+strings.TrimPrefix(strings.TrimPrefix(theirs.Value, podLibrary), ":"), ":")
 	p.warnOnce("multipath adds an init container that runs as root with NET_ADMIN alone, which the baseline and restricted Pod Security levels refuse; " +
 		"its image must have " + multipath.Packages + " (--multipath-image names another), and an " + multipath.PreloadVariable + " of the worker's image is replaced")
 	if g.pod.setsBuffer {
@@ -134,7 +131,7 @@ func (p pod) has(s *setUp) bool {
 	} else if s == nil {
 		return true
 	}
-	container := named(p.Pod.Get("initContainers"), setUpName)
+	container := p.initContainer()
 	setsBuffer := slices.Contains(p.record(), bufferSysctl) && named(p.sysctls(), bufferSysctl) != nil
 	return slices.Contains(container.Get("command").Texts(), podScript(s)) && container.Get("image").Text() == s.pod.image && setsBuffer == s.pod.setsBuffer
 }
@@ -142,6 +139,9 @@ func (p pod) has(s *setUp) bool {
 func (p pod) add(e *additions, s *setUp) {
 	text, name := yamldoc.String, func(name string) yamldoc.Value { return yamldoc.Map().With("name", yamldoc.String(name)) }
 	command := []yamldoc.Value{text("sh"), text("-c"), text(podScript(s)), text(setUpName)}
+	if s.pod.imageIsNamed {
+		command = append(command, text(namedImage))
+	}
 	collections := p.lists()
 	if s.pod.setsBuffer {
 		context := p.Pod.Get("securityContext")

@@ -141,7 +141,7 @@ func TestAnOverlayWithMultipathBuildsAndKeepsItsBasesLists(t *testing.T) {
 		require.NoError(t, os.Mkdir(filepath.Join(root, folder), 0o755))
 	}
 	save(t, root, "base/kustomization.yaml", "resources: [p.yaml]\n")
-	save(t, root, "base/p.yaml", workerPod("prefill", "      volumes: [{name: shm}]\n      initContainers: [{name: proxy}]\n", ""))
+	save(t, root, "base/p.yaml", workerPod("prefill", "      volumes: [{name: shm}]\n      initContainers: [{name: proxy}]\n", "          env: [{name: LD_PRELOAD, value: /a.so}]\n"))
 	save(t, root, "overlay/kustomization.yaml", "resources: [../base]\npatches: [{path: p.yaml}]\n")
 	save(t, root, "overlay/p.yaml", strings.Replace(workerPod("prefill", "", ""), "          image: vllm/vllm-openai:v0.19.0\n", "", 1))
 	inject(t, usualMultipath, filepath.Join(root, "overlay"))
@@ -149,6 +149,7 @@ func TestAnOverlayWithMultipathBuildsAndKeepsItsBasesLists(t *testing.T) {
 	require.NoError(t, err, "%s", built)
 	pod := podOf(t, string(built))
 	assert.Equal(t, "vllm/vllm-openai:v0.19.0", named(pod.Get("initContainers"), setUpName).Get("image").Text())
+	assert.Equal(t, podLibrary+":/a.so", named(pod.Get("containers").Items()[0].Get("env"), "LD_PRELOAD").Get("value").Text())
 	assert.Equal(t, []int{2, 2}, []int{len(pod.Get("initContainers").Items()), len(pod.Get("volumes").Items())})
 }
 
@@ -196,4 +197,21 @@ func TestADstackWorkerGetsThePreloadOnlyAfterItsWholeSetUp(t *testing.T) {
 	assert.Equal(t, multipathService, load(t, path))
 	_, err := Inject([]string{save(t, t.TempDir(), "s.dstack.yml", strings.Replace(multipathService, "true", "false", 1))}, usualMultipath)
 	assert.ErrorContains(t, err, "needs privileged: true")
+}
+
+func TestASetUpIsWholeWhateverTheFileOrTheResultHad(t *testing.T) {
+	const own = "          env: [{name: UCX_TCP_RCVBUF, value: 4m}, {name: UCX_TCP_SNDBUF, value: 16m}, {name: LD_PRELOAD, value: /a.so}]\n"
+	original := workerPod("prefill", "", own)
+	path, r := save(t, t.TempDir(), "p.yaml", original), usualMultipath
+	r.Doubt, r.MultipathImage = "modelled", "mine"
+	inject(t, r, path)
+	assert.Equal(t, ucxenv.Set{ucxenv.RecvBuffer: "auto", ucxenv.SendBuffer: "1m", "LD_PRELOAD": podLibrary + ":/a.so"}, envOf(t, path).Prefill)
+	inject(t, withMultipath(5, 0), path)
+	assert.Equal(t, "mine", named(podOf(t, load(t, path)).Get("initContainers"), setUpName).Get("image").Text())
+	inject(t, takeAllBack, path)
+	assert.Equal(t, original, load(t, path))
+
+	r.Rollout = StageRX
+	_, err := Inject([]string{path}, r)
+	assert.ErrorContains(t, err, "half set up")
 }

@@ -84,7 +84,7 @@ func (p *Plan) keepPairRules(goals []*goal, request Request) error {
 		return p.stageRX(d)
 	}
 	if request.Doubt != "" {
-		p.onlyAdd(&d, request.Doubt)
+		p.onlyAdd(&d, request)
 	}
 	if rollout != Together {
 		if err := p.holdRX(d); err != nil {
@@ -216,12 +216,15 @@ func (p *Plan) stageRX(d workerSet) error {
 }
 
 // onlyAdd keeps every value that the workers have, unless the request has a larger size for it.
-func (p *Plan) onlyAdd(d *workerSet, doubt string) {
+func (p *Plan) onlyAdd(d *workerSet, request Request) {
 	var kept []string
 	for _, e := range d.ends {
 		for _, g := range e.goals {
 			g.additive = true
 			for name, value := range g.env {
+				if request.Multipath != nil && setUpNeeds(name) {
+					continue
+				}
 				if old := e.variable(name, (*goal).before); old.Name != "" && (old.Unknown || !mayReplace(old.Value, value)) {
 					delete(g.env, name)
 					kept = append(kept, name)
@@ -238,7 +241,7 @@ func (p *Plan) onlyAdd(d *workerSet, doubt string) {
 	}
 	if len(kept) > 0 {
 		d.absentTX, d.absentRX = 0, 0 // the other role keeps its values too, and they are not known
-		p.warnf("the workers keep their %s, since the result is %s, and so lowers and removes nothing", someOf(kept), doubt)
+		p.warnf("the workers keep their %s, since the result is %s, and so lowers and removes nothing", someOf(kept), request.Doubt)
 	}
 }
 

@@ -68,15 +68,12 @@ func multipathAdvice(link *probe.Link) string {
 		"`kvtune tune --multipath` tries it, against `kvtune serve --multipath`; both need CAP_NET_ADMIN and libmptcpwrap.", most)
 }
 
-// preloadsMultipath gives the workers and files that name the library.
-func (f *Facts) preloadsMultipath() []*worker.Worker {
-	return filtered(slices.Concat(f.sheets(unit.Prefill), f.sheets(unit.Decode)), func(s *worker.Worker) bool {
-		return multipath.IsLibrary(s.Variables[multipath.PreloadVariable].Value)
-	})
+func preloadsMultipath(s *worker.Worker) bool {
+	return multipath.IsLibrary(s.Variables[multipath.PreloadVariable].Value)
 }
 
 func (f *Facts) asksForMultipath() bool {
-	return len(f.preloadsMultipath()) > 0 || slices.ContainsFunc(f.processes(), func(p process.Snapshot) bool { return p.Multipath != nil })
+	return slices.ContainsFunc(f.sheets(), preloadsMultipath) || slices.ContainsFunc(f.processes(), func(p process.Snapshot) bool { return p.Multipath != nil })
 }
 
 // withMultipathTuning holds workers that ask for multipath to that part of a tuned result.
@@ -91,24 +88,31 @@ func (f *Facts) withMultipathTuning() *Facts {
 
 func carriesKV(s process.Socket) bool { return s.Rate() >= bulkRate && !staysOnHost(s) }
 
+// askingSheet is the process's own env, or that of the file or spec which starts it, if that names the library.
+func (f *Facts) askingSheet(role unit.Role, p process.Snapshot) *worker.Worker {
+	for _, sheet := range append([]*worker.Worker{&p.Sheet}, filtered(f.sheets(role), isWritten)...) {
+		if preloadsMultipath(sheet) && (sheet == &p.Sheet || f.instanceOf(sheet.Source) == p.Instance) {
+			return sheet
+		}
+	}
+	return nil
+}
+
 func (f *Facts) checkMultipathFallback() findingList {
 	var found findingList
-	for _, p := range filtered(f.processes(), func(p process.Snapshot) bool { return p.Library != "" }) {
-		if asking := f.preloadsMultipath(); p.Multipath == nil && len(asking) > 0 {
-			found.add(finding.Warning, quoted(asking[0].Quote(multipath.PreloadVariable), finding.Evidence{Source: p.Source, Text: "has not loaded " + multipath.LibraryName}),
-				"The worker was meant to use Multipath TCP and runs on plain TCP, as it does when its set-up fails. The set-up says why, in the init container's log or at the start of the worker's.")
-		}
-		if p.Multipath == nil {
-			continue
-		}
-		for _, socket := range filtered(p.Sockets, func(s process.Socket) bool { return carriesKV(s) && s.Opened < 2 }) {
-			at := quoteSocket(p, socket)
-			if p.Multipath.Fallbacks > 0 {
-				at.Text += fmt.Sprintf(" on one flow, and %d connections of its network namespace have fallen back", p.Multipath.Fallbacks)
-				found.add(finding.Warning, quoted(at), "The worker asks for Multipath TCP and has one flow. Its peer is on plain TCP, or something between them removes the option.")
-			} else {
-				at.Text += " on one flow"
-				found.add(finding.Warning, quoted(at), "The worker asks for Multipath TCP and has one flow. Its peer is on plain TCP, a set-up did not run, or the extra ports are blocked.")
+	for _, role := range unit.Roles() {
+		for _, p := range filtered(f.Workers.Of(role).Processes, func(p process.Snapshot) bool { return p.Library != "" }) {
+			if asking := f.askingSheet(role, p); p.Multipath == nil && asking != nil {
+				found.add(finding.Warning, quoted(asking.Quote(multipath.PreloadVariable), finding.Evidence{Source: p.Source, Text: "has not loaded " + multipath.LibraryName}),
+					"The worker was meant to use Multipath TCP and runs on plain TCP, as it does when its set-up fails. "+
+						"The set-up says so in the init container's log, or at the start of the worker's.")
+			}
+			for _, socket := range filtered(p.Sockets, func(s process.Socket) bool { return p.Multipath != nil && carriesKV(s) && s.Opened < 2 }) {
+				// Any connection to a plain server counts as a fallback, so the count names no cause.
+				at := quoteSocket(p, socket)
+				at.Text += fmt.Sprintf(" on one flow; %d connections of its network namespace have fallen back to plain TCP", p.Multipath.Fallbacks)
+				found.add(finding.Warning, quoted(at), "The worker asks for Multipath TCP and has one flow. "+
+					"Its peer is on plain TCP, a set-up did not run, the extra ports are blocked, or something on the path removes the option.")
 			}
 		}
 	}

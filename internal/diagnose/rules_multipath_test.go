@@ -31,7 +31,9 @@ var (
 	multipathPairs = []rulePair{
 		{"flows", finding.MultipathActive, note, "over Multipath TCP", nineFlows, scene{process: soundWorker}},
 		{"one flow", finding.MultipathFallback, warning, "extra ports are blocked", onMultipath(1, multipath.Counters{}), nineFlows},
-		{"fallen back", finding.MultipathFallback, warning, "removes the option", onMultipath(1, multipath.Counters{Fallbacks: 1}), nineFlows},
+		{"another worker's file", finding.MultipathFallback, warning, "set-up fails",
+			scene{decodeEnv: preloaded + tunedEnv, prefillEnv: preloaded + tunedEnv, process: soundWorker},
+			scene{decodeEnv: preloaded + tunedEnv, prefillEnv: tunedEnv, process: soundWorker}},
 		{"not loaded", finding.MultipathFallback, warning, "set-up fails",
 			scene{env: preloaded + tunedEnv, process: soundWorker}, scene{env: "LD_PRELOAD=/lib/tcmalloc.so\n" + tunedEnv, process: soundWorker}},
 		{"drops", finding.MultipathDrops, warning, "until a timeout", onMultipath(9, multipath.Counters{Drops: 1}), nineFlows},

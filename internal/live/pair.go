@@ -180,7 +180,7 @@ func (p *Pair) Run(ctx context.Context, run Run) (r *result.Result, err error) {
 		if config.Key, err = agent.KeyOf(token); err == nil {
 			config.Local, err = run.Local.Resolve(ctx, trial.Libraries{})
 		}
-		run.Local = trial.Local{MaxMemory: run.Local.MaxMemory, Multipath: trial.Multipath{Wanted: run.Local.Multipath.Wanted}}
+		run.Local = trial.Local{MaxMemory: run.Local.MaxMemory, Multipath: trial.Multipath{Wanted: run.Local.Multipath.Wanted, Likely: run.Local.Multipath.Library}}
 	}
 	if err := cmp.Or(err, p.visit(ctx, p.far(), run.Announce)); err != nil {
 		return nil, err

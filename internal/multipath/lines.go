@@ -12,6 +12,9 @@ const (
 	receiveBufferPath = "/proc/sys/net/ipv4/tcp_rmem"
 )
 
+// FailureLine is for a worker to run in place of preloading the library.
+const FailureLine = `echo "kvtune: the multipath set-up failed, so this worker starts on plain TCP" >&2`
+
 // Lines set up one worker's network namespace, with iproute2 and CAP_NET_ADMIN. Each stands alone, can be run again,
 // and fails if it did not do its part. The one that fails takes back what it added.
 func (d Deployment) Lines(role unit.Role) []string {

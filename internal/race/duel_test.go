@@ -30,8 +30,8 @@ func TestADuelIsWonOnlyOnEveryRateAndWithoutAFailure(t *testing.T) {
 		return d, trials
 	}
 	for seed := range uint64(50) {
-		clear, trials := duel(seed, 7, 4, 0)
-		assert.True(t, clear.Won(1.25))
+		wide, trials := duel(seed, 7, 4, 0)
+		assert.True(t, wide.Won(1.25))
 		assert.Equal(t, fewestShownRounds, trials)
 		for _, aged := range []float64{0.5, 1, 1.1} {
 			oneSided, trials := duel(seed, 7, aged, 0)

@@ -8,11 +8,12 @@ import (
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/ucxenv"
 )
 
 var multipathObstacles = map[result.MultipathOutcome]string{
 	result.MultipathOneHost:   "was not tried, since both ends are one host",
-	result.MultipathNoFlowCap: "is not recommended: more flows carry no more here than one socket can, and it costs CPU",
+	result.MultipathNoFlowCap: "is not recommended: the probe found no limit on each flow for it to lift, and it costs CPU",
 	result.MultipathNoLibrary: "was not tried, since only real NIXL or UCX shows whether it stalls",
 	result.MultipathStripped:  "does not work here: its TCP option does not get across",
 	result.MultipathBlocked:   "does not work here: its extra ports cannot be reached",
@@ -57,11 +58,11 @@ func multipathScript(r *result.Result, role unit.Role) string {
 	indented := func(text string) string {
 		return "  " + strings.ReplaceAll(strings.TrimSuffix(text, "\n"), "\n", "\n  ") + "\n"
 	}
-	script := "if\n" + indented(strings.Join(r.Multipath.Kernel.Lines(role), " &&\n")) + "then\n" + indented(shell.Exports(r.Multipath.Env.Of(role)))
-	if plain := r.Env.Of(role); len(plain) > 0 {
-		script += "else\n" + indented(shell.Exports(plain))
-	}
-	return script + "fi\n"
+	env := r.Multipath.Env.Of(role)
+	// It still meets workers on multipath, and a TX segment above an RX segment crashes the receiver.
+	plain := r.Env.Of(role).With(ucxenv.Set{ucxenv.TXSegSize: env[ucxenv.TXSegSize], ucxenv.RXSegSize: env[ucxenv.RXSegSize]})
+	return "if\n" + indented(strings.Join(r.Multipath.Kernel.Lines(role), " &&\n")) + "then\n" + indented(shell.Exports(env)) +
+		"else\n" + indented(multipath.FailureLine+"\n"+shell.Exports(plain)) + "fi\n"
 }
 
 func multipathNeeds(m *result.Multipath) string {

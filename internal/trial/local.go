@@ -3,6 +3,7 @@ package trial
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -41,19 +42,22 @@ type Local struct {
 type Multipath struct {
 	Wanted  bool
 	Library string           // that the user named, or ""
+	Likely  string           // that the user named for another host
 	Offer   *multipath.Offer `json:"-"` // set by ResolveMultipath, where it is wanted
 }
 
 // ResolveMultipath is the part of Resolve that a probe needs too.
 func (l Local) ResolveMultipath() (Local, error) {
-	if !l.Multipath.Wanted {
+	if !l.Multipath.Wanted && l.Multipath.Library != "" {
+		return l, errors.New("--multipath-lib goes with --multipath")
+	} else if !l.Multipath.Wanted {
 		return l, nil
 	}
 	library, err := namedLibrary("multipath", multipath.LibraryName, l.Multipath.Library)
 	if err != nil {
 		return l, err
 	}
-	offer, err := multipath.Prepare(library)
+	offer, err := multipath.Prepare(cmp.Or(library, ifPresent(l.Multipath.Likely)))
 	l.Multipath.Offer = &offer
 	return l, err
 }

@@ -97,11 +97,12 @@ func (b buffers) over(s settings, setup multipath.Setup) settings {
 // TryMultipath sends kvtune's own data over a set-up for a moment, to see whether its flows open. link is nil if there was no probe.
 func TryMultipath(client *agent.Client, setup multipath.Setup, link *probe.Link) (*result.MultipathTrial, error) {
 	offered, err := offersOf(client, setup.Listener)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if offered == nil {
+	case offered == nil:
 		return nil, errors.New("kvtune was started without --multipath")
-	} else if client.Loopback() {
+	case client.Loopback():
 		return &result.MultipathTrial{Outcome: result.MultipathOneHost}, nil
 	}
 	const duration, deadline, tries = 300 * time.Millisecond, 20 * time.Second, 2

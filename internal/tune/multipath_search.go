@@ -29,6 +29,9 @@ func MultipathBudget(usual time.Duration) time.Duration {
 // clearGain is what multipath must bring on each server to be worth a privilege and a preloaded library.
 const clearGain = 1.25
 
+// longRunSteps is how many of the race's steps one of the long run lasts. Plain TCP, which is there to compare with, gets half.
+const longRunSteps = 8
+
 const slotFlows = "flows"
 
 // searchMultipath follows the search on plain TCP, and holds its own best against that one's pick.
@@ -38,6 +41,7 @@ func (t *tuning) searchMultipath(offered *offers, start time.Time, budget time.D
 	if err != nil {
 		return err
 	}
+	tried.Drops = 0 // those of kvtune's own transport say nothing of the search's
 	noteMultipath(t.out, tried, widest.Listener, t.client.Ports())
 	if tried.Outcome != result.MultipathMeasured {
 		return nil
@@ -46,36 +50,42 @@ func (t *tuning) searchMultipath(offered *offers, start time.Time, budget time.D
 	m.end = start.Add(time.Duration(multipathSearchEnd * float64(budget)))
 	m.Progress = func(string) {}
 	t.Progress("multipath: racing its flows, buffers and threads")
-	// A first trial sizes the slices of the others. If it fails, so will that recipe's in the race.
+	// A first trial sizes the slices of the others.
 	began := time.Now()
-	if _, err := m.trialOf(course.Start); err != nil && !errors.As(err, new(race.Failure)) {
-		return err
+	_, firstErr := m.trialOnMultipath(course.Start)
+	if firstErr != nil && !errors.As(firstErr, new(race.Failure)) {
+		return firstErr
 	}
 	clear(m.samples)
-	if m.outcome, err = race.Run(course, m.track(m.trialOnMultipath, time.Since(began))); err != nil {
+	m.outcome, err = race.Run(course, m.track(func(r race.Recipe) (race.Sample, error) {
+		if firstErr != nil && r.Name() == course.Start.Name() {
+			return race.Sample{}, firstErr
+		}
+		return m.trialOnMultipath(r)
+	}, time.Since(began)))
+	if err != nil {
 		return err
 	}
 	*tried = result.MultipathTrial{Outcome: result.MultipathFailed, Failure: cmp.Or(m.outcome.Entrant(nil).Failure, "it holds the engine's thread longer than plain TCP does")}
 	t.end, m.end = time.Time{}, time.Time{}
-	for i, recipe := range m.finalists(t) {
-		if i > 0 && time.Since(start) > budget*5/6 {
-			break
-		}
-		if *tried, err = m.longRun(recipe, t, start.Add(budget)); err != nil {
+	// Each long run that fails retires a recipe, and the next best follows while there is time.
+	const lastStart = 0.85
+	for recipe, found := m.finalist(t); found; recipe, found = m.finalist(t) {
+		long := m.longer(longRunSteps * m.stepTime)
+		if *tried, err = long.longRun(recipe, t, start.Add(budget)); err != nil {
 			return err
 		}
 		if tried.Outcome == result.MultipathRecommended {
-			m.outcome.Pick = recipe
-			t.out.Multipath = m.advice(offered, tried.Rates)
+			t.out.Multipath = long.advice(recipe, offered)
 		}
-		if tried.Outcome != result.MultipathFailed {
+		if tried.Outcome != result.MultipathFailed || float64(time.Since(start)) > lastStart*float64(budget) {
 			break
 		}
-		m.outcome.Entrant(recipe).Failure = tried.Failure
 	}
 	for _, e := range m.outcome.Entrants {
-		tried.Candidates = append(tried.Candidates, *m.candidate(e.Recipe))
-		tried.Candidates[len(tried.Candidates)-1].Label = m.describe(e.Recipe)
+		row := m.candidate(e.Recipe)
+		row.Label = m.describe(e.Recipe)
+		tried.Candidates = append(tried.Candidates, *row)
 	}
 	return nil
 }
@@ -163,8 +173,8 @@ func (t *tuning) trialOnMultipath(r race.Recipe) (race.Sample, error) {
 	return race.Sample{Rates: s.Rates}, nil
 }
 
-// finalists are the recipes that never failed: the pick, and then the fastest. None holds the engine longer than plain TCP does.
-func (t *tuning) finalists(plain *tuning) []race.Recipe {
+// finalist is the pick, or else the fastest recipe that has never failed. It does not hold the engine longer than plain TCP does.
+func (t *tuning) finalist(plain *tuning) (race.Recipe, bool) {
 	const tolerance = 1.25
 	today := plain.candidate(plain.base)
 	longest := time.Duration(tolerance*float64(max(today.Held, plain.candidate(plain.outcome.Pick).Held))) + holdSlack
@@ -183,8 +193,10 @@ func (t *tuning) finalists(plain *tuning) []race.Recipe {
 		c := t.candidate(r)
 		return float64(c.Fresh.Median * cmp.Or(c.Aged.Median, c.Fresh.Median))
 	}
-	slices.SortStableFunc(recipes, func(a, b race.Recipe) int { return cmp.Compare(merit(b), merit(a)) })
-	return recipes
+	if len(recipes) == 0 {
+		return nil, false
+	}
+	return slices.MaxFunc(recipes, func(a, b race.Recipe) int { return cmp.Compare(merit(a), merit(b)) }), true
 }
 
 // longer is the search with steps that are long enough for a stall to show, and no samples yet.
@@ -194,28 +206,29 @@ func (t *tuning) longer(step time.Duration) *tuning {
 	return &long
 }
 
-// longRun holds a recipe against the pick on plain TCP.
+// longRun holds a recipe against the pick on plain TCP. What fails in it is retired.
 func (t *tuning) longRun(recipe race.Recipe, plain *tuning, deadline time.Time) (result.MultipathTrial, error) {
-	const timesLonger = 8
-	ours, theirs := t.longer(timesLonger*t.stepTime), plain.longer(timesLonger*t.stepTime/2)
+	theirs := plain.longer(t.stepTime / 2)
 	plain.Progress("multipath: a long run of " + t.describe(recipe) + " against plain TCP")
 	rival := plain.outcome.Pick
 	if plain.threadsAreBound() {
 		rival = plain.assured() // no user gets the rate of that pool
 	}
 	challenger := race.Recipe{{Name: "multipath"}}
-	track := ours.track(func(r race.Recipe) (race.Sample, error) {
+	track := t.track(func(r race.Recipe) (race.Sample, error) {
 		if len(r) > 0 {
-			return ours.trialOnMultipath(recipe)
+			return t.trialOnMultipath(recipe)
 		}
 		s, err := theirs.trialOf(rival)
 		return race.Sample{Rates: s.Rates}, err
 	}, 0)
 	track.Deadline = deadline
 	duel, err := race.RunDuel(challenger, nil, track)
-	if required := recipe.Required(); err == nil && duel.Won(clearGain) && len(required) < len(recipe) {
+	atFault := recipe
+	if err == nil && duel.Won(clearGain) && len(recipe.Required()) < len(recipe) {
 		// An engine may ignore the NIXL setting, and must not stall then.
-		_, err = ours.trialOnMultipath(required)
+		atFault = recipe.Required()
+		_, err = t.trialOnMultipath(atFault)
 	}
 	if failure, failed := errors.AsType[race.Failure](err); failed {
 		duel.Failure = string(failure)
@@ -223,9 +236,10 @@ func (t *tuning) longRun(recipe race.Recipe, plain *tuning, deadline time.Time) 
 		return result.MultipathTrial{}, err
 	}
 	if duel.Failure != "" {
+		t.outcome.Entrant(atFault).Failure = duel.Failure
 		return result.MultipathTrial{Outcome: result.MultipathFailed, Failure: duel.Failure}, nil
 	}
-	tried := judgeLongRun(ours.samples[recipe.Name()], theirs.samples[rival.Name()], duel.Won(clearGain))
+	tried := judgeLongRun(t.samples[recipe.Name()], theirs.samples[rival.Name()], duel.Won(clearGain))
 	tried.Wanted = t.settingsOf(recipe).multipath.Flows
 	return tried, nil
 }
@@ -266,12 +280,13 @@ func trafficOf(samples []sample) multipath.Traffic {
 	return all
 }
 
-// advice is for the pick, which has had its long run.
-func (t *tuning) advice(offered *offers, rates result.Rates) *result.Multipath {
-	picked := t.settingsOf(t.outcome.Pick)
+// advice has the figures of the recipe's long run.
+func (t *tuning) advice(recipe race.Recipe, offered *offers) *result.Multipath {
+	measured := func(r race.Recipe) *result.Candidate { return new(candidateOf("", settings{}, t.samples[r.Name()])) }
+	picked := t.settingsOf(recipe)
 	// The findings stay with the result on plain TCP, so this one is only for its env.
-	scratch := &result.Result{Link: t.link, Transfer: t.Transfer, Env: t.settingsOf(t.emitted()).env}
-	advice := &result.Multipath{Rates: rates, NIXL: t.nixl(), Kernel: multipath.Deployment{
+	scratch := &result.Result{Link: t.link, Transfer: t.Transfer, Env: picked.env}
+	advice := &result.Multipath{Rates: ratesOf(measured(recipe)), NIXL: t.nixl(recipe, measured), Kernel: multipath.Deployment{
 		Setup: picked.multipath, Ports: multipath.Ports(t.client.Ports()), Toward: *new(t.client.Addresses()).Of(t.Initiator()),
 	}}
 	if n := advice.NIXL; n != nil && n.InEnv {

@@ -103,19 +103,16 @@ func settle(r *result.Result, id finding.ID) {
 	finding.Sort(r.Findings)
 }
 
-// CheckPorts refuses a range in which the engine's own workers could not all listen.
-func CheckPorts(ports unit.PortRange, t profiles.Transfer) error {
-	if needed := portsNeeded(t, t.Threads); !ports.IsZero() && ports.Count() < needed {
+// CheckPorts refuses a range in which the engine's own workers could not all listen, beside multipath's extra ports if it is to be tried.
+func CheckPorts(ports unit.PortRange, t profiles.Transfer, withMultipath bool) error {
+	const extra = multipath.MaxFlows - 1
+	switch needed := portsNeeded(t, t.Threads); {
+	case ports.IsZero():
+	case ports.Count() < needed:
 		return finding.WithHint(fmt.Errorf("--ports %s is too narrow: one replica's workers listen on %d ports", ports, needed),
 			"open and name a wider range: each rank takes one port, and one more for each NIXL thread")
-	}
-	return nil
-}
-
-// checkMultipathPorts refuses a range that has no room for the extra ports.
-func checkMultipathPorts(ports unit.PortRange, t profiles.Transfer) error {
-	if needed := portsNeeded(t, t.Threads) + multipath.MaxFlows - 1; !ports.IsZero() && ports.Count() < needed {
-		return finding.WithHint(fmt.Errorf("--ports %s is too narrow for --multipath: with its extra ports, one replica listens on %d", ports, needed),
+	case withMultipath && ports.Count() < needed+extra:
+		return finding.WithHint(fmt.Errorf("--ports %s is too narrow for --multipath: with its extra ports, one replica listens on %d", ports, needed+extra),
 			"open and name a wider range")
 	}
 	return nil

@@ -40,8 +40,9 @@ func TestSocketBuffersAreTriedOnlyForASmallWindowAndBelowTheClamp(t *testing.T) 
 
 func TestPortsMustHoldEveryWorker(t *testing.T) {
 	transfer := profiles.Transfer{Ranks: 4, Threads: profiles.Threads{NumThreads: 4}}
-	assert.NoError(t, CheckPorts(unit.PortRange{Low: 40000, High: 40019}, transfer))
-	assert.ErrorContains(t, CheckPorts(unit.PortRange{Low: 40000, High: 40018}, transfer), "listen on 20")
+	assert.NoError(t, CheckPorts(unit.PortRange{Low: 40000, High: 40019}, transfer, false))
+	assert.ErrorContains(t, CheckPorts(unit.PortRange{Low: 40000, High: 40018}, transfer, false), "listen on 20")
+	assert.ErrorContains(t, CheckPorts(unit.PortRange{Low: 40000, High: 40026}, transfer, true), "listens on 28")
 }
 
 func TestGPUCopiesCostTimeOnlyWhenTheSenderHasNoneToSpare(t *testing.T) {

@@ -44,7 +44,7 @@ func (t *tuning) summarise() {
 	out.Candidates = t.candidates()
 	row := out.Candidate(result.Pick)
 	out.Rate, out.AgedRate, out.Recommended = row.Fresh.Median, row.Aged.Median, new(ratesOf(t.candidate(pick)))
-	out.NIXL, out.BlockSize = t.nixl(), t.blockSize()
+	out.NIXL, out.BlockSize = t.nixl(pick, t.candidate), t.blockSize()
 	for _, k := range pick {
 		names := t.knobs.find(k.Name).env.Prefill.Names()
 		if k.Slot == slotThreads && out.NIXL.InEnv {
@@ -63,15 +63,14 @@ func (t *tuning) summarise() {
 	out.Notes = append(out.Notes, replayNotes(t.rig, t.settingsOf(t.assured()), t.reported(t.assured()))...)
 }
 
-func (t *tuning) nixl() *result.NIXL {
-	pick := t.outcome.Pick
+func (t *tuning) nixl(pick race.Recipe, measured func(race.Recipe) *result.Candidate) *result.NIXL {
 	if _, pays := pick.Find(slotThreads); !pays {
 		return nil
 	}
-	threads, without := t.settingsOf(pick).threads, t.candidate(pick.Required())
+	threads, without := t.settingsOf(pick).threads, measured(pick.Required())
 	setting := t.Engine.Setting(threads)
 	n := &result.NIXL{
-		NumThreads: threads.NumThreads, Rates: ratesOf(t.candidate(pick)), RateWithout: without.Fresh.Median, AgedRateWithout: without.Aged.Median,
+		NumThreads: threads.NumThreads, Rates: ratesOf(measured(pick)), RateWithout: without.Fresh.Median, AgedRateWithout: without.Aged.Median,
 		UpperBound: t.threadsAreBound(), Role: t.Initiator(), Setting: setting.Value, Needs: setting.Needs,
 	}
 	if threads.SplitBatchSize != t.Transfer.Threads.SplitBatchSize {

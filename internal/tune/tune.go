@@ -38,18 +38,15 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 	if err := checkRunTime(client, options.Budget, "--budget"); err != nil {
 		return nil, err
 	}
-	if err := CheckPorts(client.Ports(), job.Transfer); err != nil {
-		return nil, err
-	}
 	offered, err := offersOf(client, job.Initiator().Other())
 	if err != nil {
 		return nil, err
 	}
+	if err := CheckPorts(client.Ports(), job.Transfer, offered != nil); err != nil {
+		return nil, err
+	}
 	budget := options.Budget
 	if offered != nil {
-		if err := checkMultipathPorts(client.Ports(), job.Transfer); err != nil {
-			return nil, err
-		}
 		options.Budget = time.Duration(plainSearchEnd * float64(budget))
 	}
 	r, err := newRig(client, job)
