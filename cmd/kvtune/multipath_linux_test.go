@@ -269,6 +269,29 @@ func TestAFleetIsGivenMultipathOnlyIfItWorksOnEveryNode(t *testing.T) {
 	assert.Len(t, r.Pairs, 2)
 }
 
+func TestMultipathReachesAnAgentThatSSHStarts(t *testing.T) {
+	library, l := testenv.MultipathLibrary(t), newSSHLab(t, testlab.Open(t))
+	before := l.Prefill.MultipathState()
+	r := l.result(sshBench + " --ssh gpu-1 --multipath --multipath-lib " + library)
+	assert.Equal(t, multipath.MaxFlows, r.MultipathTrial.Opened)
+	assert.Equal(t, before, l.Prefill.MultipathState())
+}
+
+func TestAJobThatTriesMultipathHasTheRightsAndThePorts(t *testing.T) {
+	for target, files := range map[string][]string{"dstack": {projectRoot + "/docs/examples/service.dstack.yml", "fleet.dstack.yml"}, "k8s": {"testdata/running/pd.yaml", "job.yaml"}} {
+		dir := filepath.Join(t.TempDir(), "job")
+		line := []string{"fleet", "init", target, files[0], "--multipath", "--model", "Qwen3-8B", "--binary-url", "https://example.com/kvtune", "--out", dir}
+		output, _ := exec.Command("kvtune", append(line, "--ports", "40000-40009")...).CombinedOutput()
+		assert.Contains(t, string(output), "is too narrow")
+		output, err := exec.Command("kvtune", line...).CombinedOutput()
+		require.NoError(t, err, "%s", output)
+		job, err := os.ReadFile(filepath.Join(dir, files[1]))
+		require.NoError(t, err)
+		assert.Contains(t, string(job), "--multipath=true")
+		assert.Equal(t, 1, strings.Count(string(job), "privileged: true"), "%s", job)
+	}
+}
+
 func TestDiagnoseSeesWhetherMultipathIsInUse(t *testing.T) {
 	b, library := newMultipathBed(t, testlab.FlowCap(t, 0.3)), testenv.MultipathLibrary(t)
 	d := multipath.Deployment{Setup: multipath.Setup{Flows: 5, Listener: unit.Prefill, ReceiveBuffer: 16 * unit.MiB}, Ports: multipath.Ports(unit.PortRange{}), Toward: b.Decode.Address}
