@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
@@ -44,7 +45,7 @@ func TestSysctlsThatAContainerHidesAreUnchecked(t *testing.T) {
 	s.readSysctls(proc)
 	assert.Equal(t, TCPSettings{
 		Congestion: "bbr", AutoSendBuffer: 4 * unit.MiB, AutoRecvBuffer: 6 * unit.MiB,
-		Disabled: []string{"net.ipv4.tcp_moderate_rcvbuf"}, MTUProbing: true,
+		Disabled: []string{"net.ipv4.tcp_moderate_rcvbuf"}, MTUProbing: true, Multipath: multipath.Absent,
 	}, s.host.TCP)
 	require.Len(t, s.unchecked, 1)
 	assert.Equal(t, "sysctl net.core.wmem_max net.core.rmem_max", s.unchecked[0].Command)
