@@ -34,6 +34,7 @@ func newBenchCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	c.trials.register(flags)
+	registerDetails(flags)
 	flags.StringArrayVar(&c.assignments, "env", nil, "set `NAME=VALUE` at both ends; may be repeated")
 	for _, role := range unit.Roles() {
 		flags.StringVar(c.files.Of(role), string(role)+"-env", "", "read "+string(role)+"'s env from this `file`")

@@ -62,6 +62,7 @@ func (c *fleetCommand) register(flags *pflag.FlagSet) {
 	c.search.register(flags)
 	c.control.register(flags)
 	c.outcome.register(flags)
+	registerDetails(flags)
 	c.search.options.Budget, flags.Lookup("budget").DefValue = fleetBudget, fleetBudget.String()
 	flags.Lookup("budget").Usage = "the time that the run may take once the nodes have started; a large fleet is sampled within it" + longerWithMultipath
 	flags.Lookup("min-gbps").Usage = "exit with 3 if any pair's rate is below this"

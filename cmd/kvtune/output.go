@@ -7,6 +7,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/report"
@@ -20,10 +21,16 @@ func wantsJSON(cmd *cobra.Command) bool {
 	return wanted
 }
 
+func registerDetails(flags *pflag.FlagSet) {
+	flags.Bool("details", false, "print the long report")
+}
+
 // emit prints a command's document: as JSON under --json, else through asText.
 func emit[Document any](cmd *cobra.Command, document Document, asText func(*report.Printer, Document)) error {
 	if !wantsJSON(cmd) {
-		asText(report.NewPrinter(cmd.OutOrStdout()), document)
+		p := report.NewPrinter(cmd.OutOrStdout())
+		p.Details, _ = cmd.Flags().GetBool("details") // false for a command without that flag
+		asText(p, document)
 		return nil
 	}
 	data, err := result.Encode(document)

@@ -47,6 +47,7 @@ and no network is measured.`,
 	}
 	trials.register(cmd.Flags())
 	search.register(cmd.Flags())
+	registerDetails(cmd.Flags())
 	return cmd
 }
 

@@ -30,6 +30,9 @@ const (
 
 // A Printer writes to a terminal or a file. No control character in the text that it is given gets through.
 type Printer struct {
+	// Details asks for the long report, from a command that has a short one too.
+	Details bool
+
 	out      io.Writer
 	width    int // of prose
 	window   int // of the terminal, or 0 for a file or a pipe

@@ -1,0 +1,26 @@
+package report
+
+import "github.com/kvtune/kvtune/internal/unit"
+
+// A server that has just started keeps each request's KV in few large pieces. After many requests its KV cache is
+// fragmented, and the same KV is many small ones. JSON calls the two "fresh" and "aged".
+const (
+	freshColumn, agedColumn = "just started", "fragmented"
+	freshServer             = "a server that has just started"
+	agedServer              = "a server whose KV cache has become fragmented"
+)
+
+// describeBasis says what a figure rests on. It follows a figure, after a comma or in brackets.
+func describeBasis(basis unit.Basis) string {
+	switch basis {
+	case unit.NIXLGPU:
+		return "measured with NIXL on GPU memory"
+	case unit.NIXLHost:
+		return "measured with NIXL on host memory"
+	case unit.UCXGPU:
+		return "measured with UCX on GPU memory"
+	case unit.UCXHost:
+		return "measured with UCX on host memory"
+	}
+	return "an estimate"
+}
