@@ -56,8 +56,8 @@ func (c Comparison) Interval() (low, high float64) {
 	return math.Exp(c.center - zCertain*c.stdErr), math.Exp(c.center + zCertain*c.stdErr)
 }
 
-// Open reports whether a notable gain was seen and was neither confirmed nor ruled out.
-func (c Comparison) Open() bool { return c.Verdict == Undecided && c.center >= notable }
+// Promising reports whether a notable gain was seen and was neither confirmed nor ruled out.
+func (c Comparison) Promising() bool { return c.Verdict == Undecided && c.center >= notable }
 
 // Likely reports whether there is a gain, or one that is probably notable though not yet beyond chance.
 func (c Comparison) Likely() bool {
@@ -82,7 +82,7 @@ func (c Comparison) likelyBelow(bar float64) bool {
 // Compare holds a against b. noise is the standard deviation of one round's log ratio over the whole race:
 // a pair's own few rounds may agree by luck, and the race's may be quieter than this pair's, so the larger counts.
 // An entrant that has failed loses, and one that works beats one that never has.
-func Compare(a, b *Entrant, m Metric, noise float64) Comparison {
+func Compare(a, b *Candidate, m Metric, noise float64) Comparison {
 	c := compareRatios(logRatios(a, b, m), noise)
 	if a.Failure != "" {
 		c.Verdict = Loss
@@ -122,7 +122,7 @@ func compareRatios(ratios []float64, noise float64) Comparison {
 	return c
 }
 
-func logRatios(a, b *Entrant, m Metric) []float64 {
+func logRatios(a, b *Candidate, m Metric) []float64 {
 	var ratios []float64
 	ofA, ofB := a.scores(m), b.scores(m)
 	for i, round := range a.rounds {
@@ -163,7 +163,7 @@ func winsorizedStdErr(values []float64) float64 {
 
 // pooledNoise estimates the standard deviation of one round's log ratio, from how that of each pair
 // of entrants changes from round to round.
-func pooledNoise(field []*Entrant, m Metric) float64 {
+func pooledNoise(field []*Candidate, m Metric) float64 {
 	var changes []float64
 	freedom := 0
 	for i, a := range field {

@@ -10,8 +10,8 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-func entrantOf(rates ...float64) *Entrant {
-	e := &Entrant{}
+func entrantOf(rates ...float64) *Candidate {
+	e := &Candidate{}
 	for round, rate := range rates {
 		e.samples, e.rounds = append(e.samples, Sample{Rates: []unit.Rate{unit.Rate(rate)}}), append(e.rounds, round)
 	}
@@ -59,6 +59,6 @@ func TestTheStatisticsMatchWorkedValues(t *testing.T) {
 }
 
 func TestOneDisturbedRunDoesNotPassForNoise(t *testing.T) {
-	field := []*Entrant{entrantOf(10, 10.1, 9.9, 10, 10.2, 10), entrantOf(10, 5), entrantOf(14, 14.2, 14, 13.9, 14, 14.1)}
+	field := []*Candidate{entrantOf(10, 10.1, 9.9, 10, 10.2, 10), entrantOf(10, 5), entrantOf(14, 14.2, 14, 13.9, 14, 14.1)}
 	assert.Less(t, pooledNoise(field, Metric{}), 0.04)
 }

@@ -14,14 +14,14 @@ const (
 )
 
 // confirm revises the pick until each of its knobs pays, no rival beats it, and it does no harm.
-func (s *search) confirm(pick Recipe) (Recipe, error) {
+func (s *search) confirm(pick Config) (Config, error) {
 	for {
 		if next, revised := s.revise(pick, false); revised {
 			pick = next
 			continue
 		}
 		field := s.nextRound(pick)
-		if len(field) == 0 && len(sharedRounds(s.field(s.Rivals...))) > 0 {
+		if len(field) == 0 && len(sharedRounds(s.field(s.Baselines...))) > 0 {
 			if next, revised := s.revise(pick, true); revised {
 				pick = next
 				continue
@@ -44,47 +44,47 @@ func (s *search) confirm(pick Recipe) (Recipe, error) {
 }
 
 // hasMet reports whether a recipe has run in one round with all the rivals.
-func (s *search) hasMet(r Recipe) bool {
+func (s *search) hasMet(r Config) bool {
 	return len(sharedRounds(s.shown(r))) > 0 || len(s.shown(r)) == 0
 }
 
 // meet gives the pick a round with the rivals. Where a whole one would end late, the pick joins their last.
-func (s *search) meet(pick Recipe) error {
-	shown, met := s.shown(pick), sharedRounds(s.field(s.Rivals...))
+func (s *search) meet(pick Config) error {
+	shown, met := s.shown(pick), sharedRounds(s.field(s.Baselines...))
 	if len(met) == 0 || s.fits(shown, s.Deadline) {
 		return s.round(shown, time.Time{})
 	}
 	last := slices.Max(met)
-	absent := filter(shown, func(e *Entrant) bool { return !slices.Contains(e.rounds, last) })
-	if slices.ContainsFunc(absent, func(e *Entrant) bool { return len(e.rounds) > 0 && slices.Max(e.rounds) > last }) {
+	absent := filter(shown, func(e *Candidate) bool { return !slices.Contains(e.rounds, last) })
+	if slices.ContainsFunc(absent, func(e *Candidate) bool { return len(e.rounds) > 0 && slices.Max(e.rounds) > last }) {
 		return s.round(shown, time.Time{})
 	}
 	return s.runIn(last, absent, time.Time{})
 }
 
 // shown is the entrants whose figures are reported side by side.
-func (s *search) shown(pick Recipe) []*Entrant {
-	return s.field(append([]Recipe{pick, pick.Required()}, s.Rivals...)...)
+func (s *search) shown(pick Config) []*Candidate {
+	return s.field(append([]Config{pick, pick.Required()}, s.Baselines...)...)
 }
 
 // doubtful are the knobs of the pick that go unless they are shown to pay.
-func (s *search) doubtful(pick Recipe) []Knob {
+func (s *search) doubtful(pick Config) []Knob {
 	return filter(pick, func(k Knob) bool { return !k.Safe && !s.proven[k.Name] })
 }
 
 // certain is the pick less its doubtful knobs: what is left if time runs out.
-func (s *search) certain(pick Recipe) Recipe {
+func (s *search) certain(pick Config) Config {
 	return filter(pick, func(k Knob) bool { return k.Safe || s.proven[k.Name] })
 }
 
 // nextRound is the entrants of the comparisons that are still open, as far as there is time for them. It may be empty.
-func (s *search) nextRound(pick Recipe) []*Entrant {
+func (s *search) nextRound(pick Config) []*Candidate {
 	isOpen := func(c Comparison) bool { return c.Verdict == Undecided && c.Rounds < mostRounds }
-	hasFailed := func(r Recipe) bool { return s.entrant(r).Failure != "" }
-	var needed, wanted []Recipe
+	hasFailed := func(r Config) bool { return s.entrant(r).Failure != "" }
+	var needed, wanted []Config
 	shown := s.shown(pick)
 	if len(sharedRounds(shown)) < fewestShownRounds {
-		needed = append(needed, s.Rivals...)
+		needed = append(needed, s.Baselines...)
 		needed = append(needed, pick.Required(), s.certain(pick))
 	}
 	for _, k := range pick {
@@ -92,7 +92,7 @@ func (s *search) nextRound(pick Recipe) []*Entrant {
 		switch c := s.compare(pick, without); {
 		case s.proven[k.Name] || !isOpen(c) || hasFailed(without):
 		case k.Safe:
-			if alone := (Recipe{k}); !hasFailed(nil) && isOpen(s.compare(alone, nil)) && s.compare(alone, nil).Rounds < fewestShownRounds {
+			if alone := (Config{k}); !hasFailed(nil) && isOpen(s.compare(alone, nil)) && s.compare(alone, nil).Rounds < fewestShownRounds {
 				wanted = append(wanted, alone, nil)
 			} else {
 				wanted = append(wanted, without)
@@ -101,16 +101,16 @@ func (s *search) nextRound(pick Recipe) []*Entrant {
 			needed = append(needed, without)
 		}
 	}
-	for _, r := range []Recipe{pick, pick.Required()} {
+	for _, r := range []Config{pick, pick.Required()} {
 		for _, f := range s.figures(r) {
 			if f.isWorse() && f.Rounds < mostRounds {
-				needed = append(needed, r, s.Today)
+				needed = append(needed, r, s.Current)
 			} else if !f.isSafe() && f.Rounds < mostRounds/2 {
-				wanted = append(wanted, r, s.Today)
+				wanted = append(wanted, r, s.Current)
 			}
 		}
 	}
-	for _, r := range s.Rivals {
+	for _, r := range s.Baselines {
 		if c := s.compare(r, pick); r.MayBePicked() && isOpen(c) && !hasFailed(r) && c.center >= worthwhile {
 			wanted = append(wanted, r)
 		}
@@ -123,7 +123,7 @@ func (s *search) nextRound(pick Recipe) []*Entrant {
 		}
 	}
 	if len(needed)+len(wanted) == 0 && len(sharedRounds(shown)) < usualShownRounds {
-		wanted = append(slices.Clone(s.Rivals), pick.Required())
+		wanted = append(slices.Clone(s.Baselines), pick.Required())
 	}
 	// Dropping a knob at the end can leave a recipe that has yet to meet the rivals.
 	until, unproven := s.Deadline, filter(pick, func(k Knob) bool { return !s.proven[k.Name] })
@@ -135,8 +135,8 @@ func (s *search) nextRound(pick Recipe) []*Entrant {
 		until = until.Add(-time.Duration(trials) * s.trialTime(nil))
 	}
 	// What is only wanted must leave time for the rounds that are needed.
-	all, least := s.field(slices.Concat([]Recipe{pick}, needed, wanted)...), s.field(append(needed, pick)...)
-	var later []*Entrant
+	all, least := s.field(slices.Concat([]Config{pick}, needed, wanted)...), s.field(append(needed, pick)...)
+	var later []*Candidate
 	if len(needed) > 0 {
 		later = slices.Repeat(least, max(0, fewestShownRounds-1-len(sharedRounds(least))))
 	}
@@ -156,7 +156,7 @@ func (s *search) extra(k Knob) Effect {
 		last   Metric
 		failed bool
 	)
-	for _, e := range filter(s.entrants, func(e *Entrant) bool { return slices.Contains(e.Recipe, k) }) {
+	for _, e := range filter(s.entrants, func(e *Candidate) bool { return slices.Contains(e.Config, k) }) {
 		if failed = failed || e.Failure != ""; len(e.samples) > 0 {
 			last = Metric{OneRate, len(e.samples[0].Rates) - 1}
 			ratios = append(ratios, logRatios(e, s.entrant(e.Without(k.Slot)), last)...)
@@ -166,7 +166,7 @@ func (s *search) extra(k Knob) Effect {
 }
 
 // revise makes one change to the pick, if the samples call for one. With final set, no more samples will come.
-func (s *search) revise(pick Recipe, final bool) (Recipe, bool) {
+func (s *search) revise(pick Config, final bool) (Config, bool) {
 	s.noteEffects(pick)
 	if required := pick.Required(); len(required) < len(pick) && s.entrant(required).Failure != "" {
 		// The pick has to work without its optional knobs. Safe knobs come first in a recipe, so the last is the likeliest cause.
@@ -175,7 +175,7 @@ func (s *search) revise(pick Recipe, final bool) (Recipe, bool) {
 		}
 		return pick.Without(required[len(required)-1].Slot), true
 	}
-	for _, r := range s.Rivals {
+	for _, r := range s.Baselines {
 		if !s.tried[r.Name()] && r.MayBePicked() && s.compare(r, pick).Verdict == Gain && s.entrant(pick).Usable() {
 			s.tried[r.Name()] = true
 			return r, true
@@ -192,11 +192,11 @@ func (s *search) revise(pick Recipe, final bool) (Recipe, bool) {
 	return pick, false
 }
 
-func (s *search) noteEffects(pick Recipe) {
+func (s *search) noteEffects(pick Config) {
 	for _, k := range pick {
 		// A knob that has paid stays proven when another goes, until new samples speak against it.
 		with := pick
-		if alone := (Recipe{k}); k.Safe && s.compare(pick, pick.Without(k.Slot)).Verdict == Undecided && s.compare(alone, nil).Verdict == Gain {
+		if alone := (Config{k}); k.Safe && s.compare(pick, pick.Without(k.Slot)).Verdict == Undecided && s.compare(alone, nil).Verdict == Gain {
 			with = alone // which runs anyway, and saves the slowest trials of all
 		}
 		without := with.Without(k.Slot)
@@ -217,7 +217,7 @@ func (s *search) noteEffects(pick Recipe) {
 }
 
 // idle gives the knobs that have no claim to stay. Safe ones come only once no other is in doubt, since another may hide what they bring.
-func (s *search) idle(pick Recipe, final bool) []Knob {
+func (s *search) idle(pick Config, final bool) []Knob {
 	if s.keepsToday {
 		return nil
 	}
@@ -230,9 +230,9 @@ func (s *search) idle(pick Recipe, final bool) []Knob {
 		e, c := s.effects[k.Name], s.compare(pick, pick.Without(k.Slot))
 		// Where the samples end before the proof, a large and likely gain is not thrown away. It is reported as unsettled.
 		// A knob of the start has other evidence behind it, and needs less.
-		stays := e.Likely() || c.Likely() || (slices.Contains(s.Start, k) && c.Open() && c.likelyAbove(0))
+		stays := e.Likely() || c.Likely() || (slices.Contains(s.Start, k) && c.Promising() && c.likelyAbove(0))
 		// What the user runs today is not given up for want of samples.
-		stays = stays || (slices.Contains(s.Today, k) && (s.fellBack || s.tried[s.Today.Name()]))
+		stays = stays || (slices.Contains(s.Current, k) && (s.fellBack || s.tried[s.Current.Name()]))
 		return refuted(k) || (!stays && (final || c.Rounds >= mostRounds))
 	})
 	if len(idle) > 0 || (len(doubtful) > 0 && !final) {

@@ -5,21 +5,21 @@ import (
 	"time"
 )
 
-// A Course is what to race.
-type Course struct {
+// A Plan is what to race.
+type Plan struct {
 	// Start is the best guess before any trial.
-	Start Recipe
-	// Heats are raced in turn, each beside the best recipe so far. Within one, the likeliest knobs come
+	Start Config
+	// Stages are raced in turn, each beside the best recipe so far. Within one, the likeliest knobs come
 	// first: where time is short, the last are not tried.
-	Heats [][]Knob
-	// Rivals are measured beside the pick whatever the time, and replace it if they beat it. The defaults are always among them.
-	Rivals []Recipe
-	// Today is what the user runs now. The pick is clearly worse than it on no rate and no delay.
-	Today Recipe
+	Stages [][]Knob
+	// Baselines are measured beside the pick whatever the time, and replace it if they beat it. The defaults are always among them.
+	Baselines []Config
+	// Current is what the user runs now. The pick is clearly worse than it on no rate and no delay.
+	Current Config
 	// Extras are never picked. Each is measured on top of the pick, and judged on the last of the rates.
 	Extras []Knob
-	// Confirmed is set where the caller confirms the pick itself, so that the heats get most of the time.
-	Confirmed bool
+	// CallerConfirms is set where the caller confirms the pick itself, so that the heats get most of the time.
+	CallerConfirms bool
 }
 
 // An Effect is what the race learnt of one knob.
@@ -27,17 +27,17 @@ type Effect struct {
 	// Comparison holds a recipe with the knob against the same without it, or with Against in its place.
 	Comparison
 	Against string
-	Beside  Recipe // the other knobs in that comparison
+	Beside  Config // the other knobs in that comparison
 	Failed  bool
-	// Harm is the figure that the knob made clearly worse than today's, or nil.
-	Harm *Metric
+	// Regression is the figure that the knob made clearly worse than today's, or nil.
+	Regression *Metric
 }
 
 // An Outcome is a finished race.
 type Outcome struct {
-	Pick     Recipe
-	Entrants []*Entrant
-	Effects  map[string]Effect // by the name of the knob; one that was not tried is absent
+	Pick       Config
+	Candidates []*Candidate
+	Effects    map[string]Effect // by the name of the knob; one that was not tried is absent
 	// Unsettled names what the runs were too few or too noisy to decide: knobs in the pick that were
 	// not confirmed, knobs and rivals that were well ahead and are not in it, and a first heat that was not run.
 	Unsettled []string
@@ -46,14 +46,14 @@ type Outcome struct {
 }
 
 // Compare holds one recipe against another, on all rates.
-func (o *Outcome) Compare(a, b Recipe) Comparison { return o.search.compare(a, b) }
+func (o *Outcome) Compare(a, b Config) Comparison { return o.search.compare(a, b) }
 
-// Entrant gives that of a recipe.
-func (o *Outcome) Entrant(r Recipe) *Entrant { return o.search.entrant(r) }
+// Candidate gives that of a recipe.
+func (o *Outcome) Candidate(r Config) *Candidate { return o.search.entrant(r) }
 
 // Reported gives the numbers, from 0, of the entrant's samples to report. For the pick, the pick without its optional
 // knobs and the rivals, those are from the rounds that all of them ran in, so that any ratio of their figures is fair.
-func (o *Outcome) Reported(e *Entrant) []int {
+func (o *Outcome) Reported(e *Candidate) []int {
 	shown := o.search.shown(o.Pick)
 	rounds, numbers := sharedRounds(shown), []int{}
 	for i, round := range e.rounds {
@@ -66,7 +66,7 @@ func (o *Outcome) Reported(e *Entrant) []int {
 
 type search struct {
 	scheduler
-	Course
+	Plan
 	effects map[string]Effect
 	proven  map[string]bool // the knobs that have paid in the pick
 	// runnersUp are the knobs that may be useful and lost their slot to a better one, the best first.
@@ -82,13 +82,13 @@ type search struct {
 
 // Run explores the heats, and then confirms each knob of the best recipe. It ends by the track's deadline,
 // except that each recipe which becomes the pick runs at least one round with the rivals.
-func Run(course Course, track Track) (*Outcome, error) {
+func Run(course Plan, track Runner) (*Outcome, error) {
 	s := &search{
-		scheduler: scheduler{Track: track, byName: map[string]*Entrant{}, noise: map[Metric]float64{}}, Course: course,
+		scheduler: scheduler{Runner: track, byName: map[string]*Candidate{}, noise: map[Metric]float64{}}, Plan: course,
 		effects: map[string]Effect{}, proven: map[string]bool{}, tried: map[string]bool{}, harmed: map[harm]bool{},
 	}
-	s.Rivals = append([]Recipe{nil}, s.Rivals...)
-	for _, r := range s.Rivals {
+	s.Baselines = append([]Config{nil}, s.Baselines...)
+	for _, r := range s.Baselines {
 		s.entrant(r)
 	}
 	best, err := s.explore()
@@ -99,29 +99,29 @@ func Run(course Course, track Track) (*Outcome, error) {
 		return nil, err
 	}
 	return &Outcome{
-		Pick: best, Unsettled: s.unsettled(best), Entrants: filter(s.entrants, (*Entrant).Ran), Effects: s.effects, search: s,
+		Pick: best, Unsettled: s.unsettled(best), Candidates: filter(s.entrants, (*Candidate).Ran), Effects: s.effects, search: s,
 	}, nil
 }
 
 // explore runs the heats in the time that confirming will not need.
-func (s *search) explore() (best Recipe, err error) {
+func (s *search) explore() (best Config, err error) {
 	const confirmingTrials = 45
 	mostForConfirming := 0.6
-	if s.Confirmed {
+	if s.CallerConfirms {
 		mostForConfirming = 0.3
 	}
 	best, start := s.Start, s.Now()
-	for i, heat := range s.Heats {
+	for i, heat := range s.Stages {
 		reserved := min(confirmingTrials*s.trialTime(nil), time.Duration(mostForConfirming*float64(s.Deadline.Sub(start))))
 		fewest := 0
 		if i == 0 {
 			// However slow trials are, the likeliest two knobs get their rounds if the rivals can still run once.
 			const firstTrials = 3*fewestHeatRounds + 1
 			fewest = 2
-			reserved = min(reserved, max(s.Deadline.Sub(start)-firstTrials*s.trialTime(nil), time.Duration(len(s.Rivals)+1)*s.trialTime(nil)))
+			reserved = min(reserved, max(s.Deadline.Sub(start)-firstTrials*s.trialTime(nil), time.Duration(len(s.Baselines)+1)*s.trialTime(nil)))
 		}
 		latest := s.Deadline.Add(-reserved)
-		until := s.Now().Add(latest.Sub(s.Now()) / time.Duration(len(s.Heats)-i))
+		until := s.Now().Add(latest.Sub(s.Now()) / time.Duration(len(s.Stages)-i))
 		if best, err = s.heat(best, heat, fewest, until, latest); err != nil {
 			return nil, err
 		}
@@ -129,25 +129,25 @@ func (s *search) explore() (best Recipe, err error) {
 	return best, nil
 }
 
-func (s *search) unsettled(pick Recipe) []string {
+func (s *search) unsettled(pick Config) []string {
 	var names []string
 	for _, k := range pick {
 		if e := s.effects[k.Name]; e.Verdict != Gain || e.Against != "" {
 			names = append(names, k.Name)
 		}
 	}
-	for i, heat := range s.Heats {
+	for i, heat := range s.Stages {
 		for j, k := range heat {
 			e, tried := s.effects[k.Name]
 			held, filled := pick.Find(k.Slot)
-			missed := e.looksUseful() && e.Open() && e.Harm == nil && (!filled || held.Safe) && !k.OnlyShown
+			missed := e.looksUseful() && e.Promising() && e.Regression == nil && (!filled || held.Safe) && !k.MeasureOnly
 			if held.Name != k.Name && (missed || (i+j == 0 && !tried)) {
 				names = append(names, k.Name)
 			}
 		}
 	}
-	for _, r := range s.Rivals[1:] {
-		if r.MayBePicked() && s.compare(r, pick).Open() && !slices.Contains(names, r.Name()) {
+	for _, r := range s.Baselines[1:] {
+		if r.MayBePicked() && s.compare(r, pick).Promising() && !slices.Contains(names, r.Name()) {
 			names = append(names, r.Name())
 		}
 	}

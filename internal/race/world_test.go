@@ -14,14 +14,14 @@ import (
 
 // A world is a made-up link whose true rates are known, so that the search's errors can be counted.
 type world struct {
-	rate  func(r Recipe) float64
-	aged  func(r Recipe) float64       // a second rate, if any
-	delay func(r Recipe) time.Duration // if any
+	rate  func(r Config) float64
+	aged  func(r Config) float64       // a second rate, if any
+	delay func(r Config) time.Duration // if any
 	noise float64                      // of one trial, as a share
-	fails func(r Recipe) bool
+	fails func(r Config) bool
 	// trial and budget default to what a tune has on a quick link.
 	trial, budget time.Duration
-	change        func(*Course)
+	change        func(*Plan)
 }
 
 const simulatedTrial, simulatedBudget = 300 * time.Millisecond, 40 * time.Second
@@ -38,17 +38,17 @@ func plain(name string) Knob { return Knob{Name: name, Slot: name} }
 
 var mutex, iov, zcopy = plain("mutex"), plain("iov"), plain("zcopy")
 
-func has(r Recipe, k Knob) bool { held, _ := r.Find(k.Slot); return held.Name == k.Name }
+func has(r Config, k Knob) bool { held, _ := r.Find(k.Slot); return held.Name == k.Name }
 
 // costOf is the number in a slot, or its default.
-func costOf(r Recipe, slot string, otherwise float64) float64 {
+func costOf(r Config, slot string, otherwise float64) float64 {
 	if k, set := r.Find(slot); set {
 		return float64(k.Cost)
 	}
 	return otherwise
 }
 
-func kibOf(r Recipe) float64 { return costOf(r, "segments", 8) }
+func kibOf(r Config) float64 { return costOf(r, "segments", 8) }
 
 func times(factor float64, applies bool) float64 {
 	if applies {
@@ -58,9 +58,9 @@ func times(factor float64, applies bool) float64 {
 }
 
 // cpuBound pays a fixed cost for each fragment, and a little for segments that outgrow the cache.
-func cpuBound(r Recipe) float64 { return 40 / (1 + 80/kibOf(r) + kibOf(r)/20000) }
+func cpuBound(r Config) float64 { return 40 / (1 + 80/kibOf(r) + kibOf(r)/20000) }
 
-func flat(Recipe) float64 { return 2 }
+func flat(Config) float64 { return 2 }
 
 func (w world) search(t *testing.T, seed uint64) (*Outcome, time.Duration) {
 	if w.trial == 0 {
@@ -69,9 +69,9 @@ func (w world) search(t *testing.T, seed uint64) (*Outcome, time.Duration) {
 	if w.budget == 0 {
 		w.budget = simulatedBudget
 	}
-	course := Course{
-		Start: Recipe{segment(1024), mutex}, Rivals: []Recipe{{segment(1024)}},
-		Heats: [][]Knob{
+	course := Plan{
+		Start: Config{segment(1024), mutex}, Baselines: []Config{{segment(1024)}},
+		Stages: [][]Knob{
 			{threads(0), threads(8), threads(2)},
 			{segment(256), segment(2048), iov, zcopy, segment(64), segment(4096), segment(512), segment(128)},
 		},
@@ -81,7 +81,7 @@ func (w world) search(t *testing.T, seed uint64) (*Outcome, time.Duration) {
 	}
 	start := time.Unix(0, 0)
 	clock, random, luck := start, rand.New(rand.NewPCG(seed, 1)), 0.0
-	trial := func(r Recipe) (Sample, error) {
+	trial := func(r Config) (Sample, error) {
 		clock = clock.Add(w.trial)
 		if w.fails != nil && w.fails(r) {
 			clock = clock.Add(10 * time.Second)
@@ -99,7 +99,7 @@ func (w world) search(t *testing.T, seed uint64) (*Outcome, time.Duration) {
 		}
 		return sample, nil
 	}
-	outcome, err := Run(course, Track{
+	outcome, err := Run(course, Runner{
 		Trial: trial, TrialTime: w.trial, Deadline: start.Add(w.budget), Now: func() time.Time { return clock },
 		Random: random, Progress: func(string) {},
 	})

@@ -10,20 +10,20 @@ import (
 )
 
 // reported are the samples that a recipe's figures come from.
-func (t *tuning) reported(r race.Recipe) []sample {
+func (t *tuning) reported(r race.Config) []sample {
 	var samples []sample
-	for _, i := range t.outcome.Reported(t.outcome.Entrant(r)) {
+	for _, i := range t.outcome.Reported(t.outcome.Candidate(r)) {
 		samples = append(samples, t.samples[r.Name()][i])
 	}
 	return samples
 }
 
-func (t *tuning) candidate(r race.Recipe) *result.Candidate {
+func (t *tuning) candidate(r race.Config) *result.Candidate {
 	c := candidateOf(label(r), t.settingsOf(r), t.reported(r))
 	if len(r) > 0 {
 		c.Family = t.knobs.find(r[len(r)-1].Name).family
 	}
-	if failure := t.outcome.Entrant(r).Failure; failure != "" {
+	if failure := t.outcome.Candidate(r).Failure; failure != "" {
 		c = result.Candidate{Label: c.Label, Family: c.Family, Env: c.Env, Threads: c.Threads, Failure: failure}
 	}
 	return &c
@@ -33,19 +33,19 @@ func (t *tuning) candidate(r race.Recipe) *result.Candidate {
 func (t *tuning) candidates() []result.Candidate {
 	var groups []string
 	sizes := map[string]int{}
-	group := func(e *race.Entrant) string { return e.Without(familySegments).Name() }
-	for _, e := range t.outcome.Entrants {
+	group := func(e *race.Candidate) string { return e.Without(familySegments).Name() }
+	for _, e := range t.outcome.Candidates {
 		if sizes[group(e)]++; sizes[group(e)] == 1 {
 			groups = append(groups, group(e))
 		}
 	}
-	segment := func(e *race.Entrant) unit.Bytes {
+	segment := func(e *race.Candidate) unit.Bytes {
 		if k, set := e.Find(familySegments); set {
 			return t.knobs.find(k.Name).segment
 		}
 		return ucxenv.DefaultTXSegment
 	}
-	entrants := slices.SortedStableFunc(slices.Values(t.outcome.Entrants), func(a, b *race.Entrant) int {
+	entrants := slices.SortedStableFunc(slices.Values(t.outcome.Candidates), func(a, b *race.Candidate) int {
 		if by := slices.Index(groups, group(a)) - slices.Index(groups, group(b)); by != 0 {
 			return by
 		}
@@ -56,11 +56,11 @@ func (t *tuning) candidates() []result.Candidate {
 	pick, emitted := t.outcome.Pick, t.emitted()
 	var rows []result.Candidate
 	for _, e := range entrants {
-		row := t.candidate(e.Recipe)
+		row := t.candidate(e.Config)
 		if group(e) == ladder {
 			row.Segment = segment(e)
 		}
-		mark := func(m result.Mark, r race.Recipe, applies bool) {
+		mark := func(m result.Mark, r race.Config, applies bool) {
 			if applies && r.Name() == e.Name() {
 				row.Marks = append(row.Marks, m)
 			}

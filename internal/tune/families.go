@@ -92,7 +92,7 @@ func (t *tuning) whyLeftOut(k race.Knob, e race.Effect) string {
 		ratio += " of " + e.Against
 	}
 	instead, _ := t.outcome.Pick.Find(k.Slot)
-	return describeEffect(e, ratio, instead.Name, t.describeHarm(e.Harm))
+	return describeEffect(e, ratio, instead.Name, t.describeHarm(e.Regression))
 }
 
 // describeEffect says what came of a knob that is not in the pick. instead is the one that took its slot, or "".

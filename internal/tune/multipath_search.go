@@ -57,7 +57,7 @@ func (t *tuning) searchMultipath(offered *offers, start time.Time, budget time.D
 		return firstErr
 	}
 	clear(m.samples)
-	m.outcome, err = race.Run(course, m.track(func(r race.Recipe) (race.Sample, error) {
+	m.outcome, err = race.Run(course, m.track(func(r race.Config) (race.Sample, error) {
 		if firstErr != nil && r.Name() == course.Start.Name() {
 			return race.Sample{}, firstErr
 		}
@@ -66,7 +66,7 @@ func (t *tuning) searchMultipath(offered *offers, start time.Time, budget time.D
 	if err != nil {
 		return err
 	}
-	*tried = result.MultipathTrial{Outcome: result.MultipathFailed, Failure: cmp.Or(m.outcome.Entrant(nil).Failure, "it holds the engine's thread longer than plain TCP does")}
+	*tried = result.MultipathTrial{Outcome: result.MultipathFailed, Failure: cmp.Or(m.outcome.Candidate(nil).Failure, "it holds the engine's thread longer than plain TCP does")}
 	t.end, m.end = time.Time{}, time.Time{}
 	// Each long run that fails retires a recipe, and the next best follows while there is time.
 	const lastStart = 0.85
@@ -82,9 +82,9 @@ func (t *tuning) searchMultipath(offered *offers, start time.Time, budget time.D
 			break
 		}
 	}
-	for _, e := range m.outcome.Entrants {
-		row := m.candidate(e.Recipe)
-		row.Label = m.describe(e.Recipe)
+	for _, e := range m.outcome.Candidates {
+		row := m.candidate(e.Config)
+		row.Label = m.describe(e.Config)
 		tried.Candidates = append(tried.Candidates, *row)
 	}
 	return nil
@@ -105,7 +105,7 @@ func (t *tuning) multipathObstacle(widest multipath.Setup) (*result.MultipathTri
 }
 
 // onMultipath gives a search whose empty recipe is the best guess, so that each knob is a change that has to pay.
-func (t *tuning) onMultipath(offered *offers, widest multipath.Setup, rate unit.Rate) (*tuning, race.Course) {
+func (t *tuning) onMultipath(offered *offers, widest multipath.Setup, rate unit.Rate) (*tuning, race.Plan) {
 	rig := *t.rig
 	rig.leadIn, rig.pace, rig.devices = leadIn{longest: multipathLeadIn(t.link)}, newPace(rate), t.client.Devices()
 	send := sendBufferFor(t.link)
@@ -140,7 +140,7 @@ func (t *tuning) onMultipath(offered *offers, widest multipath.Setup, rate unit.
 			others = append(others, knob{Knob: race.Knob{Name: b.String(), Slot: familyBuffers, Cost: int(b.receive)}, buffers: &b})
 		}
 	}
-	return m, race.Course{Start: m.knobs.recipe(start...), Heats: [][]race.Knob{m.knobs.add(others...)}, Confirmed: true}
+	return m, race.Plan{Start: m.knobs.recipe(start...), Stages: [][]race.Knob{m.knobs.add(others...)}, CallerConfirms: true}
 }
 
 func flowsKnob(count int) knob {
@@ -155,12 +155,12 @@ func (b buffers) String() string {
 }
 
 // describe names a recipe by its flows first, which the empty one has too.
-func (t *tuning) describe(r race.Recipe) string {
-	return append(race.Recipe{flowsKnob(t.settingsOf(r).multipath.Flows).Knob}, r.Without(slotFlows)...).Name()
+func (t *tuning) describe(r race.Config) string {
+	return append(race.Config{flowsKnob(t.settingsOf(r).multipath.Flows).Knob}, r.Without(slotFlows)...).Name()
 }
 
 // trialOnMultipath races the rates alone, since the empty recipe is not what anyone runs today. One drop retires a recipe.
-func (t *tuning) trialOnMultipath(r race.Recipe) (race.Sample, error) {
+func (t *tuning) trialOnMultipath(r race.Config) (race.Sample, error) {
 	s, err := t.trialOf(r)
 	if err != nil {
 		return s, err
@@ -174,19 +174,19 @@ func (t *tuning) trialOnMultipath(r race.Recipe) (race.Sample, error) {
 }
 
 // finalist is the pick, or else the fastest recipe that has never failed. It does not hold the engine longer than plain TCP does.
-func (t *tuning) finalist(plain *tuning) (race.Recipe, bool) {
+func (t *tuning) finalist(plain *tuning) (race.Config, bool) {
 	const tolerance = 1.25
 	today := plain.candidate(plain.base)
 	longest := time.Duration(tolerance*float64(max(today.Held, plain.candidate(plain.outcome.Pick).Held))) + holdSlack
-	var recipes []race.Recipe
-	for _, e := range t.outcome.Entrants {
-		if e.Usable() && t.outcome.Entrant(e.Required()).Failure == "" && (!t.holdsEngine(t.transport) || t.candidate(e.Recipe).Held.Std() <= longest) {
-			recipes = append(recipes, e.Recipe)
+	var recipes []race.Config
+	for _, e := range t.outcome.Candidates {
+		if e.Usable() && t.outcome.Candidate(e.Required()).Failure == "" && (!t.holdsEngine(t.transport) || t.candidate(e.Config).Held.Std() <= longest) {
+			recipes = append(recipes, e.Config)
 		}
 	}
 	// A stall makes the race give up knobs that were not at fault, so its pick is then only one of the field.
-	stalled := slices.ContainsFunc(t.outcome.Entrants, func(e *race.Entrant) bool { return e.Failure != "" })
-	merit := func(r race.Recipe) float64 {
+	stalled := slices.ContainsFunc(t.outcome.Candidates, func(e *race.Candidate) bool { return e.Failure != "" })
+	merit := func(r race.Config) float64 {
 		if r.Name() == t.outcome.Pick.Name() && !stalled {
 			return math.Inf(1)
 		}
@@ -196,7 +196,7 @@ func (t *tuning) finalist(plain *tuning) (race.Recipe, bool) {
 	if len(recipes) == 0 {
 		return nil, false
 	}
-	return slices.MaxFunc(recipes, func(a, b race.Recipe) int { return cmp.Compare(merit(a), merit(b)) }), true
+	return slices.MaxFunc(recipes, func(a, b race.Config) int { return cmp.Compare(merit(a), merit(b)) }), true
 }
 
 // longer is the search with steps that are long enough for a stall to show, and no samples yet.
@@ -207,15 +207,15 @@ func (t *tuning) longer(step time.Duration) *tuning {
 }
 
 // longRun holds a recipe against the pick on plain TCP. What fails in it is retired.
-func (t *tuning) longRun(recipe race.Recipe, plain *tuning, deadline time.Time) (result.MultipathTrial, error) {
+func (t *tuning) longRun(recipe race.Config, plain *tuning, deadline time.Time) (result.MultipathTrial, error) {
 	theirs := plain.longer(t.stepTime / 2)
 	plain.Progress("multipath: a long run of " + t.describe(recipe) + " against plain TCP")
 	rival := plain.outcome.Pick
 	if plain.threadsAreBound() {
 		rival = plain.assured() // no user gets the rate of that pool
 	}
-	challenger := race.Recipe{{Name: "multipath"}}
-	track := t.track(func(r race.Recipe) (race.Sample, error) {
+	challenger := race.Config{{Name: "multipath"}}
+	track := t.track(func(r race.Config) (race.Sample, error) {
 		if len(r) > 0 {
 			return t.trialOnMultipath(recipe)
 		}
@@ -223,7 +223,7 @@ func (t *tuning) longRun(recipe race.Recipe, plain *tuning, deadline time.Time) 
 		return race.Sample{Rates: s.Rates}, err
 	}, 0)
 	track.Deadline = deadline
-	duel, err := race.RunDuel(challenger, nil, track)
+	duel, err := race.RunAB(challenger, nil, track)
 	atFault := recipe
 	if err == nil && duel.Won(clearGain) && len(recipe.Required()) < len(recipe) {
 		// An engine may ignore the NIXL setting, and must not stall then.
@@ -236,7 +236,7 @@ func (t *tuning) longRun(recipe race.Recipe, plain *tuning, deadline time.Time) 
 		return result.MultipathTrial{}, err
 	}
 	if duel.Failure != "" {
-		t.outcome.Entrant(atFault).Failure = duel.Failure
+		t.outcome.Candidate(atFault).Failure = duel.Failure
 		return result.MultipathTrial{Outcome: result.MultipathFailed, Failure: duel.Failure}, nil
 	}
 	tried := judgeLongRun(t.samples[recipe.Name()], theirs.samples[rival.Name()], duel.Won(clearGain))
@@ -281,8 +281,8 @@ func trafficOf(samples []sample) multipath.Traffic {
 }
 
 // advice has the figures of the recipe's long run.
-func (t *tuning) advice(recipe race.Recipe, offered *offers) *result.Multipath {
-	measured := func(r race.Recipe) *result.Candidate { return new(candidateOf("", settings{}, t.samples[r.Name()])) }
+func (t *tuning) advice(recipe race.Config, offered *offers) *result.Multipath {
+	measured := func(r race.Config) *result.Candidate { return new(candidateOf("", settings{}, t.samples[r.Name()])) }
 	picked := t.settingsOf(recipe)
 	// The findings stay with the result on plain TCP, so this one is only for its env.
 	scratch := &result.Result{Link: t.link, Transfer: t.Transfer, Env: picked.env}

@@ -85,7 +85,7 @@ func (p *proposals) blockSize() {
 	transfer, err := w.Transfer()
 	if err == nil && 2*transfer.Aged.Count() <= p.Transfer.Aged.Count() {
 		name := fmt.Sprintf("%s %d", p.Engine.Traits().BlockSizeFlag, w.BlockSize)
-		p.extras = p.runnable(knob{Knob: race.Knob{Name: name, Slot: familyBlocks, OnlyShown: true}, family: familyBlocks, transfer: &transfer})
+		p.extras = p.runnable(knob{Knob: race.Knob{Name: name, Slot: familyBlocks, MeasureOnly: true}, family: familyBlocks, transfer: &transfer})
 	}
 }
 
@@ -127,7 +127,7 @@ func (p *proposals) pipeline(maxPinned unit.Bytes) {
 	if pinned := pinnedInProduction(p.Job, ppln.env); pinned > maxPinned {
 		p.skip(familyDirect, "the pipelined path is ruled out: with %d requests on an aged server it would pin %s for each rank, and --max-pinned is %s",
 			p.Concurrency, pinned, maxPinned)
-		ppln.OnlyShown, zcopy.OnlyShown = true, true
+		ppln.MeasureOnly, zcopy.MeasureOnly = true, true
 	}
 	if err := p.refusal(p.untuned().with(ppln)); err != nil {
 		p.skip(familyDirect, "the pipelined path was not raced: %v", err)

@@ -84,8 +84,8 @@ func (c *catalog) add(knobs ...knob) []race.Knob {
 	return added
 }
 
-func (c *catalog) recipe(knobs ...knob) race.Recipe {
-	r := race.Recipe{}
+func (c *catalog) recipe(knobs ...knob) race.Config {
+	r := race.Config{}
 	for _, k := range c.add(knobs...) {
 		r = r.With(k)
 	}
@@ -101,11 +101,11 @@ func (c *catalog) find(name string) knob {
 	return knob{}
 }
 
-func (c *catalog) settings(untuned settings, r race.Recipe) settings {
+func (c *catalog) settings(untuned settings, r race.Config) settings {
 	for _, k := range r {
 		untuned = untuned.with(c.find(k.Name))
 	}
 	return untuned
 }
 
-func label(r race.Recipe) string { return cmp.Or(r.Name(), "UCX defaults") }
+func label(r race.Config) string { return cmp.Or(r.Name(), "UCX defaults") }

@@ -15,7 +15,7 @@ import (
 )
 
 // emitted is the pick, less what an env cannot carry.
-func (t *tuning) emitted() race.Recipe {
+func (t *tuning) emitted() race.Config {
 	if t.Engine.Setting(t.Transfer.Threads).Variable == "" {
 		return t.outcome.Pick.Required()
 	}
@@ -26,7 +26,7 @@ func (t *tuning) emitted() race.Recipe {
 func (t *tuning) threadsAreBound() bool { return t.transport != trial.NIXL }
 
 // assured is the pick as far as the user can count on it. The report leads with this.
-func (t *tuning) assured() race.Recipe {
+func (t *tuning) assured() race.Config {
 	if t.EngineVersion == "" || t.threadsAreBound() {
 		return t.outcome.Pick.Required()
 	}
@@ -63,7 +63,7 @@ func (t *tuning) summarise() {
 	out.Notes = append(out.Notes, replayNotes(t.rig, t.settingsOf(t.assured()), t.reported(t.assured()))...)
 }
 
-func (t *tuning) nixl(pick race.Recipe, measured func(race.Recipe) *result.Candidate) *result.NIXL {
+func (t *tuning) nixl(pick race.Config, measured func(race.Config) *result.Candidate) *result.NIXL {
 	if _, pays := pick.Find(slotThreads); !pays {
 		return nil
 	}
@@ -112,8 +112,8 @@ func (t *tuning) describeOpen(name string) string {
 	if e.Against != "" {
 		other = "with " + e.Against
 	}
-	for _, rival := range []race.Recipe{t.pasted, t.base} {
-		if c := t.outcome.Compare(rival, t.outcome.Pick); rival.Name() == name && c.Open() {
+	for _, rival := range []race.Config{t.pasted, t.base} {
+		if c := t.outcome.Compare(rival, t.outcome.Pick); rival.Name() == name && c.Promising() {
 			e.Comparison, other = c, "of the pick"
 		}
 	}

@@ -130,8 +130,8 @@ type tuning struct {
 	origin   settings // of the empty recipe
 	proposed *proposals
 	knobs    catalog
-	pasted   race.Recipe
-	base     race.Recipe // the user's present env; nil without one
+	pasted   race.Config
+	base     race.Config // the user's present env; nil without one
 
 	samples map[string][]sample // by the name of the recipe
 	outcome *race.Outcome
@@ -153,8 +153,8 @@ func (t *tuning) search(start time.Time) error {
 	if err != nil {
 		return err
 	}
-	for _, r := range []race.Recipe{t.outcome.Pick, t.outcome.Pick.Required()} {
-		if e := t.outcome.Entrant(r); !e.Usable() {
+	for _, r := range []race.Config{t.outcome.Pick, t.outcome.Pick.Required()} {
+		if e := t.outcome.Candidate(r); !e.Usable() {
 			return finding.WithHint(fmt.Errorf("the trials of %s failed: %s", label(r), e.Failure), "-v shows all that a trial printed")
 		}
 	}
@@ -162,11 +162,11 @@ func (t *tuning) search(start time.Time) error {
 	return nil
 }
 
-func (t *tuning) track(trial func(race.Recipe) (race.Sample, error), trialTime time.Duration) race.Track {
-	return race.Track{Trial: trial, TrialTime: trialTime, Deadline: t.end, Now: time.Now, Progress: t.Progress, Random: rand.New(rand.NewPCG(rand.Uint64(), 0))}
+func (t *tuning) track(trial func(race.Config) (race.Sample, error), trialTime time.Duration) race.Runner {
+	return race.Runner{Trial: trial, TrialTime: trialTime, Deadline: t.end, Now: time.Now, Progress: t.Progress, Random: rand.New(rand.NewPCG(rand.Uint64(), 0))}
 }
 
-func (t *tuning) settingsOf(r race.Recipe) settings { return t.knobs.settings(t.origin, r) }
+func (t *tuning) settingsOf(r race.Config) settings { return t.knobs.settings(t.origin, r) }
 
 // What is added to each delay, so that a turn or two on a busy core does not count as harm. The hold is a sum of many such turns.
 const latencySlack, holdSlack = 20 * time.Millisecond, 50 * time.Millisecond
@@ -177,7 +177,7 @@ func (j Job) holdsEngine(on trial.Transport) bool {
 }
 
 // trialOf gives the race the small transfer's time as its first delay, and then the hold of each shape.
-func (t *tuning) trialOf(r race.Recipe) (race.Sample, error) {
+func (t *tuning) trialOf(r race.Config) (race.Sample, error) {
 	readings, err := t.trial(t.settingsOf(r))
 	if failure, failed := errors.AsType[*trial.Failure](err); failed {
 		return race.Sample{}, race.Failure(failure.Error())
@@ -195,12 +195,12 @@ func (t *tuning) trialOf(r race.Recipe) (race.Sample, error) {
 }
 
 // course is what to race, once the transport is settled.
-func (t *tuning) course() race.Course {
+func (t *tuning) course() race.Plan {
 	p := propose(t.rig, t.link, t.options.MaxPinned)
 	t.proposed, t.pasted = p, t.knobs.recipe(segmentKnob(ucxenv.PastedSegment))
-	course := race.Course{
-		Start: t.knobs.recipe(p.start...), Heats: [][]race.Knob{t.knobs.add(p.first...), t.knobs.add(p.second...)},
-		Rivals: []race.Recipe{t.pasted}, Extras: t.knobs.add(p.extras...),
+	course := race.Plan{
+		Start: t.knobs.recipe(p.start...), Stages: [][]race.Knob{t.knobs.add(p.first...), t.knobs.add(p.second...)},
+		Baselines: []race.Config{t.pasted}, Extras: t.knobs.add(p.extras...),
 	}
 	if t.options.Base == nil {
 		return course
@@ -216,14 +216,14 @@ func (t *tuning) course() race.Course {
 		return err != nil
 	})
 	for i, k := range own {
-		own[i].OnlyShown = t.gpu && pinnedInProduction(t.Job, k.env) > t.options.MaxPinned
+		own[i].MeasureOnly = t.gpu && pinnedInProduction(t.Job, k.env) > t.options.MaxPinned
 	}
 	t.base = t.knobs.recipe(own...)
 	// The user asked about these, so they come before the other knobs of their heat.
 	isOwn := func(k race.Knob) bool { return slices.Contains(t.base.Without(familySegments), k) }
-	course.Heats[1] = slices.Concat(t.base.Without(familySegments), slices.DeleteFunc(course.Heats[1], isOwn))
-	if course.Rivals = append(course.Rivals, t.base); t.base.MayBePicked() {
-		course.Today = t.base
+	course.Stages[1] = slices.Concat(t.base.Without(familySegments), slices.DeleteFunc(course.Stages[1], isOwn))
+	if course.Baselines = append(course.Baselines, t.base); t.base.MayBePicked() {
+		course.Current = t.base
 	}
 	return course
 }

@@ -35,8 +35,8 @@ func (t *tuning) verdict() string {
 		bound := map[bool]string{true: "at most "}[n.UpperBound]
 		say("With the NIXL setting below, which needs %s, it is %s%s.", n.Needs, bound, describeRate(t.candidate(pick), t.basis()))
 	}
-	beats := func(a, b race.Recipe) bool {
-		return t.outcome.Entrant(b).Usable() && t.outcome.Compare(a, b).Verdict == race.Gain
+	beats := func(a, b race.Config) bool {
+		return t.outcome.Candidate(b).Usable() && t.outcome.Compare(a, b).Verdict == race.Gain
 	}
 	if !t.threadsAreBound() && beats(pick, t.pasted) {
 		say("All that is recommended beats 1m/1m alone%s.", versus(t.candidate(pick), t.candidate(t.pasted), "its rate"))
@@ -46,7 +46,7 @@ func (t *tuning) verdict() string {
 	}
 	switch {
 	case t.base == nil:
-	case !t.outcome.Entrant(t.base).Usable():
+	case !t.outcome.Candidate(t.base).Usable():
 		say("The trials of your env failed.")
 	case beats(assured, t.base):
 		say("It beats your env%s.", versus(t.candidate(assured), t.candidate(t.base), "its rate"))
@@ -58,7 +58,7 @@ func (t *tuning) verdict() string {
 		say("No gain over your env was shown.")
 	}
 	for _, k := range t.knobs {
-		if e := t.outcome.Effects[k.Name]; e.Harm != nil && e.Likely() {
+		if e := t.outcome.Effects[k.Name]; e.Regression != nil && e.Likely() {
 			say("%s was faster, but is %s.", k.Name, t.whyLeftOut(k.Knob, e))
 		}
 	}

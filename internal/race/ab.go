@@ -5,24 +5,24 @@ import (
 	"time"
 )
 
-// A Duel is how one recipe did against another, on each rate apart.
-type Duel struct {
+// A ABResult is how one recipe did against another, on each rate apart.
+type ABResult struct {
 	Rates   []Comparison
 	Failure string // of the challenger's trial that ended it
 }
 
 // Won reports whether the challenger gained on every rate, and by that ratio at least.
-func (d Duel) Won(ratio float64) bool {
+func (d ABResult) Won(ratio float64) bool {
 	return d.Failure == "" && len(d.Rates) > 0 &&
 		!slices.ContainsFunc(d.Rates, func(c Comparison) bool { return c.Verdict != Gain || c.Ratio() < ratio })
 }
 
-// RunDuel runs two recipes in turns, whatever the time for the fewest rounds that can give a verdict. It goes on to the track's
+// RunAB runs two recipes in turns, whatever the time for the fewest rounds that can give a verdict. It goes on to the track's
 // deadline while a rate is undecided. The first failure of either ends it, and one of the holder's is an error.
-func RunDuel(challenger, holder Recipe, track Track) (Duel, error) {
-	s := &scheduler{Track: track, byName: map[string]*Entrant{}, noise: map[Metric]float64{}}
+func RunAB(challenger, holder Config, track Runner) (ABResult, error) {
+	s := &scheduler{Runner: track, byName: map[string]*Candidate{}, noise: map[Metric]float64{}}
 	field := s.field(challenger, holder)
-	var d Duel
+	var d ABResult
 	for round := range mostRounds {
 		undecided := slices.ContainsFunc(d.Rates, func(c Comparison) bool { return c.Verdict == Undecided })
 		if round >= fewestShownRounds && (!undecided || (round >= fewestRounds && !s.fits(field, s.Deadline))) {
@@ -33,7 +33,7 @@ func RunDuel(challenger, holder Recipe, track Track) (Duel, error) {
 		} else if field[1].Failure != "" {
 			return d, Failure(field[1].Failure)
 		} else if field[0].Failure != "" {
-			return Duel{Failure: field[0].Failure}, nil
+			return ABResult{Failure: field[0].Failure}, nil
 		}
 		d.Rates = nil
 		for i := range field[0].samples[0].Rates {

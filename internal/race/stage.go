@@ -16,7 +16,7 @@ const (
 
 // heat races each knob on top of best, and gives best with those that look useful. It aims to end by until,
 // and takes until latest for the fewest rounds. The first fewest knobs are tried if there is time for even one round.
-func (s *search) heat(best Recipe, knobs []Knob, fewest int, until, latest time.Time) (Recipe, error) {
+func (s *search) heat(best Config, knobs []Knob, fewest int, until, latest time.Time) (Config, error) {
 	knobs = filter(knobs, func(k Knob) bool { return best.With(k).Name() != best.Name() })
 	trials := int(latest.Sub(s.Now()) / max(1, s.trialTime(nil)))
 	knobs = knobs[:min(len(knobs), max(trials/fewestHeatRounds-1, min(fewest, trials-1), 0))]
@@ -25,7 +25,7 @@ func (s *search) heat(best Recipe, knobs []Knob, fewest int, until, latest time.
 		field := s.heatField(best, open)
 		if round > fewestHeatRounds && !s.fits(field, until) {
 			// A knob that is well ahead is worth the time of the later heats.
-			open = filter(open, func(k Knob) bool { return s.compare(best.With(k), best).Open() })
+			open = filter(open, func(k Knob) bool { return s.compare(best.With(k), best).Promising() })
 			if field = s.heatField(best, open); len(open) == 0 || round > fewestRounds || !s.fits(field, latest) {
 				break
 			}
@@ -51,8 +51,8 @@ func (s *search) heat(best Recipe, knobs []Knob, fewest int, until, latest time.
 	return next, nil
 }
 
-func (s *search) heatField(best Recipe, knobs []Knob) []*Entrant {
-	recipes := []Recipe{best}
+func (s *search) heatField(best Config, knobs []Knob) []*Candidate {
+	recipes := []Config{best}
 	for _, k := range knobs {
 		recipes = append(recipes, best.With(k))
 	}
@@ -60,11 +60,11 @@ func (s *search) heatField(best Recipe, knobs []Knob) []*Entrant {
 }
 
 func alternatives(knobs []Knob, k Knob) []Knob {
-	return filter(knobs, func(other Knob) bool { return other.Slot == k.Slot && !other.OnlyShown })
+	return filter(knobs, func(other Knob) bool { return other.Slot == k.Slot && !other.MeasureOnly })
 }
 
 // note records how a knob did against another recipe, if the two have met.
-func (s *search) note(k Knob, with, other Recipe) {
+func (s *search) note(k Knob, with, other Config) {
 	against, _ := other.Find(k.Slot)
 	e := Effect{Comparison: s.compare(with, other), Against: against.Name, Beside: with.Without(k.Slot), Failed: s.entrant(with).Failure != ""}
 	if e.Rounds > 0 || e.Verdict != Undecided {
@@ -73,7 +73,7 @@ func (s *search) note(k Knob, with, other Recipe) {
 }
 
 // stillOpen gives the knobs that another round could tell more about, and the leaders that they are held against.
-func (s *search) stillOpen(best Recipe, knobs []Knob) []Knob {
+func (s *search) stillOpen(best Config, knobs []Knob) []Knob {
 	contenders := filter(knobs, func(k Knob) bool {
 		verdict := s.compare(best.With(k), best).Verdict
 		outdone := slices.ContainsFunc(alternatives(knobs, k), func(other Knob) bool {
@@ -88,7 +88,7 @@ func (s *search) stillOpen(best Recipe, knobs []Knob) []Knob {
 }
 
 // choose gives the one of some alternatives that should take their slot in best, if any should.
-func (s *search) choose(best Recipe, knobs []Knob) (winner Knob, found bool) {
+func (s *search) choose(best Config, knobs []Knob) (winner Knob, found bool) {
 	if len(knobs) == 0 {
 		return winner, false
 	}

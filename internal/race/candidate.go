@@ -47,9 +47,9 @@ func (m Metric) score(s Sample) float64 {
 	return sum / float64(len(s.Rates))
 }
 
-// An Entrant is a recipe and its samples.
-type Entrant struct {
-	Recipe
+// An Candidate is a recipe and its samples.
+type Candidate struct {
+	Config
 	Failure string // of the trial that retired it
 
 	samples []Sample
@@ -59,7 +59,7 @@ type Entrant struct {
 
 // scores has one for each sample. A stall only ever lengthens a delay, by many times and in up to half the runs,
 // so no delay counts as longer than the entrant's lower quartile.
-func (e *Entrant) scores(m Metric) []float64 {
+func (e *Candidate) scores(m Metric) []float64 {
 	scores := make([]float64, len(e.samples))
 	for i, sample := range e.samples {
 		scores[i] = m.score(sample)
@@ -75,18 +75,18 @@ func (e *Entrant) scores(m Metric) []float64 {
 }
 
 // Usable reports whether the entrant has samples and no failure.
-func (e *Entrant) Usable() bool { return e.Failure == "" && len(e.samples) > 0 }
+func (e *Candidate) Usable() bool { return e.Failure == "" && len(e.samples) > 0 }
 
 // Ran reports whether the entrant has had a trial.
-func (e *Entrant) Ran() bool { return e.Failure != "" || len(e.samples) > 0 }
+func (e *Candidate) Ran() bool { return e.Failure != "" || len(e.samples) > 0 }
 
 // sharedRounds are those in which all of field ran, but for any that has failed.
-func sharedRounds(field []*Entrant) []int {
-	field = filter(field, func(e *Entrant) bool { return e.Failure == "" })
+func sharedRounds(field []*Candidate) []int {
+	field = filter(field, func(e *Candidate) bool { return e.Failure == "" })
 	if len(field) == 0 {
 		return nil
 	}
 	return filter(field[0].rounds, func(round int) bool {
-		return !slices.ContainsFunc(field, func(e *Entrant) bool { return !slices.Contains(e.rounds, round) })
+		return !slices.ContainsFunc(field, func(e *Candidate) bool { return !slices.Contains(e.rounds, round) })
 	})
 }

@@ -14,9 +14,9 @@ type Failure string
 
 func (f Failure) Error() string { return string(f) }
 
-// A Track is where trials run.
-type Track struct {
-	Trial func(Recipe) (Sample, error)
+// A Runner is where trials run.
+type Runner struct {
+	Trial func(Config) (Sample, error)
 	// TrialTime is a guess of how long one takes, for use until some have run.
 	TrialTime time.Duration
 	Deadline  time.Time
@@ -27,18 +27,18 @@ type Track struct {
 
 // A scheduler runs rounds on a track, and keeps every sample.
 type scheduler struct {
-	Track
-	entrants []*Entrant // in the order that they were first named
-	byName   map[string]*Entrant
+	Runner
+	entrants []*Candidate // in the order that they were first named
+	byName   map[string]*Candidate
 	rounds   int
 	took     []time.Duration    // by the trials that gave a sample: one that hung says nothing of the others
 	noise    map[Metric]float64 // as of the last round
 }
 
-func (s *scheduler) entrant(r Recipe) *Entrant {
+func (s *scheduler) entrant(r Config) *Candidate {
 	name := r.Name()
 	if s.byName[name] == nil {
-		s.byName[name] = &Entrant{Recipe: r}
+		s.byName[name] = &Candidate{Config: r}
 		s.entrants = append(s.entrants, s.byName[name])
 	}
 	return s.byName[name]
@@ -51,15 +51,15 @@ func (s *scheduler) noiseOn(m Metric) float64 {
 	return s.noise[m]
 }
 
-func (s *scheduler) compareOn(m Metric, a, b Recipe) Comparison {
+func (s *scheduler) compareOn(m Metric, a, b Config) Comparison {
 	return Compare(s.entrant(a), s.entrant(b), m, s.noiseOn(m))
 }
 
 // compare is on all rates together. Their mean halves a gain that only one of them has, so
 // that one may settle the question, as long as the mean is notable too.
-func (s *scheduler) compare(a, b Recipe) Comparison {
+func (s *scheduler) compare(a, b Config) Comparison {
 	c := s.compareOn(Metric{}, a, b)
-	if !c.Open() {
+	if !c.Promising() {
 		return c
 	}
 	rates := len(s.entrant(a).samples[0].Rates)
@@ -73,8 +73,8 @@ func (s *scheduler) compare(a, b Recipe) Comparison {
 }
 
 // field gives the entrants of some recipes that can still run, each once.
-func (s *scheduler) field(recipes ...Recipe) []*Entrant {
-	var field []*Entrant
+func (s *scheduler) field(recipes ...Config) []*Candidate {
+	var field []*Candidate
 	for _, r := range recipes {
 		if e := s.entrant(r); e.Failure == "" && !slices.Contains(field, e) {
 			field = append(field, e)
@@ -95,7 +95,7 @@ func (s *scheduler) trialTime(own []time.Duration) time.Duration {
 }
 
 // fits reports whether a round of field should be over by a time.
-func (s *scheduler) fits(field []*Entrant, until time.Time) bool {
+func (s *scheduler) fits(field []*Candidate, until time.Time) bool {
 	end := s.Now()
 	for _, e := range field {
 		end = end.Add(s.trialTime(e.took))
@@ -105,20 +105,20 @@ func (s *scheduler) fits(field []*Entrant, until time.Time) bool {
 
 // round gives each entrant one more sample, in a new order, so that drift favours none.
 // Should trials take much longer than they did, it ends early at the time until, unless that is zero.
-func (s *scheduler) round(field []*Entrant, until time.Time) error {
+func (s *scheduler) round(field []*Candidate, until time.Time) error {
 	s.rounds++
 	return s.runIn(s.rounds, field, until)
 }
 
 // runIn is round under a given number, which must be above all that its field has run in.
-func (s *scheduler) runIn(round int, field []*Entrant, until time.Time) error {
+func (s *scheduler) runIn(round int, field []*Candidate, until time.Time) error {
 	clear(s.noise)
 	for _, i := range s.Random.Perm(len(field)) {
 		e, start := field[i], s.Now()
 		if !until.IsZero() && !s.fits(field[i:i+1], until) {
 			break
 		}
-		sample, err := s.Trial(e.Recipe)
+		sample, err := s.Trial(e.Config)
 		if failure, failed := errors.AsType[Failure](err); failed {
 			e.Failure = string(failure)
 			continue

@@ -12,12 +12,12 @@ import (
 )
 
 func TestADuelIsWonOnlyOnEveryRateAndWithoutAFailure(t *testing.T) {
-	duel := func(seed uint64, fresh, aged float64, failsAt int) (d Duel, trials int) {
+	duel := func(seed uint64, fresh, aged float64, failsAt int) (d ABResult, trials int) {
 		random, now := rand.New(rand.NewPCG(seed, 0)), time.Time{}
 		noisy := func(rate float64) unit.Rate { return unit.Rate(rate * (1 + 0.05*random.NormFloat64())) }
-		d, err := RunDuel(Recipe{mutex}, nil, Track{
+		d, err := RunAB(Config{mutex}, nil, Runner{
 			Random: random, Now: func() time.Time { return now }, Deadline: now.Add(20 * time.Second),
-			Trial: func(r Recipe) (Sample, error) {
+			Trial: func(r Config) (Sample, error) {
 				if now = now.Add(time.Second); len(r) == 0 {
 					return Sample{Rates: []unit.Rate{noisy(1), noisy(1)}}, nil
 				} else if trials++; trials == failsAt {
@@ -39,6 +39,6 @@ func TestADuelIsWonOnlyOnEveryRateAndWithoutAFailure(t *testing.T) {
 			assert.LessOrEqual(t, trials, 10, "the deadline holds")
 		}
 		stalled, _ := duel(seed, 7, 4, fewestShownRounds)
-		assert.Equal(t, Duel{Failure: "it stalled"}, stalled)
+		assert.Equal(t, ABResult{Failure: "it stalled"}, stalled)
 	}
 }

@@ -31,15 +31,15 @@ func (f figure) isHarm(final bool) bool {
 // isSafe reports whether a notable loss is unlikely.
 func (f figure) isSafe() bool { return !f.isWorse() && f.likelyAbove(-f.tolerance-notable) }
 
-func (s *search) figures(r Recipe) []figure {
+func (s *search) figures(r Config) []figure {
 	e := s.entrant(r)
-	if !e.Usable() || !s.entrant(s.Today).Usable() {
+	if !e.Usable() || !s.entrant(s.Current).Usable() {
 		return nil
 	}
 	var figures []figure
 	add := func(kind MetricKind, count int, tolerance float64) {
 		for i := range count {
-			figures = append(figures, figure{Metric{kind, i}, s.compareOn(Metric{kind, i}, r, s.Today), tolerance})
+			figures = append(figures, figure{Metric{kind, i}, s.compareOn(Metric{kind, i}, r, s.Current), tolerance})
 		}
 	}
 	add(OneRate, len(e.samples[0].Rates), worthwhile)
@@ -49,8 +49,8 @@ func (s *search) figures(r Recipe) []figure {
 
 // withoutHarm replaces the knob that makes the pick clearly worse than today on some figure, by the next best
 // of its slot or by none.
-func (s *search) withoutHarm(pick Recipe, final bool) (Recipe, bool) {
-	for _, r := range []Recipe{pick, pick.Required()} {
+func (s *search) withoutHarm(pick Config, final bool) (Config, bool) {
+	for _, r := range []Config{pick, pick.Required()} {
 		// A knob that stands in for a harmful one gets no benefit of the doubt, though it may have had only one trial.
 		harms := filter(s.figures(r), func(f figure) bool {
 			return f.isHarm(final) || (final && f.isWorse() && slices.ContainsFunc(r, func(k Knob) bool { return s.harmed[harm{k.Slot, f.Metric}] }))
@@ -61,17 +61,17 @@ func (s *search) withoutHarm(pick Recipe, final bool) (Recipe, bool) {
 		m, c := harms[0].Metric, harms[0].Comparison
 		// A knob's share of the harm comes from the nearest recipe that has run with and without it.
 		share := func(k Knob) float64 {
-			for _, with := range []Recipe{r, pick, {k}} {
+			for _, with := range []Config{r, pick, {k}} {
 				if c := s.compareOn(m, with, with.Without(k.Slot)); c.Rounds > 0 {
 					return c.center
 				}
 			}
 			return 0
 		}
-		suspects := filter(r, func(k Knob) bool { return share(k) < c.center/3 || len(s.Today) == 0 })
+		suspects := filter(r, func(k Knob) bool { return share(k) < c.center/3 || len(s.Current) == 0 })
 		if len(suspects) == 0 {
 			// Nothing that the pick has does the harm, so it lacks something that today has. Its safe knobs are the last to go.
-			near := s.Today
+			near := s.Current
 			for _, k := range filter(pick, func(k Knob) bool { return k.Safe }) {
 				near = near.With(k)
 			}
@@ -81,19 +81,19 @@ func (s *search) withoutHarm(pick Recipe, final bool) (Recipe, bool) {
 			} else if near.Name() == r.Name() && c.Verdict != Loss {
 				continue
 			}
-			s.keepsToday, s.tried[s.Today.Name()] = s.tried[s.Today.Name()], true
-			return s.Today, true
+			s.keepsToday, s.tried[s.Current.Name()] = s.tried[s.Current.Name()], true
+			return s.Current, true
 		}
 		culprit := slices.MinFunc(suspects, func(a, b Knob) int { return cmp.Compare(share(a), share(b)) })
 		// Leaving out the stalls also leaves out the doubt, which is too little ground to give up a safe knob.
 		if m.Kind == OneDelay && culprit.Safe {
-			c = s.compareOn(Metric{delayWithStalls, m.Index}, r, s.Today)
+			c = s.compareOn(Metric{delayWithStalls, m.Index}, r, s.Current)
 		}
 		if culprit.Safe && (c.Verdict != Loss || c.Rounds < fewestRounds && m.Kind == OneDelay) {
 			continue
 		}
 		effect := s.effects[culprit.Name]
-		effect.Harm, s.harmed[harm{culprit.Slot, m}] = &m, true
+		effect.Regression, s.harmed[harm{culprit.Slot, m}] = &m, true
 		s.effects[culprit.Name] = effect
 		pick = pick.Without(culprit.Slot)
 		if i := slices.IndexFunc(s.runnersUp, func(k Knob) bool { return k.Slot == culprit.Slot }); i >= 0 {

@@ -25,15 +25,15 @@ type Knob struct {
 	Safe bool
 	// An Optional knob may not reach the user's system, so the pick must also be harmless without it.
 	Optional bool
-	// OnlyShown is set on a knob that is measured but may never be picked.
-	OnlyShown bool
+	// MeasureOnly is set on a knob that is measured but may never be picked.
+	MeasureOnly bool
 }
 
-// A Recipe is the knobs of one candidate. An empty one is the defaults.
-type Recipe []Knob
+// A Config is the knobs of one candidate. An empty one is the defaults.
+type Config []Knob
 
 // Name joins the knobs' names. Equal recipes have equal names.
-func (r Recipe) Name() string {
+func (r Config) Name() string {
 	names := make([]string, len(r))
 	for i, k := range r {
 		names[i] = k.Name
@@ -42,7 +42,7 @@ func (r Recipe) Name() string {
 }
 
 // With puts k in its slot. Safe knobs come first.
-func (r Recipe) With(k Knob) Recipe {
+func (r Config) With(k Knob) Config {
 	rest := append(r.Without(k.Slot).Without(k.Excludes), k)
 	rank := map[bool]int{true: -1}
 	slices.SortFunc(rest, func(a, b Knob) int { return cmp.Or(rank[a.Safe]-rank[b.Safe], strings.Compare(a.Slot, b.Slot)) })
@@ -50,15 +50,15 @@ func (r Recipe) With(k Knob) Recipe {
 }
 
 // Without empties a slot.
-func (r Recipe) Without(slot string) Recipe {
+func (r Config) Without(slot string) Config {
 	return filter(r, func(k Knob) bool { return k.Slot != slot })
 }
 
 // Required is the recipe less its optional knobs.
-func (r Recipe) Required() Recipe { return filter(r, func(k Knob) bool { return !k.Optional }) }
+func (r Config) Required() Config { return filter(r, func(k Knob) bool { return !k.Optional }) }
 
 // Find gives the knob in a slot.
-func (r Recipe) Find(slot string) (Knob, bool) {
+func (r Config) Find(slot string) (Knob, bool) {
 	if i := slices.IndexFunc(r, func(k Knob) bool { return k.Slot == slot }); i >= 0 {
 		return r[i], true
 	}
@@ -66,8 +66,8 @@ func (r Recipe) Find(slot string) (Knob, bool) {
 }
 
 // MayBePicked reports whether no knob is only shown.
-func (r Recipe) MayBePicked() bool {
-	return !slices.ContainsFunc(r, func(k Knob) bool { return k.OnlyShown })
+func (r Config) MayBePicked() bool {
+	return !slices.ContainsFunc(r, func(k Knob) bool { return k.MeasureOnly })
 }
 
 func filter[List ~[]Item, Item any](list List, wanted func(Item) bool) List {
