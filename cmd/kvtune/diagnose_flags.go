@@ -15,6 +15,7 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose/collect"
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/internal/worker"
 )
 
 // evidenceFlags name what diagnose reads.
@@ -42,10 +43,13 @@ func (f *evidenceFlags) register(flags *pflag.FlagSet) {
 
 func (f *evidenceFlags) given() bool { return len(f.named)+len(f.pids) > 0 || f.sources.Live.Given() }
 
-// files are those that the resolved flags name.
+// files are those that the resolved flags name. Standard input may be a file too.
 func (f *evidenceFlags) files() (paths []string) {
 	for _, file := range f.named {
 		paths = append(paths, *file.list...)
+	}
+	if slices.Contains(paths, collect.Stdin) {
+		paths = append(paths, os.Stdin.Name())
 	}
 	return paths
 }
@@ -75,8 +79,10 @@ func (f *evidenceFlags) resolve(args []string) (collect.Sources, string, error) 
 	case s.Interval != 0 && !watches && len(s.Metrics.Prefill) < 2 && len(s.Metrics.Decode) < 2:
 		err = usagef("--interval needs two metrics files of one role, a metrics URL or a --pid, or running workers")
 	}
-	if s.Library = cmp.Or(s.Library, os.Getenv(ucxVariable)); err == nil && s.Library != "" {
-		if s.Library, err = filepath.Abs(s.Library); !isFile(s.Library) {
+	s.Library = cmp.Or(s.Library, os.Getenv(ucxVariable))
+	if err == nil && s.Library != "" {
+		s.Library, err = filepath.Abs(s.Library)
+		if !isFile(s.Library) {
 			err = fmt.Errorf("the UCX library %s is not a file", s.Library)
 		}
 	}
@@ -96,4 +102,21 @@ func (f *evidenceFlags) resolvePIDs() error {
 		}
 	}
 	return nil
+}
+
+func workloadStatement(load *workloadFlags) collect.WorkloadStatement {
+	// A flag also counts as given once a worker's settings have filled it in.
+	given := func(names ...string) bool { return load.firstGiven(names) != "" }
+	return collect.WorkloadStatement{
+		Given: load.given(),
+		Fill:  func(read worker.Workload) error { return load.fill(load.set, read) },
+		Resolve: func() (collect.ResolvedWorkload, error) {
+			job, err := load.resolve()
+			job.MaxTTFT, job.Concurrency = cmp.Or(job.MaxTTFT, load.values.MaxTTFT), cmp.Or(job.Concurrency, load.values.Concurrency)
+			return collect.ResolvedWorkload{
+				Job: job, HasShape: given(shapeFlagNames...), HasModel: given("preset", "model"), HasPromptLength: given("preset", "input-tokens"),
+				HasConcurrency: given("preset", "concurrency"), HasSharedPrefix: given("preset", "shared-prefix-tokens"),
+			}, err
+		},
+	}
 }

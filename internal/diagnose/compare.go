@@ -16,7 +16,8 @@ import (
 
 // Figures are how a deployment did while it was watched. One that nothing shows is absent.
 type Figures struct {
-	Source string `json:"source,omitempty"`
+	Source string     `json:"source,omitempty"`
+	Basis  unit.Basis `json:"basis,omitempty"` // of a prediction
 
 	Rate         unit.Rate          `json:"gbps,omitzero"` // of one request's ranks together, or of one worker's queue
 	TransferTime unit.Duration      `json:"transfer_ms,omitzero"`
@@ -41,6 +42,8 @@ type Comparison struct {
 	After  Figures `json:"after"`
 	// Predicted is what tune's rate means for transfers of the present size.
 	Predicted *Figures `json:"predicted,omitempty"`
+	// MaxTTFT is the cap on TTFT, if the user gave one.
+	MaxTTFT unit.Duration `json:"max_ttft_ms,omitzero"`
 	// Incomparable says why no change in speed can be put down to the deployment.
 	Incomparable string `json:"incomparable,omitempty"`
 }
@@ -48,17 +51,18 @@ type Comparison struct {
 const (
 	// fewestTransfers give a mean that one odd request does not decide.
 	fewestTransfers = 5
-	// Loads are alike within these ratios. That of requests allows for chance in the few that a short watch sees.
+	// Two loads are alike if their request sizes, and their request rates, are within these ratios.
+	// The second is wider because a short watch sees few requests, whose number varies by chance.
 	alikeSize, alikeLoad = 1.25, 1.5
-	// A figure has got worse beyond this ratio, and a time only if it has also grown by leastChange.
-	worse       = 1.25
-	leastChange = unit.Duration(20 * time.Millisecond)
+	// A figure has regressed if it is worse by more than this ratio. A time must also have grown by leastChange.
+	regressionRatio = 1.25
+	leastChange     = unit.Duration(20 * time.Millisecond)
 )
 
 // Figures gives the means over all workers.
 func (f *Facts) Figures() Figures {
 	var figures Figures
-	// A log goes back to the worker's start, and so is of another load than the metrics that were just scraped.
+	// Where metrics were scraped over a window, the logs are left out: they go back to the worker's start, and so cover another load.
 	now := *f
 	scraped := slices.ContainsFunc(f.readings(), func(r metrics.Reading) bool { return r.Window > 0 })
 	for _, side := range now.sides(nil) {
@@ -115,12 +119,12 @@ func (f *Figures) addLoad(readings []metrics.Reading) {
 			f.Waiting, f.InProgress = f.Waiting+waiting, new(orZero(f.InProgress)+*r.Load.Running+waiting)
 		}
 	}
-	if tokens > f.Requests && f.Requests > 0 { // or else they are no tokens, but the requests again
+	if tokens > f.Requests && f.Requests > 0 { // without a count of tokens, the sum is only the number of requests
 		f.Prompt = tokens / f.Requests
 	}
 }
 
-// withPooledTTFT gives each reading the mean over all their requests, so that one request to an idle worker counts as one.
+// withPooledTTFT replaces each worker's mean TTFT with the mean over all their requests, so that a worker which served few weighs little.
 func withPooledTTFT(readings []metrics.Reading) []metrics.Reading {
 	var total, count float64
 	for _, r := range readings {
@@ -146,8 +150,8 @@ func ratio(after, before float64) float64 {
 	return after / before
 }
 
-// larger is how much more each request asks for than it did.
-func (c *Comparison) larger() float64 {
+// sizeRatio is the size of a request now over its size before: in bytes of KV where both are known, else in prompt tokens.
+func (c *Comparison) sizeRatio() float64 {
 	if min(c.Before.Size, c.After.Size) > 0 {
 		return ratio(float64(c.After.Size), float64(c.Before.Size))
 	}
@@ -159,18 +163,21 @@ func within(a, b, most float64) bool { return max(a, b) <= most*min(a, b) }
 // piledUp reports whether requests of a like size queue while fewer finish, which no heavier load explains.
 func (c *Comparison) piledUp() bool {
 	before, after := c.Before, c.After
-	return before.Requests >= fewestTransfers && within(c.larger(), 1, alikeSize) && after.PerSecond*alikeLoad < before.PerSecond &&
+	return before.Requests >= fewestTransfers && within(c.sizeRatio(), 1, alikeSize) && after.PerSecond*alikeLoad < before.PerSecond &&
 		after.Waiting >= max(2*backlog, 2*before.Waiting, alikeLoad*orZero(before.InProgress))
 }
 
-// compare is nil without an earlier diagnosis.
-func (f *Facts) compare() *Comparison {
+// comparedAt gives the facts with a comparison of their figures, now, with those of the earlier diagnosis, if there is one.
+func (f *Facts) comparedAt(now Figures) *Facts {
 	if f.Before == nil {
-		return nil
+		return f
 	}
-	c := &Comparison{Before: *f.Before, After: f.Figures()}
+	c := &Comparison{Before: *f.Before, After: now}
+	if f.Workload != nil {
+		c.MaxTTFT = f.Workload.MaxTTFT
+	}
 	if f.Tuned != nil && f.Tuned.Rate > 0 {
-		c.Predicted = &Figures{Source: fmt.Sprintf("%s (%s)", f.Tuned.Source, f.Tuned.Basis), Rate: cmp.Or(f.Tuned.Slowest, f.Tuned.Rate)}
+		c.Predicted = &Figures{Source: f.Tuned.Source, Basis: f.Tuned.Basis, Rate: cmp.Or(f.Tuned.Slowest, f.Tuned.Rate)}
 		if c.After.Rate > 0 {
 			c.Predicted.TransferTime = unit.Duration(c.Predicted.Rate.TimeFor(c.After.Size * unit.Bytes(f.ranks(unit.Decode))))
 		}
@@ -180,14 +187,16 @@ func (f *Facts) compare() *Comparison {
 	case min(before.Requests, after.Requests) < fewestTransfers:
 		c.Incomparable = fmt.Sprintf("%.0f requests were seen before and %.0f after, and it takes %d of each; watch under load, or for a longer --interval",
 			before.Requests, after.Requests, fewestTransfers)
-	case !within(c.larger(), 1, alikeSize):
-		c.Incomparable = fmt.Sprintf("the load differed too much, with requests of %.2g times the earlier size", c.larger())
+	case !within(c.sizeRatio(), 1, alikeSize):
+		c.Incomparable = fmt.Sprintf("the load differed too much, with requests of %.2g times the earlier size", c.sizeRatio())
 	// Clients that wait for each answer send more requests to a faster deployment, and keep as many in progress.
 	case !within(before.PerSecond, after.PerSecond, alikeLoad) &&
 		(before.InProgress == nil || after.InProgress == nil || !within(*before.InProgress+1, *after.InProgress+1, alikeLoad)):
 		c.Incomparable = fmt.Sprintf("the load differed too much, with %.3g requests a second before and %.3g after", before.PerSecond, after.PerSecond)
 	}
-	return c
+	compared := *f
+	compared.comparison = c
+	return &compared
 }
 
 func (f Figures) failedShare() float64 {
@@ -195,7 +204,7 @@ func (f Figures) failedShare() float64 {
 }
 
 func (f *Facts) checkRegression() (found findingList) {
-	c := f.compare()
+	c := f.comparison
 	if c == nil {
 		return nil
 	}
@@ -222,12 +231,12 @@ func (f *Facts) checkRegression() (found findingList) {
 		regressed("The share of transfers that fail rose from %.1f%% to %.1f%%.", 100*before.failedShare(), 100*after.failedShare())
 	}
 	if c.Incomparable == "" {
-		// Larger and more requests take longer, and smaller ones have a lower rate.
-		larger, more := c.larger(), ratio(after.PerSecond, before.PerSecond)
+		// The limits allow for what is left of a change in load: larger or more requests take longer, and smaller ones reach a lower rate.
+		larger, more := c.sizeRatio(), ratio(after.PerSecond, before.PerSecond)
 		slower := func(before, after unit.Duration) bool {
-			return before > 0 && float64(after) > worse*max(larger, 1)*max(more, 1)*float64(before) && after-before >= leastChange
+			return before > 0 && float64(after) > regressionRatio*max(larger, 1)*max(more, 1)*float64(before) && after-before >= leastChange
 		}
-		if after.Rate > 0 && after.TransferTime >= brief && float64(after.Rate)*worse < float64(before.Rate)*min(larger, 1)/max(more, 1) && after.TransferTime > before.TransferTime {
+		if after.Rate > 0 && after.TransferTime >= brief && float64(after.Rate)*regressionRatio < float64(before.Rate)*min(larger, 1)/max(more, 1) && after.TransferTime > before.TransferTime {
 			regressed("The KV rate fell from %s to %s.", before.Rate, after.Rate)
 		}
 		if slower(before.TransferTime, after.TransferTime) {

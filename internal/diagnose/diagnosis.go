@@ -31,6 +31,8 @@ type Diagnosis struct {
 // Judge says what the facts show. The diagnosis does not hold them.
 func Judge(facts *Facts) Diagnosis {
 	facts = facts.withEngineConfig().withMultipathTuning()
+	figures := facts.Figures()
+	facts = facts.comparedAt(figures)
 	found, withheld := facts.withhold(applyRules(slices.Concat(causeRules, linkRulesForWorkers(), symptomRules), facts))
 	found = foldSymptoms(found)
 	findings := found.findings()
@@ -41,8 +43,8 @@ func Judge(facts *Facts) Diagnosis {
 		}
 	}
 	return Diagnosis{
-		Rate:       max(facts.Figures().Rate, facts.achieved().rate),
-		Comparison: facts.compare(),
+		Rate:       max(figures.Rate, facts.achieved().rate),
+		Comparison: facts.comparison,
 		Header:     result.HeaderOf(Command),
 		Verdict:    facts.verdict(found),
 		Observed:   facts.observed(),

@@ -37,6 +37,8 @@ type Facts struct {
 	Before *Figures `json:"before,omitempty"`
 	// Unchecked is what collecting had to leave out.
 	Unchecked []finding.Unchecked `json:"unchecked,omitempty"`
+
+	comparison *Comparison // with Before; Judge sets it on its own copy
 }
 
 // A Side is what is known of the workers of one role.

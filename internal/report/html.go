@@ -2,89 +2,53 @@ package report
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/sha256"
-	_ "embed"
+	"embed"
 	"encoding/base64"
 	"fmt"
 	"html/template"
-	"slices"
 	"strings"
+	"time"
 
 	"github.com/kvtune/kvtune/internal/finding"
-	"github.com/kvtune/kvtune/internal/result"
-	"github.com/kvtune/kvtune/internal/unit"
 )
 
 var (
-	//go:embed html/page.html
-	pageTemplate string
+	//go:embed html/*.html
+	pageTemplates embed.FS
 	//go:embed html/page.css
 	pageStyle string
 	//go:embed html/page.js
 	pageScript string
 )
 
-// A page is what the template shows of a result.
-type page struct {
-	*result.Result
-	Style  template.CSS
-	Script template.JS
-	Policy string
-
-	Headline  string // the verdict's first sentence
-	Lede      string // and its others
-	Subject   string
-	Tiles     []tile
-	Charts    []chart
-	Tried     triedTable
-	Matrix    *pairMatrix
-	EnvBlocks []envBlock
-	NodeEnv   []envBlock
-	Caveats   []string
-	Remarks   []string
-	Facts     []fact
-	Text      string // what the terminal shows
-
-	MultipathVerdict, MultipathNeeds string
-	MultipathBlocks                  []envBlock
+// A frame is what every page has, around a body of its own.
+type frame[Body resultPage | diagnosisPage] struct {
+	Title, Version string
+	Time           time.Time
+	Headline       string
+	Lede           []string // the sentences under the headline
+	Body           Body
+	Text           string // the report as the terminal shows it
 }
 
-// A tile is one headline figure.
-type tile struct{ Name, Figure, Detail string }
+func (frame[Body]) Style() template.CSS { return template.CSS(pageStyle) }
+func (frame[Body]) Script() template.JS { return template.JS(pageScript) }
 
-type fact struct{ Name, Text string }
+// Policy lets the browser run the page's own script, and load nothing.
+func (frame[Body]) Policy() string {
+	hash := sha256.Sum256([]byte(pageScript))
+	return "default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-" + base64.StdEncoding.EncodeToString(hash[:]) + "'"
+}
 
-// HTML is one page that loads nothing else. It ends with the report that asText prints.
-func HTML(r *result.Result, asText func(*Printer, *result.Result)) ([]byte, error) {
-	layout, err := template.New("page").Funcs(template.FuncMap{"join": strings.Join, "beforeSpread": cutBeforeSpread}).Parse(pageTemplate)
+// render fills page.html, with the body that bodyFile defines.
+func render[Body resultPage | diagnosisPage](bodyFile string, page frame[Body]) ([]byte, error) {
+	layout, err := template.New("page.html").Funcs(template.FuncMap{"join": strings.Join, "beforeSpread": cutBeforeSpread}).ParseFS(pageTemplates, "html/page.html", "html/"+bodyFile)
 	if err != nil {
 		return nil, err
 	}
-	var text strings.Builder
-	asText(NewPrinter(&text), r)
-	scriptHash := sha256.Sum256([]byte(pageScript))
-	p := page{
-		Result: r, Style: template.CSS(pageStyle), Script: template.JS(pageScript),
-		Policy:  "default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-" + base64.StdEncoding.EncodeToString(scriptHash[:]) + "'",
-		Subject: subjectOf(r), Tiles: tilesOf(r),
-		Charts: slices.DeleteFunc([]chart{segmentChart(r), flowChart(r.Link)}, func(c chart) bool { return len(c.Series) == 0 }),
-		Tried:  triedTableOf(r), Matrix: pairMatrixOf(&r.Fleet), Facts: factsOf(r), Text: text.String(),
-	}
-	sentences := strings.SplitAfterN(cmp.Or(r.Verdict, probeHeadline(r)), ". ", 2)
-	p.Headline, p.Lede = sentences[0], strings.Join(sentences[1:], "")
-	if p.MultipathVerdict = MultipathVerdict(r); r.Multipath != nil {
-		p.MultipathNeeds = multipathNeeds(r.Multipath)
-		for _, role := range unit.Roles() {
-			p.MultipathBlocks = append(p.MultipathBlocks, envBlock{Title: string(role) + ", in place of the env above", Text: multipathScript(r, role)})
-		}
-	}
-	if r.Tuned() {
-		p.EnvBlocks, p.NodeEnv, p.Caveats = envBlocksOf(r), nodeEnvOf(r.Nodes), TuningCaveats(r)
-		p.Remarks = slices.DeleteFunc([]string{blockSizeAdvice(r), describeHold(r)}, func(remark string) bool { return remark == "" })
-	}
-	var out bytes.Buffer
-	if err := layout.Execute(&out, p); err != nil {
+	var out strings.Builder
+	if err := layout.Execute(&out, page); err != nil {
 		return nil, err
 	}
 	// As in the terminal, no control character from a peer or a log gets through to reorder the text.
@@ -95,86 +59,23 @@ func HTML(r *result.Result, asText func(*Printer, *result.Result)) ([]byte, erro
 	return printable.Bytes(), nil
 }
 
-// probeHeadline stands in for the verdict, which a probe does not give.
-func probeHeadline(r *result.Result) string {
-	switch {
-	case len(r.Findings) > 0 && r.Findings[0].Severity != finding.Note:
-		return r.Findings[0].Summary
-	case r.Loopback:
-		return "Both ends ran on one host, so no network was measured."
-	}
-	return "No fault found in what was checked."
+// textOf is the long form of a report.
+func textOf(report func(*Printer)) string {
+	var text strings.Builder
+	p := NewPrinter(&text)
+	p.Details = true
+	report(p)
+	return text.String()
 }
 
-func subjectOf(r *result.Result) string {
-	switch {
-	case r.IsFleet():
-		return fmt.Sprintf("%d nodes", len(r.Nodes))
-	case r.Loopback:
-		return "loopback"
-	case r.Link != nil:
-		return r.Link.Prefill.Name + " to " + r.Link.Decode.Name
-	}
-	return "one pair"
-}
+// A percent is a place or a length in the page's layout, so that drawings stretch while their text keeps its size.
+type percent float64
 
-func tilesOf(r *result.Result) []tile {
-	var tiles []tile
-	addRate := func(name string, rate, aged unit.Rate) {
-		var detail phrase
-		detail.addIf(r.TunedOn != nil, "%s", r.TunedOn)
-		detail.addIf(aged > 0, "%s on an aged server", aged.Number())
-		detail.addIf(true, "basis %s", r.Basis)
-		if rate > 0 {
-			tiles = append(tiles, tile{name, rate.String(), detail.String()})
-		}
-	}
-	addRate("KV with this env", r.Rate, r.AgedRate)
-	if c := r.Candidate(result.Defaults); c != nil && r.Tuned() && !c.Has(result.Pick) {
-		addRate("KV with UCX's defaults", c.Fresh.Median, c.Aged.Median)
-	}
-	if kv := r.KV; kv != nil {
-		var detail phrase
-		detail.addIf(kv.Default > 0 && kv.Default != kv.Tuned, "%s with the defaults", kv.Default)
-		detail.addIf(kv.Cap > 0, "TTFT cap %s", kv.Cap)
-		detail.addIf(true, "basis %s", r.Basis)
-		tiles = append(tiles, tile{"One request's KV", kv.Tuned.String(), detail.String()})
-	}
-	if l := r.Link; l != nil && l.MultiFlow > 0 {
-		name := "Link, many flows"
-		if l.Loopback {
-			name = "Loopback, many flows"
-		}
-		tiles = append(tiles, tile{name, l.MultiFlow.String(), "one flow: " + limitedRate(l.SingleFlow, "", "")})
-	}
-	return tiles
-}
+func (p percent) String() string { return fmt.Sprintf("%.2f%%", float64(p)) }
 
-func factsOf(r *result.Result) []fact {
-	var facts []fact
-	if r.TunedOn != nil {
-		facts = append(facts, fact{"Tuned on", r.TunedOn.String()})
+func percentOf[T ~float64](part, whole T) percent {
+	if whole <= 0 {
+		return 0
 	}
-	if l := r.Link; l != nil {
-		facts = append(facts,
-			fact{"Link", fmt.Sprintf("prefill %s to decode %s", linkEnd(&l.Prefill), linkEnd(&l.Decode))},
-			fact{"Path MTU", pathMTU(l)}, fact{"Round trip", roundTrip(l)},
-			fact{"One flow", limitedRate(l.SingleFlow, "", l.SingleFlowLimit)},
-			fact{"Many flows", limitedRate(l.MultiFlow, "", l.MultiFlowLimit)})
-	}
-	if len(r.Candidates) > 0 {
-		facts = append(facts,
-			fact{"Transfer", describeTransfer(r)}, fact{"Transport", r.Setup.Transport},
-			fact{"Prefill", describeEnd(r.Setup.Prefill)}, fact{"Decode", describeEnd(r.Setup.Decode)},
-			fact{"Fallback", r.Setup.Fallback})
-	}
-	if len(r.Candidates) > 0 && !r.Tuned() {
-		for _, role := range unit.Roles() {
-			facts = append(facts, fact{"Env of " + string(role), cmp.Or(assignments(r.Env.Of(role)), "UCX's defaults")})
-		}
-	}
-	for _, note := range r.Notes {
-		facts = append(facts, fact{"Note", note})
-	}
-	return slices.DeleteFunc(facts, func(f fact) bool { return f.Text == "" })
+	return percent(100 * part / whole)
 }

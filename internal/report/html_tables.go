@@ -10,18 +10,6 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// A percent is a place or a length in the page's layout, so that drawings stretch while their text keeps its size.
-type percent float64
-
-func (p percent) String() string { return fmt.Sprintf("%.2f%%", float64(p)) }
-
-func percentOf(rate, whole unit.Rate) percent {
-	if whole <= 0 {
-		return 0
-	}
-	return percent(100 * rate / whole)
-}
-
 // cutBeforeSpread parts a median from its quartiles, which a narrow page puts below it.
 func cutBeforeSpread(figure string) []string {
 	if at := strings.Index(figure, " ("); at >= 0 {

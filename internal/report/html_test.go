@@ -20,6 +20,10 @@ import (
 
 func pageOf(t *testing.T, r *result.Result) string {
 	page, err := HTML(r, func(p *Printer, r *result.Result) { p.line(plain, r.Verdict) })
+	return checkedPage(t, page, err)
+}
+
+func checkedPage(t *testing.T, page []byte, err error) string {
 	require.NoError(t, err)
 	// ZgotmplZ is what html/template puts in place of a value that it distrusts.
 	require.NotRegexp(t, `ZgotmplZ|NaN|Inf%|%!|&lt;nil`, string(page))
@@ -30,6 +34,20 @@ var markup = regexp.MustCompile(`(?s)<style>.*?</style>|<script>.*?</script>|<[^
 
 func wordsOf(page string) string {
 	return strings.Join(strings.Fields(html.UnescapeString(markup.ReplaceAllString(page, " "))), " ")
+}
+
+// wordsAboveText leaves out the terminal's report, with which every page ends.
+func wordsAboveText(page string) string {
+	above, _, _ := strings.Cut(page, `<details class="fold" id="text">`)
+	return wordsOf(above)
+}
+
+func assertInOrder(t *testing.T, words string, wanted ...string) {
+	t.Helper()
+	for _, want := range wanted {
+		require.Contains(t, words, want)
+		_, words, _ = strings.Cut(words, want)
+	}
 }
 
 func TestPageOfAPair(t *testing.T) {
@@ -99,16 +117,21 @@ func appendToStrings(v reflect.Value, suffix string) {
 	}
 }
 
-func TestTextStaysTextOnThePage(t *testing.T) {
-	const odd = `"'></title></pre><blink x=y>&amp;`
-	r := drawnFleet()
-	appendToStrings(reflect.ValueOf(r), odd+"\x1b\u202e\xff")
-	r.Env = r.Env.With(ucxenv.Both(ucxenv.Set{ucxenv.NetDevices: odd}))
-	page := pageOf(t, r)
+const oddText, controlCharacters = `"'></title></pre><blink x=y>&amp;`, "\x1b\u202e\xff"
+
+func assertOnlyText(t *testing.T, page string) {
 	for _, raw := range []string{"<blink", `"'>`, "\x1b", "\u202e", "\xff"} {
 		assert.NotContains(t, page, raw)
 	}
-	assert.Contains(t, wordsOf(page), "10.77.0.2"+odd)
+}
+
+func TestTextStaysTextOnThePage(t *testing.T) {
+	r := drawnFleet()
+	appendToStrings(reflect.ValueOf(r), oddText+controlCharacters)
+	r.Env = r.Env.With(ucxenv.Both(ucxenv.Set{ucxenv.NetDevices: oddText}))
+	page := pageOf(t, r)
+	assertOnlyText(t, page)
+	assert.Contains(t, wordsOf(page), "10.77.0.2"+oddText)
 }
 
 func TestPageLoadsNothingAndMayRunItsOwnScript(t *testing.T) {

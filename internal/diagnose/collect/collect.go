@@ -34,7 +34,7 @@ const (
 	processWindow  = 2 * time.Second
 )
 
-// maxWorkers bounds the accounts of one role, which rules compare with one another.
+// maxWorkers bounds the workers of one role, since some rules compare each with every other.
 const maxWorkers = 1024
 
 // Sources is where the evidence lies.
@@ -177,7 +177,7 @@ func (c *collector) processes(ctx context.Context) error {
 		pids = append(pids, found...)
 	}
 	slices.Sort(pids)
-	// An interval that describes files is not how long the user wants to wait.
+	// With metrics files, --interval is the time between those, which may be days. It must not become the time to watch.
 	window := cmp.Or(c.Interval, processWindow)
 	if slices.ContainsFunc(slices.Concat(c.Metrics.Prefill, c.Metrics.Decode), func(path string) bool { return !IsURL(path) }) {
 		window = min(window, processWindow)
@@ -233,6 +233,7 @@ func (c *collector) ask(ctx context.Context, library string) error {
 	}
 	return nil
 }
+
 func (c *collector) configs(context.Context) error {
 	if len(c.Configs) == 0 {
 		return nil

@@ -23,17 +23,18 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// Each worker that is watched holds a kubectl or an ssh here. Copies and logs share this host's link.
+// Watching a worker keeps one kubectl or ssh process running on this host. Copying kvtune to the workers and reading
+// their logs also load this host's link, so fewer of those run at once.
 const watchedAtOnce, copiesAtOnce, logsAtOnce = 64, 16, 8
 
-// A gathering is what is collected of one running worker.
-type gathering struct {
+// A workerEvidence is what is collected of one running worker.
+type workerEvidence struct {
 	*live.Replica
 	view      remote.View
 	logs      []logs.Summary
-	unreached error // why no kvtune ran in it
-	unlogged  error
-	unscraped error
+	reachErr  error // why kvtune could not run in it
+	logErr    error // why its log was not read
+	scrapeErr error // why its metrics were not read
 }
 
 func (c *collector) running(ctx context.Context) error {
@@ -45,9 +46,9 @@ func (c *collector) running(ctx context.Context) error {
 		return err
 	}
 	defer d.Close()
-	var all []*gathering
+	var all []*workerEvidence
 	for _, r := range slices.Concat(d.Workers.Prefill, d.Workers.Decode) {
-		all = append(all, &gathering{Replica: r})
+		all = append(all, &workerEvidence{Replica: r})
 	}
 	if len(all) == 0 {
 		return d.Missing(unit.Prefill)
@@ -60,11 +61,11 @@ func (c *collector) running(ctx context.Context) error {
 		return err
 	}
 	for _, g := range all {
-		// Of a host, nothing else is known.
+		// A host has no spec or log to fall back on, so it is an error to find no process there.
 		if g.IsHost() && len(g.view.Processes) == 0 {
-			return fmt.Errorf("%s: %w", g.Name, cmp.Or(g.unreached, errors.New(g.view.NoProcesses)))
+			return fmt.Errorf("%s: %w", g.Name, cmp.Or(g.reachErr, errors.New(g.view.NoProcesses)))
 		}
-		c.addGathering(g)
+		c.addWorkerEvidence(g)
 	}
 	for _, role := range unit.Roles() {
 		c.skip(string(role), d.Missing(role))
@@ -74,7 +75,7 @@ func (c *collector) running(ctx context.Context) error {
 	return nil
 }
 
-func (c *collector) gather(ctx context.Context, d *live.Deployment, all []*gathering) {
+func (c *collector) gather(ctx context.Context, d *live.Deployment, all []*workerEvidence) {
 	var logging, watching errgroup.Group
 	logging.SetLimit(logsAtOnce)
 	watching.SetLimit(watchedAtOnce)
@@ -82,7 +83,7 @@ func (c *collector) gather(ctx context.Context, d *live.Deployment, all []*gathe
 	c.Progress("reaching the workers")
 	for _, g := range all {
 		if g.Running {
-			g.unreached = d.Attach(ctx, g.Replica)
+			g.reachErr = d.Attach(ctx, g.Replica)
 		}
 		if g.IsHost() { // ssh may ask for a password
 			copies = semaphore.NewWeighted(1)
@@ -109,8 +110,8 @@ func (c *collector) gather(ctx context.Context, d *live.Deployment, all []*gathe
 	_ = logging.Wait()
 }
 
-func (g *gathering) watch(ctx context.Context, d *live.Deployment, copies *semaphore.Weighted, window time.Duration, r *redact.Redactor) {
-	if g.unreached == nil && copies.Acquire(ctx, 1) == nil {
+func (g *workerEvidence) watch(ctx context.Context, d *live.Deployment, copies *semaphore.Weighted, window time.Duration, r *redact.Redactor) {
+	if g.reachErr == nil && copies.Acquire(ctx, 1) == nil {
 		end, err := d.Visit(ctx, g.Replica)
 		copies.Release(1)
 		if err == nil {
@@ -118,19 +119,19 @@ func (g *gathering) watch(ctx context.Context, d *live.Deployment, copies *semap
 			end.Stop()
 			err = g.Explain(ctx, err)
 		}
-		g.unreached = err
+		g.reachErr = err
 	}
 	switch pages := g.Pages(); {
-	case g.unreached != nil && len(pages) > 0:
-		g.view.Metrics, g.unscraped = metrics.Watch(ctx, g.Name+" metrics", pages, window, r)
-	case g.unreached != nil:
-		g.unscraped = g.unreached
+	case g.reachErr != nil && len(pages) > 0:
+		g.view.Metrics, g.scrapeErr = metrics.Watch(ctx, g.Name+" metrics", pages, window, r)
+	case g.reachErr != nil:
+		g.scrapeErr = g.reachErr
 	case g.view.NoMetrics != "" && !g.IsHost():
-		g.unscraped = errors.New(g.view.NoMetrics)
+		g.scrapeErr = errors.New(g.view.NoMetrics)
 	}
 }
 
-func (g *gathering) readLogs(ctx context.Context, r *redact.Redactor) {
+func (g *workerEvidence) readLogs(ctx context.Context, r *redact.Redactor) {
 	read := func(name string, previous bool) (summary *logs.Summary) {
 		kept, err := g.ReadLog(ctx, previous, func(content io.Reader) (err error) {
 			summary, err = logs.Read(ctx, g.Name+" "+name, content, r)
@@ -139,7 +140,7 @@ func (g *gathering) readLogs(ctx context.Context, r *redact.Redactor) {
 		if kept && (errors.Is(err, stream.ErrEmpty) || (err == nil && summary.Empty())) {
 			err = errors.New("none of its lines is a message that kvtune reads")
 		}
-		if g.unlogged = cmp.Or(g.unlogged, err); err != nil {
+		if g.logErr = cmp.Or(g.logErr, err); err != nil {
 			return nil
 		}
 		return summary
@@ -153,7 +154,8 @@ func (g *gathering) readLogs(ctx context.Context, r *redact.Redactor) {
 	if !g.Running || g.LastExit == nil {
 		return
 	}
-	// A crash that the worker has long got over is not to hide how it does now.
+	// The previous container's log is evidence only while the worker keeps failing. Once it has recovered, only the line
+	// of the crash is kept, so that old errors do not hide how it does now.
 	if before := read("previous log", true); before != nil && g.Failing() {
 		g.logs = append(g.logs, *before)
 	} else if before != nil {
@@ -163,7 +165,7 @@ func (g *gathering) readLogs(ctx context.Context, r *redact.Redactor) {
 	}
 }
 
-func (c *collector) addGathering(g *gathering) {
+func (c *collector) addWorkerEvidence(g *workerEvidence) {
 	side := c.facts.Workers.Of(g.Role)
 	side.Logs, side.Metrics, side.Processes = append(side.Logs, g.logs...), append(side.Metrics, g.view.Metrics...), append(side.Processes, g.view.Processes...)
 	if g.IsHost() {
@@ -179,11 +181,11 @@ func (c *collector) addGathering(g *gathering) {
 	if !g.Running {
 		c.skip(g.Name, fmt.Errorf("it is %s", g.Condition()))
 	} else if g.view.NoProcesses != "" {
-		g.unreached = errors.New(g.view.NoProcesses)
+		g.reachErr = errors.New(g.view.NoProcesses)
 	}
-	c.skip("the real env and the processes of "+g.Name, g.unreached)
-	c.skip("the metrics of "+g.Name, g.unscraped)
-	c.skip("the log of "+g.Name, g.unlogged)
+	c.skip("the real env and the processes of "+g.Name, g.reachErr)
+	c.skip("the metrics of "+g.Name, g.scrapeErr)
+	c.skip("the log of "+g.Name, g.logErr)
 }
 
 // skip lists something as not checked, unless why is nil.

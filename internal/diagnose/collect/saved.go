@@ -95,7 +95,7 @@ func (c *collector) addResult(name string, r *result.Result) {
 	}
 	if m := r.Multipath; m != nil {
 		with := *c.facts.Tuned
-		// A deployment has the library at a path of its own.
+		// The preloaded library is left out of the comparison, since its path differs between the tuned hosts and a deployment.
 		with.Env, with.NIXL, with.Rate, with.Slowest = m.Env.Without(multipath.PreloadVariable), m.NIXL, m.Rate, result.Slower(m.Rate, m.AgedRate)
 		with.OnMultipath, c.facts.Tuned.Multipath = true, &with
 	}

@@ -15,7 +15,7 @@ import (
 // A Shape is the transfers of one rank, as a log has them.
 type Shape struct {
 	Size unit.Bytes // the mean
-	// The descriptors that a transfer of that size had where they were largest, and where they were smallest.
+	// The number of descriptors in a transfer of that size, at the largest and at the smallest descriptor size in the log.
 	Fewest, Most int
 	Ranks        int // the tensor parallelism that the log shows, or else 1
 }
