@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -16,7 +15,7 @@ import (
 	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
-	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/internal/workload"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -78,45 +77,25 @@ func (f *configFlags) take(cmd *cobra.Command, named string, workers unit.PerRol
 		return err
 	}
 	if f.read.Model == nil && load.needsModel() {
-		return modelMissing(cmp.Or(f.read.ModelError, fmt.Errorf("%s: the workers name no model", named)))
+		return workload.ModelMissing(cmp.Or(f.read.ModelError, fmt.Errorf("%s: the workers name no model", named)))
 	}
 	f.read.Stated = append(f.read.Stated, more...)
 	return load.fill(cmd.Flags(), f.read)
 }
 
-func modelMissing(cause error) error {
-	return finding.WithHint(cause, "give the model's config.json or a built-in name with --model, or the engine's log with --from-log")
-}
-
-// needsModel reports whether the command line leaves open what is transferred.
-func (f *workloadFlags) needsModel() bool {
-	return f.firstGiven([]string{"model", "preset"}) == "" && (f.shapeHasModel || f.firstGiven(shapeFlagNames) == "")
-}
-
-// engineFlagNames have values that hold for one engine only.
-var engineFlagNames = []string{"engine", "engine-version", "block-size", "chunked-prefill-size", "decode-prefix-cache", "num-threads", "split-batch-size"}
-
 // fill sets those of flags that the command line lacks, and records where each value is from.
 func (f *workloadFlags) fill(flags *pflag.FlagSet, read worker.Workload) error {
-	var unused []string
-	if shape := f.firstGiven(shapeFlagNames); shape != "" && !f.shapeHasModel {
-		unused = f.unusedBy(shape)
-	}
-	for _, s := range read.Stated {
-		if named := profiles.Engine(s.Value); s.Flag == "engine" && (cmp.Or(f.values.Engine, named) != named || cmp.Or(f.op, named.Op()) != named.Op()) {
-			unused = slices.Concat(unused, engineFlagNames)
-		}
-	}
+	overruled, overridden := f.request().Overrules(read), map[string]bool{}
 	for _, s := range read.Stated {
 		switch flag := flags.Lookup(s.Flag); {
 		case flag == nil:
 			continue
 		case flag.Changed:
-			s.Value, s.From = flag.Value.String(), worker.FromFlag
-		case slices.Contains(unused, s.Flag):
+			s, overridden[s.Flag] = worker.Stated{Flag: s.Flag, Value: flag.Value.String(), From: worker.FromFlag}, true
+		case slices.Contains(overruled, s.Flag):
 			continue
 		case s.Value == "" && s.Flag == "model" && f.set.Changed("preset"):
-			s.From = f.preset
+			s = worker.Stated{Flag: s.Flag, From: f.preset}
 		case s.Value != "":
 			if err := flags.Set(s.Flag, s.Value); err != nil {
 				return finding.WithHint(fmt.Errorf("%s: %w", s.From, err), "override it with --%s", s.Flag)
@@ -127,11 +106,8 @@ func (f *workloadFlags) fill(flags *pflag.FlagSet, read worker.Workload) error {
 		f.stated = append(f.stated, s)
 	}
 	for _, warning := range read.Warnings {
-		isOverridden := func(s worker.Stated) bool {
-			return s.From == worker.FromFlag && strings.Contains(warning, " --"+s.Flag)
-		}
-		if !slices.ContainsFunc(f.stated, isOverridden) {
-			logrus.Warn(warning)
+		if !overridden[warning.Flag] {
+			logrus.Warn(warning.Text)
 		}
 	}
 	return nil
@@ -144,24 +120,15 @@ func (f *configFlags) env() (ucxenv.Pair, error) {
 	return ucxenv.Pair{Prefill: prefill, Decode: decode}, cmp.Or(err, decodeErr)
 }
 
-// base is the one env that a search compares with, or nil. Where the roles differ it has prefill's, since that sends.
+// base is the one env that a search compares with, or nil.
 func (f *configFlags) base() (ucxenv.Set, error) {
-	for _, s := range f.read.Stated {
-		if s.Flag == "num-threads" && s.Value != "" {
-			logrus.Warnf("%s sets %s NIXL threads, and the search compares with the engine's default; kvtune bench --config measures yours", s.From, s.Value)
-		}
-	}
 	env, err := f.env()
-	base := env.Decode.With(env.Prefill)
-	if err != nil || len(base) == 0 {
+	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(env.Check(), ucxenv.Both(base).Check()); err != nil {
-		logrus.Warnf("the present env is not tried: %v; kvtune diagnose explains", err)
-		return nil, nil
-	}
-	if !maps.Equal(env.Prefill, env.Decode) {
-		logrus.Warn("the roles differ in their present env, so it is tried with the variables of both at both ends; kvtune bench --config tries it as it is")
+	base, warnings := workload.BaseEnv(f.read, env)
+	for _, warning := range warnings {
+		logrus.Warn(warning)
 	}
 	return base, nil
 }

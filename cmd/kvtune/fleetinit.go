@@ -3,12 +3,6 @@ package main
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"path"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,11 +18,9 @@ import (
 	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
-	"github.com/kvtune/kvtune/internal/shell"
-	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
-	"github.com/kvtune/kvtune/profiles"
+	"github.com/kvtune/kvtune/internal/workload"
 )
 
 const (
@@ -125,21 +117,20 @@ func (c *fleetInitCommand) run(cmd *cobra.Command, args []string) error {
 	if err := c.forward(servers); err != nil {
 		return err
 	}
-	if err := c.readBinary(); err != nil {
+	if err := c.spec.Binary.Load(c.binary); err != nil {
 		return err
 	}
 	job, err := write(c.spec)
 	if err != nil {
 		return err
 	}
-	paths, err := c.save(cmd, job.Files, args[1:])
-	if err != nil {
+	if err := c.save(cmd, job, args[1:]); err != nil {
 		return err
 	}
 	for _, warning := range job.Warnings {
 		logrus.Warn(warning)
 	}
-	written := report.FleetJob{Header: result.HeaderOf("fleet init"), Files: paths, Nodes: job.Nodes, Next: c.nextSteps(target, paths)}
+	written := report.FleetJob{Header: result.HeaderOf("fleet init"), Files: job.Paths(c.dir), Nodes: job.Nodes, Next: job.NextSteps(c.dir)}
 	return emit(cmd, written, report.FleetInit)
 }
 
@@ -153,7 +144,7 @@ func (c *fleetInitCommand) forward(servers []*deploy.Server) error {
 		return err
 	}
 	if c.typed["preset"] != "" {
-		if err := c.spellOutPreset(config.Job.Workload); err != nil {
+		if err := jobfile.ExpandPreset(c.typed, *config.Job.Workload); err != nil {
 			return err
 		}
 	}
@@ -161,7 +152,9 @@ func (c *fleetInitCommand) forward(servers []*deploy.Server) error {
 		return usagef("a job cannot read --from-log; give its figures with --descriptors and --descriptor-size")
 	}
 	if c.typed["model"] != "" {
-		if err := c.shipModel(config.Job.Workload.Model); err != nil {
+		if c.typed["model"], err = c.spec.ShipModel(c.typed["model"], config.Job.Workload.Model); errors.Is(err, jobfile.ErrOnlyCached) {
+			return usageError{err}
+		} else if err != nil {
 			return err
 		}
 	}
@@ -175,8 +168,7 @@ func (c *fleetInitCommand) forward(servers []*deploy.Server) error {
 			}
 		}
 	})
-	// The orchestrator's limit is only a backstop, and Kubernetes counts the pull of the image in it.
-	c.spec.Duration = config.Wait + 2*config.Search.Budget + 20*time.Minute
+	c.spec.Duration = jobfile.TimeLimit(config.Wait, config.Search.Budget)
 	return nil
 }
 
@@ -194,123 +186,18 @@ func (c *fleetInitCommand) takeWorkload(workers unit.PerRole[[]worker.Worker]) e
 	case read.ModelError == nil:
 		logrus.Warn("the job replays the default workload; --model and --input-tokens, or --preset, give yours")
 	case load.firstGiven(modelFlagNames) != "":
-		return modelMissing(read.ModelError)
+		return workload.ModelMissing(read.ModelError)
 	default:
 		logrus.Warnf("%v; so the job replays a bare shape and no model, unless you give --model", read.ModelError)
-		err = c.forwarded.Set("descriptors", strconv.Itoa(defaultDescriptors))
+		err = c.forwarded.Set("descriptors", strconv.Itoa(workload.DefaultDescriptors))
 	}
 	return cmp.Or(err, load.fill(c.forwarded, read))
 }
 
-// spellOutPreset turns a preset into flags, since its file may hold secrets and stays here.
-func (c *fleetInitCommand) spellOutPreset(w *profiles.Workload) error {
-	preset, err := profiles.LoadPreset(c.typed["preset"])
-	delete(c.typed, "preset")
-	if c.typed["model"] == "" {
-		c.typed["model"] = preset.Model
+// save refuses to replace a file of the user's before it writes anything.
+func (c *fleetInitCommand) save(cmd *cobra.Command, job *jobfile.Job, inputs []string) error {
+	if err := job.CheckAbsent(c.dir); err != nil && !c.force {
+		return finding.WithHint(err, "--force replaces it, and --out names another folder")
 	}
-	for name, count := range map[string]int{
-		"input-tokens": w.InputTokens, "output-tokens": w.OutputTokens, "shared-prefix-tokens": w.SharedPrefixTokens, "concurrency": w.Concurrency,
-	} {
-		c.typed[name] = fmt.Sprint(count)
-	}
-	if w.MaxTTFT > 0 {
-		c.typed["max-ttft"] = w.MaxTTFT.Std().String()
-	}
-	return err
-}
-
-var unsafeInName = regexp.MustCompile(`[^\w.-]+`)
-
-// shipModel sends along the config.json of a model that is not built in, which the nodes could not find otherwise.
-func (c *fleetInitCommand) shipModel(model profiles.Model) error {
-	source := c.typed["model"]
-	info, err := os.Stat(source)
-	if err != nil {
-		// A model from the cache is as good as the built-in one that its transfer cannot tell it from.
-		if builtin, ok := profiles.BuiltinLike(model); ok {
-			c.typed["model"] = builtin.Name
-			return nil
-		}
-		return usageError{finding.WithHint(fmt.Errorf("%s is in this machine's cache, which the nodes lack", source),
-			"give the path of its config.json with --model, and the job ships that")}
-	}
-	if info.IsDir() {
-		source = filepath.Join(source, "config.json")
-	}
-	data, err := textfile.ReadBytes(source, jobfile.MaxExtraSize)
-	c.typed["model"] = path.Join(jobfile.ShippedDir, fmt.Sprintf("%.60s.json", strings.Trim(unsafeInName.ReplaceAllString(model.Name, "-"), ".-")))
-	c.spec.Extras = append(c.spec.Extras, jobfile.File{Name: c.typed["model"], Data: data})
-	return err
-}
-
-func (c *fleetInitCommand) readBinary() (err error) {
-	if c.spec.Binary.URL != "" {
-		return nil
-	}
-	if c.binary == "" {
-		if c.binary, err = os.Executable(); err != nil {
-			return err
-		}
-	}
-	c.spec.Binary.Program, err = textfile.ReadBytes(c.binary, jobfile.MaxBinarySize)
-	return err
-}
-
-// save writes the first file last, so that a job that exists is whole.
-func (c *fleetInitCommand) save(cmd *cobra.Command, files []jobfile.File, inputs []string) ([]string, error) {
-	paths := make([]string, len(files))
-	for i, file := range files {
-		paths[i] = filepath.Join(c.dir, file.Name)
-		if _, err := os.Lstat(paths[i]); !c.force && err == nil {
-			return nil, finding.WithHint(fmt.Errorf("%s: %w", paths[i], fs.ErrExist), "--force replaces it, and --out names another folder")
-		}
-	}
-	for _, path := range paths {
-		if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o777), checkOutput(cmd, "out", path, inputs...)); err != nil {
-			return nil, err
-		}
-	}
-	for i, file := range slices.Backward(files) {
-		mode := textfile.Public
-		if file.Secret {
-			mode = textfile.Private
-			// A file that is replaced would keep its mode.
-			if err := os.Chmod(paths[i], mode); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return nil, err
-			}
-		}
-		if err := textfile.Write(paths[i], file.Data, mode); err != nil {
-			return nil, err
-		}
-	}
-	return paths, nil
-}
-
-func (c *fleetInitCommand) nextSteps(target string, paths []string) []string {
-	const read = "kvtune env --from fleet.log"
-	name := c.spec.Name
-	if target == dstackTarget {
-		return []string{"dstack apply -f " + shell.Quote(paths[0]), "dstack logs " + name + " > fleet.log", read}
-	}
-	kubectl, create := "kubectl", ""
-	if namespace := c.spec.Namespace(); namespace != "" {
-		kubectl += " -n " + shell.Quote(namespace)
-	}
-	for _, file := range slices.Backward(paths) {
-		create += " -f " + shell.Quote(file)
-	}
-	ours := fmt.Sprintf("-l %s=%s", jobfile.Label, name)
-	first := ours + ",batch.kubernetes.io/job-completion-index=0"
-	return []string{
-		// apply would copy each ConfigMap into an annotation, which is too small for it.
-		kubectl + " create" + create,
-		// Any other wait fails at once while there is no pod.
-		fmt.Sprintf("%s wait pod %s --for=create --timeout=1m", kubectl, first),
-		// A container has a log once it runs or has ended. One that has ended is never Ready.
-		fmt.Sprintf("%s wait pod %s --for=jsonpath='{.status.containerStatuses[0].state.*.startedAt}' --timeout=%.0fm", kubectl, first, c.spec.Duration.Minutes()),
-		fmt.Sprintf("%s logs -f --tail=-1 %s > fleet.log", kubectl, first),
-		read,
-		kubectl + " delete secret,job,service,configmap " + ours,
-	}
+	return job.Write(c.dir, func(path string) error { return checkOutput(cmd, "out", path, inputs...) })
 }

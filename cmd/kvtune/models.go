@@ -5,6 +5,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/report"
 	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/workload"
 	"github.com/kvtune/kvtune/profiles"
 )
 
@@ -26,9 +27,9 @@ func newModelsCommand() *cobra.Command {
 				}
 			}
 			for _, name := range names {
-				model, err := profiles.LoadModel(name)
+				model, err := workload.LoadModel(name)
 				if err != nil {
-					return modelError(err)
+					return workloadError(err)
 				}
 				if err := model.CheckKVDType(dtype); err != nil {
 					return usageError{err}

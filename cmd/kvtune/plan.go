@@ -110,7 +110,7 @@ func (f *planFlags) resolve(flags *pflag.FlagSet) (plan.Request, error) {
 	if r.Network, err = f.resolveNetwork(&base); err != nil {
 		return r, err
 	}
-	if r.Workload, r.Shape, err = f.resolveWorkload(base); err != nil {
+	if r.Workload, r.Shape, err = f.workload.resolveOver(base); err != nil {
 		return r, err
 	}
 	r.Stated = f.workload.stated
@@ -126,23 +126,6 @@ func (f *planFlags) resolve(flags *pflag.FlagSet) (plan.Request, error) {
 	}
 	f.overrideWeights(&r.Workload.Model.Weights)
 	return r, nil
-}
-
-// resolveWorkload takes a bare shape together with a model, since a plan needs the model's compute either way.
-func (f *planFlags) resolveWorkload(base profiles.Workload) (profiles.Workload, *profiles.Transfer, error) {
-	engine, err := f.workload.engine(base.Engine)
-	if err != nil {
-		return base, nil, err
-	}
-	j, err := f.workload.workloadJob(base, engine)
-	if err != nil {
-		return base, nil, err
-	}
-	if f.workload.firstGiven(shapeFlagNames) == "" {
-		return *j.Workload, nil, nil
-	}
-	shape, err := f.workload.shapeJob(engine)
-	return *j.Workload, &shape.Transfer, err
 }
 
 // resolveGPU lays the figures that were given over those of the built-in GPU, if there is one of that name.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"net/netip"
 	"strconv"
 	"time"
 
@@ -74,7 +73,8 @@ func (c *serveCommand) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	invitation := invitationTo(server.Address())
+	hosts := server.Hosts()
+	invitation := report.Invitation{Header: result.HeaderOf("serve"), Listen: server.Address(), Hosts: hosts, Line: "kvtune tune " + shell.Quote(hosts[0])}
 	if local.Multipath.Wanted {
 		invitation.Line += " --multipath"
 	}
@@ -88,21 +88,4 @@ func (c *serveCommand) run(cmd *cobra.Command, _ []string) error {
 	}
 	server.Serve(cmd.Context())
 	return nil
-}
-
-func invitationTo(listening netip.AddrPort) report.Invitation {
-	addresses := []netip.Addr{listening.Addr()}
-	if listening.Addr().IsUnspecified() {
-		addresses = agent.LikelyAddresses()
-	}
-	invitation := report.Invitation{Header: result.HeaderOf("serve"), Listen: listening}
-	for _, address := range addresses {
-		host := address.String()
-		if listening.Port() != agent.DefaultPort {
-			host = netip.AddrPortFrom(address, listening.Port()).String()
-		}
-		invitation.Hosts = append(invitation.Hosts, host)
-	}
-	invitation.Line = "kvtune tune " + shell.Quote(invitation.Hosts[0])
-	return invitation
 }

@@ -69,6 +69,23 @@ func Listen(ctx context.Context, address string, config ServerConfig) (*Server, 
 // Address is where the agent listens.
 func (s *Server) Address() netip.AddrPort { return dataport.AddrPort(s.listener.Addr()) }
 
+// Hosts lists the ways to name the agent on another node's command line, the likeliest first. It is never empty.
+func (s *Server) Hosts() (hosts []string) {
+	listening := s.Address()
+	addresses := []netip.Addr{listening.Addr()}
+	if listening.Addr().IsUnspecified() {
+		addresses = LikelyAddresses()
+	}
+	for _, address := range addresses {
+		host := address.String()
+		if listening.Port() != DefaultPort {
+			host = netip.AddrPortFrom(address, listening.Port()).String()
+		}
+		hosts = append(hosts, host)
+	}
+	return hosts
+}
+
 // Serve runs until ctx ends, or with Once until one run has. It closes the port, and leaves no process.
 func (s *Server) Serve(ctx context.Context) {
 	ctx, stop := context.WithCancel(ctx)

@@ -94,10 +94,12 @@ func (p *Printer) stated(lead string, stated []worker.Stated) {
 	var places []string
 	parts := map[string][]string{}
 	for _, s := range stated {
-		place, line, _ := strings.Cut(s.From, ":")
+		place := cmp.Or(s.File, s.From)
 		part := strings.TrimSpace(s.Flag + " " + s.Value)
-		if line != "" {
-			part += " (line " + line + ")"
+		if s.Line > 0 && s.MayChange {
+			part += fmt.Sprintf(" (line %d%s)", s.Line, worker.MayChangeNote)
+		} else if s.Line > 0 {
+			part += fmt.Sprintf(" (line %d)", s.Line)
 		}
 		if parts[place] = append(parts[place], part); len(parts[place]) == 1 {
 			places = append(places, place)

@@ -72,9 +72,6 @@ func readScript(name string, script *shell.Script, role unit.Role, r *redact.Red
 	return workers, routers, nil
 }
 
-// A line that is no assignment may be anything, a secret too.
-var quotedLine = regexp.MustCompile(`".*"`)
-
 // readEnv also takes a copy of a process's environ or cmdline, and a command that no shell can read.
 func readEnv(name string, data []byte, text string, r *redact.Redactor) (Worker, error) {
 	w, isEnviron := Worker{Source: name, Origin: File}, strings.ContainsRune(text, 0)
@@ -92,7 +89,7 @@ func readEnv(name string, data []byte, text string, r *redact.Redactor) (Worker,
 		return w, finding.WithHint(fmt.Errorf("%s is blank: the process wrote its title over its environment", name),
 			"use --pid, which looks at the parent too, or start the worker with UCX_LOG_LEVEL=info and UCX_LOG_FILE=stderr and pass its log")
 	case err != nil:
-		return w, finding.WithHint(errors.New(r.Text(quotedLine.ReplaceAllString(err.Error(), "this"))), "%s", finding.Hint(err))
+		return w, finding.WithHint(errors.New(r.Text(err.Error())), "%s", finding.Hint(err))
 	}
 	if w.Complete = !isEnviron || !Overwritten(data); !isEnviron && strings.Contains(text, " ") {
 		script, err := shell.Parse(text)

@@ -21,7 +21,22 @@ import (
 type Stated struct {
 	Flag  string `json:"flag"`
 	Value string `json:"value,omitempty"`
-	From  string `json:"from"` // a file and line, or one of the constants below
+	From  string `json:"from"` // the place in words: a file and line, or one of the constants below
+
+	// File and Line are that place, where it is a line of a file.
+	File string `json:"file,omitempty"`
+	Line int    `json:"line,omitempty"`
+	// MayChange is set where the file gives only a default, which can be overridden as the worker starts.
+	MayChange bool `json:"may_change,omitempty"`
+}
+
+// MayChangeNote follows the place of a value that may change.
+const MayChangeNote = ", unless that is changed at run time"
+
+// A Warning says why the workload may not be that of the workers.
+type Warning struct {
+	Flag string // the flag that would settle it, or ""
+	Text string
 }
 
 // Where a part came from, other than a file.
@@ -37,7 +52,7 @@ type Workload struct {
 	Model      *profiles.Model
 	ModelError error
 	Env        ucxenv.Pair // the variables whose values are known
-	Warnings   []string
+	Warnings   []Warning
 }
 
 // WorkloadOf reads the first worker of each role. It fails if the workers are of different engines.
@@ -50,14 +65,14 @@ func WorkloadOf(workers unit.PerRole[[]Worker]) (Workload, error) {
 		case w.Engine == "":
 		case server.Name == "":
 			server = engine.Of(w.Variant())
-			load.Stated = append(load.Stated, Stated{"engine", string(server.Name), w.place(cmp.Or(w.Options[engine.Connector], w.Options[engine.Launcher]))})
+			load.Stated = append(load.Stated, w.stated("engine", string(server.Name), cmp.Or(w.Options[engine.Connector], w.Options[engine.Launcher])))
 		case w.Engine != server.Server:
 			return load, finding.WithHint(fmt.Errorf("%s: this worker runs %s, and an earlier one %s", w.place(Setting{}), engine.Of(w.Engine).Title, server.Title),
 				"give the files of one deployment")
 		}
 	}
 	if i := slices.IndexFunc(all, func(w Worker) bool { return w.Has(hiddenFlags) }); i >= 0 {
-		load.warnf("%s: the server takes more options from a file or a variable that was not read, so check what is taken by default", all[i].place(Setting{}))
+		load.warnf("", "%s: the server takes more options from a file or a variable that was not read, so check what is taken by default", all[i].place(Setting{}))
 	}
 	load.findModel(all)
 	load.take("engine-version", all, engine.Version, engine.ImageRelease)
@@ -67,7 +82,9 @@ func WorkloadOf(workers unit.PerRole[[]Worker]) (Workload, error) {
 		load.takeParallelism(role, *workers.Of(role))
 		env, warnings := KnownEnv(*workers.Of(role))
 		maps.Copy(load.Env.Of(role), env)
-		load.Warnings = append(load.Warnings, warnings...)
+		for _, warning := range warnings {
+			load.Warnings = append(load.Warnings, Warning{Text: warning})
+		}
 	}
 	if server.ChunkSize > 0 {
 		if chunk := load.take("chunked-prefill-size", workers.Prefill, engine.ChunkSize); chunk.Value == "-1" {
@@ -91,8 +108,26 @@ func (w *Worker) place(s Setting) string {
 	return w.Source
 }
 
-func (l *Workload) warnf(format string, args ...any) {
-	if warning := fmt.Sprintf(format, args...); !slices.Contains(l.Warnings, warning) {
+// stated is a flag's value, with the place of the setting that gives it.
+func (w *Worker) stated(flag, value string, at Setting) Stated {
+	s := Stated{Flag: flag, Value: value, From: w.place(at), Line: cmp.Or(at.Line, w.Line)}
+	if s.Line > 0 {
+		s.File = cmp.Or(at.File, w.Source)
+	}
+	return s
+}
+
+// statedAsWritten is stated for a value that is the setting's own text, and so changes with it.
+func (w *Worker) statedAsWritten(flag, value string, at Setting) Stated {
+	s := w.stated(flag, value, at)
+	if at.Unknown {
+		s.From, s.MayChange = s.From+MayChangeNote, true
+	}
+	return s
+}
+
+func (l *Workload) warnf(flag, format string, args ...any) {
+	if warning := (Warning{flag, fmt.Sprintf(format, args...)}); !slices.Contains(l.Warnings, warning) {
 		l.Warnings = append(l.Warnings, warning)
 	}
 }
@@ -110,15 +145,13 @@ func (l *Workload) take(flag string, workers []Worker, options ...engine.Option)
 		case value == "":
 			doubt = w.place(s)
 		case stated.Value == "":
-			if stated.Value, stated.From = value, w.place(s); s.Unknown {
-				stated.From += ", unless that is changed at run time"
-			}
+			stated = w.statedAsWritten(flag, value, s)
 		case value != stated.Value:
-			l.warnf("the workers differ in --%s: %s at %s is taken, and not %s at %s", flag, stated.Value, stated.From, value, w.place(s))
+			l.warnf(flag, "the workers differ in --%s: %s at %s is taken, and not %s at %s", flag, stated.Value, stated.From, value, w.place(s))
 		}
 	}
 	if stated.Value == "" && doubt != "" {
-		l.warnf("%s: the value for --%s is settled only at run time; give it with that flag, or the default is taken", doubt, flag)
+		l.warnf(flag, "%s: the value for --%s is settled only at run time; give it with that flag, or the default is taken", doubt, flag)
 	}
 	l.Stated = append(l.Stated, stated)
 	return &l.Stated[len(l.Stated)-1]
@@ -131,7 +164,7 @@ func (l *Workload) takeParallelism(role unit.Role, workers []Worker) {
 	}
 	w := workers[0]
 	if tp.Value == "" && w.Lacks(engine.TP) {
-		tp.Value, tp.From = "1", w.place(w.Options[engine.Launcher])
+		*tp = w.stated(tp.Flag, "1", w.Options[engine.Launcher])
 	}
 	ranks, _ := strconv.Atoi(cmp.Or(tp.Value, "1")) // the flag refuses what is no number
 	if w.Options[engine.DPAttention].Value != "true" {
@@ -144,7 +177,7 @@ func (l *Workload) takeParallelism(role unit.Role, workers []Worker) {
 			tp.Value = strconv.Itoa(ranks * groups)
 		}
 	case engine.EveryRank:
-		l.Stated = append(l.Stated, Stated{string(role) + "-dp-attention", strconv.Itoa(ranks), w.place(w.Options[engine.DPAttention])})
+		l.Stated = append(l.Stated, w.stated(string(role)+"-dp-attention", strconv.Itoa(ranks), w.Options[engine.DPAttention]))
 		return
 	case engine.WithinTP:
 		if tp.Value == "" {
@@ -194,10 +227,7 @@ func (l *Workload) findModel(workers []Worker) {
 		case err != nil:
 			l.ModelError = cmp.Or(l.ModelError, err)
 		case l.Model == nil:
-			l.Model, stated.Value, stated.From = &model, scheme.ReplaceAllString(at.Value, ""), w.place(at)
-			if at.Unknown {
-				stated.From += ", unless that is changed at run time"
-			}
+			l.Model, stated = &model, w.statedAsWritten("model", scheme.ReplaceAllString(at.Value, ""), at)
 		case !slices.Equal(model.Layers, l.Model.Layers):
 			l.ModelError = fmt.Errorf("%s: this worker serves %s, and an earlier one %s", w.place(at), model.Name, l.Model.Name)
 		}

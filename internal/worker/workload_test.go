@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kvtune/kvtune/internal/engine"
+	"github.com/kvtune/kvtune/internal/redact"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
@@ -70,4 +71,15 @@ func TestRolesInAnEnginesOwnWords(t *testing.T) {
 		w := parse(t, command)
 		assert.Equal(t, want, w.Role(), command)
 	}
+}
+
+func TestAStatedValueHasItsPlaceAsFields(t *testing.T) {
+	workers, _, err := Read("a:b.sh", []byte("export A=1\nvllm serve ${M:-Qwen/Qwen3-8B} --block-size 32 -tp $(nproc)\n"), unit.Decode, new(redact.Redactor))
+	require.NoError(t, err)
+	load, err := WorkloadOf(unit.PerRole[[]Worker]{Decode: workers})
+	require.NoError(t, err)
+	assert.Contains(t, load.Stated, Stated{Flag: "block-size", Value: "32", From: "a:b.sh:2", File: "a:b.sh", Line: 2})
+	assert.Contains(t, load.Stated, Stated{Flag: "model", Value: "Qwen/Qwen3-8B", From: "a:b.sh:2" + MayChangeNote, File: "a:b.sh", Line: 2, MayChange: true})
+	require.Len(t, load.Warnings, 1)
+	assert.Equal(t, "decode-tp", load.Warnings[0].Flag)
 }

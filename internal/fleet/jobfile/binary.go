@@ -8,21 +8,23 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/textfile"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
 const (
 	// ShippedDir holds what a job ships: in its folder, and under the working directory on each node.
 	ShippedDir = "kvtune-files"
-	// MaxBinarySize is several times what kvtune takes.
-	MaxBinarySize = 128 * unit.MiB
-	// MaxExtraSize fits one ConfigMap.
-	MaxExtraSize = kubernetesPart
+	// maxBinarySize is several times what kvtune takes.
+	maxBinarySize = 128 * unit.MiB
+	// maxExtraSize fits one ConfigMap.
+	maxExtraSize = kubernetesPart
 
 	binaryPath = `"$dir/kvtune"`
 )
@@ -32,6 +34,20 @@ type Binary struct {
 	Program []byte
 	URL     string // of the program, or of a .tar.gz that holds it
 	SHA256  string // of what URL gives, or ""
+}
+
+// Load reads the program to ship from path, or with "" the running one. It does nothing where the nodes download it.
+func (b *Binary) Load(path string) (err error) {
+	if b.URL != "" {
+		return nil
+	}
+	if path == "" {
+		if path, err = os.Executable(); err != nil {
+			return err
+		}
+	}
+	b.Program, err = textfile.ReadBytes(path, maxBinarySize)
+	return err
 }
 
 var validDigest = regexp.MustCompile(`^[0-9a-fA-F]{64}$`)

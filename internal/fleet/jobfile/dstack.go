@@ -12,6 +12,7 @@ import (
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/redact"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
@@ -38,6 +39,7 @@ func Dstack(s Spec) (*Job, error) {
 		return nil, finding.WithHint(errors.New("the workers are not those of a dstack file"), "for Kubernetes manifests, run kvtune fleet init k8s")
 	}
 	job := s.start()
+	job.steps = s.dstackSteps
 	parts, commands, err := s.Binary.deliver(job, dstackPart)
 	if err != nil {
 		return nil, err
@@ -68,6 +70,10 @@ func Dstack(s Spec) (*Job, error) {
 	const header = "# Written by kvtune fleet init. The result is in the log of rank 0, which --from reads.\n"
 	job.Files = append([]File{{Name: "fleet.dstack.yml", Data: []byte(header + task.Document()), Secret: redact.HoldsSecret(s.Binary.URL)}}, shipped...)
 	return job, nil
+}
+
+func (s Spec) dstackSteps(paths []string) []string {
+	return []string{"dstack apply -f " + shell.Quote(paths[0]), "dstack logs " + s.Name + " > fleet.log", readResult}
 }
 
 func (s Spec) dstackMachines(job *Job, task yamldoc.Value) yamldoc.Value {

@@ -34,6 +34,10 @@ type Spec struct {
 	Duration  time.Duration // after which the orchestrator ends the job
 }
 
+// TimeLimit is a Spec's Duration for the given --wait and --budget.
+// The orchestrator's limit is only a backstop, and Kubernetes counts the pull of the image in it.
+func TimeLimit(wait, budget time.Duration) time.Duration { return wait + 2*budget + 20*time.Minute }
+
 // A File is one file of a job, named from the job's folder.
 type File struct {
 	Name   string
@@ -46,6 +50,8 @@ type Job struct {
 	Files    []File
 	Nodes    int
 	Warnings []string
+
+	steps func(paths []string) []string
 }
 
 func (j *Job) warnf(format string, args ...any) {

@@ -13,6 +13,7 @@ import (
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/multipath"
 	"github.com/kvtune/kvtune/internal/redact"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
@@ -48,6 +49,7 @@ func Kubernetes(s Spec) (*Job, error) {
 		return nil, finding.WithHint(errors.New("the Job needs the workers' image"), "give their manifests, or --image")
 	}
 	job := s.start()
+	job.steps = s.kubernetesSteps
 	parts, commands, err := s.Binary.deliver(job, kubernetesPart)
 	if err != nil {
 		return nil, err
@@ -85,6 +87,29 @@ func Kubernetes(s Spec) (*Job, error) {
 		job.Files = append(job.Files, File{Name: "files.yaml", Data: []byte(strings.Join(configMaps, "---\n"))})
 	}
 	return job, nil
+}
+
+func (s Spec) kubernetesSteps(paths []string) []string {
+	kubectl, create := "kubectl", ""
+	if namespace := s.Namespace(); namespace != "" {
+		kubectl += " -n " + shell.Quote(namespace)
+	}
+	for _, file := range slices.Backward(paths) {
+		create += " -f " + shell.Quote(file)
+	}
+	ours := fmt.Sprintf("-l %s=%s", Label, s.Name)
+	first := ours + ",batch.kubernetes.io/job-completion-index=0"
+	return []string{
+		// apply would copy each ConfigMap into an annotation, which is too small for it.
+		kubectl + " create" + create,
+		// Any other wait fails at once while there is no pod.
+		fmt.Sprintf("%s wait pod %s --for=create --timeout=1m", kubectl, first),
+		// A container has a log once it runs or has ended. One that has ended is never Ready.
+		fmt.Sprintf("%s wait pod %s --for=jsonpath='{.status.containerStatuses[0].state.*.startedAt}' --timeout=%.0fm", kubectl, first, s.Duration.Minutes()),
+		fmt.Sprintf("%s logs -f --tail=-1 %s > fleet.log", kubectl, first),
+		readResult,
+		kubectl + " delete secret,job,service,configmap " + ours,
+	}
 }
 
 func one(key, text string) yamldoc.Value { return yamldoc.Map().With(key, yamldoc.String(text)) }
