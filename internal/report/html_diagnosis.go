@@ -45,6 +45,9 @@ func beforeAndAfterOf(c *diagnose.Comparison) *beforeAndAfter {
 		comparisonChart(c, barChart{Title: rateName, Hint: higher}, func(f *diagnose.Figures) unit.Rate { return f.Rate }),
 	}, barChart.Empty)
 	rows := comparisonRows(c)
+	for i, row := range rows {
+		rows[i] = row[:3] // a name, before and after; all that tune predicts is in the charts
+	}
 	isCharted := func(row []string) bool {
 		return slices.ContainsFunc(charts, func(chart barChart) bool { return chart.Title == row[0] })
 	}

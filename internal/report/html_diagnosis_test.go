@@ -39,7 +39,7 @@ func TestPageOfADiagnosis(t *testing.T) {
 	assertInOrder(t, wordsAboveText(diagnosisPageOf(t, d)),
 		"One flow is the limit. Against before.json transfer time", "before 4000 ms after 1000 ms tune predicted 800 ms",
 		"TTFT cap 2000 ms before 5000 ms over the cap after 1500 ms KV rate", "before 2.00 Gbit/s after not seen tune predicted 10.0 Gbit/s",
-		"failed transfers 3 0 -", "kv.json (measured with NIXL on GPU memory)",
+		"failed transfers 3 0 transfer size", "kv.json (measured with NIXL on GPU memory)",
 		"probe: 1 flow: 18 Gbit/s", "Fix: Use more threads. ethtool -l eth0", "d.log:3: transfers use tcp/eth0", "Not checked RDMA: no sysfs ibv_devinfo")
 
 	d.Comparison = &diagnose.Comparison{Incomparable: "no request was seen", MaxTTFT: d.Comparison.MaxTTFT}

@@ -19,8 +19,12 @@ func spreadAround(rate unit.Rate) unit.Estimate {
 }
 
 func drawnCandidate(label string, segment unit.Bytes, fresh, aged unit.Rate, marks ...result.Mark) result.Candidate {
+	env := ucxenv.Both(ucxenv.SegmentsOf(segment))
+	if segment == 0 {
+		env = ucxenv.Both(ucxenv.SegmentsOf(512 * unit.KiB).With(ucxenv.Set{"UCX_RNDV_SCHEME": "put_zcopy"}))
+	}
 	return result.Candidate{
-		Label: label, Segment: segment, Marks: marks, Fresh: spreadAround(fresh), Aged: spreadAround(aged),
+		Label: label, Env: env, Segment: segment, Marks: marks, Fresh: spreadAround(fresh), Aged: spreadAround(aged),
 		P50: unit.Duration(fresh.TimeFor(unit.GiB)), P99: unit.Duration(aged.TimeFor(unit.GiB)),
 	}
 }
@@ -48,7 +52,7 @@ func drawnPair() *result.Result {
 			drawnCandidate("256k/256k", 256*unit.KiB, 15, 8),
 			drawnCandidate("512k/512k", 512*unit.KiB, 16, 8, result.Pick),
 			drawnCandidate("1m/1m", unit.MiB, 15.5, 8, result.Pasted),
-			{Label: "2m/2m", Segment: 2 * unit.MiB, Failure: "the trial process crashed: signal: killed"},
+			{Label: "2m/2m", Env: ucxenv.Both(ucxenv.SegmentsOf(2 * unit.MiB)), Segment: 2 * unit.MiB, Failure: "the trial process crashed: signal: killed"},
 			drawnCandidate("512k/512k, RNDV_SCHEME=put_zcopy, 8 threads", 0, 20, 12.5),
 		},
 		Families: []result.Family{{Name: "segment size", Outcome: "512k pays"}},

@@ -14,7 +14,7 @@ import (
 type resultPage struct {
 	*result.Result
 	Tiles     []tile
-	Charts    []chart
+	Charts    []lineChart
 	Tried     triedTable
 	Matrix    *pairMatrix
 	EnvBlocks []envBlock
@@ -36,7 +36,7 @@ type fact struct{ Name, Text string }
 func HTML(r *result.Result, asText func(*Printer, *result.Result)) ([]byte, error) {
 	p := resultPage{
 		Result: r, Tiles: tilesOf(r),
-		Charts: slices.DeleteFunc([]chart{segmentChart(r), flowChart(r.Link)}, func(c chart) bool { return len(c.Series) == 0 }),
+		Charts: append(segmentCharts(r), flowCharts(r.Link)...),
 		Tried:  triedTableOf(r), Matrix: pairMatrixOf(&r.Fleet), Facts: factsOf(r),
 	}
 	if p.MultipathVerdict = MultipathVerdict(r); r.Multipath != nil {

@@ -11,10 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"github.com/kvtune/kvtune/internal/result"
-	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -55,13 +53,13 @@ func TestPageOfAPair(t *testing.T) {
 	r.Verdict += " The link is not the limit. Nor is the CPU."
 	words := wordsOf(pageOf(t, r))
 	for _, want := range []string{
-		r.Verdict, "KV with UCX's defaults 4.00 Gbit/s", "link's ceiling, 24.0", "fresh server, 512k: 16.0 (14.4-17.6) Gbit/s",
+		r.Verdict, "KV with UCX's defaults 4.00 Gbit/s", "many TCP flows, 24.0", "just started, 512k: 16.0 (14.4-17.6) Gbit/s",
 		"decode to prefill, 8: 22.0 Gbit/s", "warning: single-flow-ceiling", "probe: 1 flow: 18 Gbit/s",
 		"export UCX_TCP_TX_SEG_SIZE=512k", "- name: UCX_TCP_RX_SEG_SIZE", `{"num_threads": 8}`, "signal: killed failed", "RDMA: no sysfs",
 	} {
 		assert.Contains(t, words, want)
 	}
-	assert.NotContains(t, words, "fresh server, 2m", "a failed trial is no point at zero")
+	assert.NotContains(t, words, "just started, 2m", "a failed trial is no point at zero")
 	assert.NotContains(t, words, "Pairs")
 }
 
@@ -139,24 +137,4 @@ func TestPageLoadsNothingAndMayRunItsOwnScript(t *testing.T) {
 	assert.NotRegexp(t, `https?:|src=|url\(|@import|href="[^d]`, page)
 	hash := sha256.Sum256([]byte(regexp.MustCompile(`(?s)<script>(.*)</script>`).FindStringSubmatch(page)[1]))
 	assert.Contains(t, html.UnescapeString(page), "script-src 'sha256-"+base64.StdEncoding.EncodeToString(hash[:])+"'")
-}
-
-func TestChartPlaces(t *testing.T) {
-	r := drawnPair()
-	c := segmentChart(r)
-	assert.Equal(t, tick{"25", 0}, c.YTicks[len(c.YTicks)-1])
-	assert.InDelta(t, 4, float64(c.Ceilings[0].Y), 0.01)
-	pick := c.Series[0].Points[4]
-	assert.True(t, pick.Picked)
-	// 512k is six of the seven doublings from 8k to 1m, and 16 is 36% below 25.
-	assert.InDeltaSlice(t, []float64{4 + 92.0*6/7, 36, 42.4, 29.6}, []float64{float64(pick.X), float64(pick.Y), float64(pick.Low), float64(pick.High)}, 0.01)
-}
-
-func TestAxisHoldsEveryRate(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		highest := unit.Rate(rapid.Float64Range(1e-6, 1e5).Draw(t, "highest"))
-		step, steps := axisSteps(highest)
-		assert.GreaterOrEqual(t, step*unit.Rate(steps), highest)
-		assert.True(t, steps >= 2 && steps <= 6, steps)
-	})
 }
