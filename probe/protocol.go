@@ -8,7 +8,7 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// What a responder allows, whatever the driver asks. docs/probe.md states the same.
+// What a responder allows, whatever the driver asks. docs/security.md states the same.
 const (
 	maxProbeTime   = 45 * time.Second // several times the slowest probe of a broken link
 	maxLoadTime    = 4 * time.Second

@@ -23,7 +23,7 @@ var (
 	shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```(?:\n\nLook for `([^`]+)`)?")
 	pageLink   = regexp.MustCompile(`\]\(([^):#]*)(?:#([\w-]+))?\)`)
 	// These need a cluster, an sshd, a worker or a second terminal. Tests of their own set those up.
-	needsMore = regexp.MustCompile(`(?m)^(?:kubectl|docker|kvtune serve)\b|--ssh|--kube|--pid|--multipath|inject deploy/|--hosts|://|fleet\.log|diagnosis\.json`)
+	needsMore = regexp.MustCompile(`(?m)^(?:kubectl|docker|kvtune serve)\b|--ssh|--kube|--pid|--multipath|inject deploy/|--hosts|://|fleet\.log`)
 )
 
 func manualPages(t *testing.T) map[string]string {
@@ -66,7 +66,6 @@ func newReader(t *testing.T) reader {
 	for _, source := range []string{projectRoot + "/docs/examples", "testdata/manual"} {
 		require.NoError(t, os.CopyFS(r.dir, os.DirFS(source)))
 	}
-	require.NoError(t, os.CopyFS(filepath.Join(r.dir, "modelserver"), os.DirFS("testdata/manual")))
 	require.NoError(t, os.Mkdir(filepath.Join(r.dir, "overlay"), 0o755))
 	return r
 }
@@ -90,22 +89,46 @@ func (r reader) types(lines, budget string) string {
 func TestTheManualsExamplesRun(t *testing.T) {
 	tunes(t)
 	r, pages := newReader(t), manualPages(t)
-	// The walkthrough goes first, since it saves the result that the other pages read.
-	const walkthrough = projectRoot + "/docs/walkthrough.md"
-	for _, block := range shellBlock.FindAllStringSubmatch(pages[walkthrough], -1) {
-		require.NotEmpty(t, block[2], "each step says what to look for")
-		require.Contains(t, r.types(block[1], "30s"), block[2])
+	// The job pages go first and in order, since they save the result that the other pages read.
+	for _, job := range []string{"calibrate", "deploy", "diagnose"} {
+		path := projectRoot + "/docs/" + job + ".md"
+		r.followsJob(t, pages[path])
+		delete(pages, path)
 	}
-	delete(pages, walkthrough)
+	// The README has to work without anything that another page left behind.
+	const readme = projectRoot + "/README.md"
+	newcomer := reader{r.testbed, t.TempDir()}
+	require.NoError(t, os.CopyFS(newcomer.dir, os.DirFS(projectRoot+"/docs/examples")))
+	newcomer.triesExamples(t, pages[readme])
+	delete(pages, readme)
 	for _, path := range slices.Sorted(maps.Keys(pages)) {
-		for _, block := range shellBlock.FindAllStringSubmatch(pages[path], -1) {
-			script := strings.NewReplacer("\\\n", "", "$RANK", "0").Replace(block[1])
-			assertValid(t, kvtuneCalls(t, script))
-			for line := range strings.Lines(script) {
-				if len(kvtuneCalls(t, line)) > 0 && !needsMore.MatchString(line) {
-					require.NoError(t, os.RemoveAll(filepath.Join(r.dir, "kvtune-fleet")))
-					r.types(line, "1s")
-				}
+		r.triesExamples(t, pages[path])
+	}
+}
+
+// followsJob runs each step of a job page whole, and checks what the page says to look for.
+func (r reader) followsJob(t *testing.T, page string) {
+	steps := shellBlock.FindAllStringSubmatch(page, -1)
+	require.NotEmpty(t, steps)
+	for _, step := range steps {
+		lines, want := step[1], step[2]
+		assertValid(t, kvtuneCalls(t, lines))
+		if !needsMore.MatchString(lines) {
+			require.NotEmpty(t, want, "this step does not say what to look for:\n%s", lines)
+			require.Contains(t, r.types(lines, "4s"), want)
+		}
+	}
+}
+
+// triesExamples checks the flags of each kvtune line of a page, and runs those that need nothing more.
+func (r reader) triesExamples(t *testing.T, page string) {
+	for _, block := range shellBlock.FindAllStringSubmatch(page, -1) {
+		script := strings.NewReplacer("\\\n", "", "$RANK", "0").Replace(block[1])
+		assertValid(t, kvtuneCalls(t, script))
+		for line := range strings.Lines(script) {
+			if len(kvtuneCalls(t, line)) > 0 && !needsMore.MatchString(line) {
+				require.NoError(t, os.RemoveAll(filepath.Join(r.dir, "kvtune-fleet")))
+				r.types(line, "1s")
 			}
 		}
 	}

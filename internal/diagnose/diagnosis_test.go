@@ -222,7 +222,7 @@ func TestTheFindingsPageIsCurrent(t *testing.T) {
 	want := "<!-- Generated from internal/diagnose/explanations.txt by: go test ./internal/diagnose -update -->\n# Findings\n\n" +
 		"`probe`, `tune`, `diagnose`, `plan` and `fleet` report what they find under these ids, which never change. " +
 		"`kvtune explain ID` prints the same text.\nAn error makes the command exit with 3. " +
-		"[Diagnosing low throughput](diagnose.md) says how to gather the evidence.\n\n| Id | Meaning |\n|---|---|\n" + index.String() + sections.String()
+		"[Diagnose a running deployment](diagnose.md) says how to gather the evidence.\n\n| Id | Meaning |\n|---|---|\n" + index.String() + sections.String()
 	if *update {
 		require.NoError(t, os.WriteFile(findingsPage, []byte(want), 0o644))
 	}
