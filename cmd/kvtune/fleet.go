@@ -169,8 +169,8 @@ func (c *fleetCommand) agentConfig(cmd *cobra.Command) (agent.Config, error) {
 
 // deliver prints the record first, so that the advice is what ends the log.
 func (c *fleetCommand) deliver(cmd *cobra.Command, r *result.Result) error {
-	stamp(cmd, r)
-	record, err := result.Record(r)
+	c.outcome.describe(cmd, r, nil)
+	record, err := result.Record(r.Essentials())
 	if err != nil {
 		return err
 	}
@@ -178,7 +178,7 @@ func (c *fleetCommand) deliver(cmd *cobra.Command, r *result.Result) error {
 	if wantsJSON(cmd) {
 		log = cmd.ErrOrStderr()
 	}
-	fmt.Fprintf(log, "These lines hold the result, so that --from can read this log:\n%s\n", record)
+	fmt.Fprintf(log, "These lines hold the recommendation, so that --from can read this log:\n%s\n", record)
 	var slowest unit.Rate
 	if len(r.Pairs) > 0 {
 		slowest = slices.MinFunc(r.Pairs, func(a, b result.Pair) int { return cmp.Compare(a.Rate, b.Rate) }).Rate

@@ -65,21 +65,22 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	cmd, err := root.ExecuteContextC(ctx)
 	_, misused := errors.AsType[usageError](err)
+	code := exitFailed
 	switch {
 	case err == nil:
 		return exitDone
 	case errors.Is(err, errVerdict):
 		return exitVerdict
 	case ctx.Err() != nil:
-		printError(stderr, errors.New("interrupted"))
-		return exitFailed
+		err = errors.New("interrupted")
 	case misused || !started:
-		if finding.Hint(err) == "" {
+		if code = exitUsage; finding.Hint(err) == "" {
 			err = finding.WithHint(err, "see %s --help", cmd.CommandPath())
 		}
-		printError(stderr, err)
-		return exitUsage
 	}
 	printError(stderr, err)
-	return exitFailed
+	if wantsJSON(cmd) || (!started && namesJSON(args)) {
+		emitFailure(cmd, err)
+	}
+	return code
 }

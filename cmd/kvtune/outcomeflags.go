@@ -55,9 +55,14 @@ func checkOutput(cmd *cobra.Command, name, path string, inputs ...string) error 
 	return textfile.CheckWritable(path)
 }
 
+// describe completes a result of trials. configs are the files that its workload came from.
+func (f *outcomeFlags) describe(cmd *cobra.Command, r *result.Result, configs []string) {
+	stamp(cmd, r)
+	report.Describe(r, report.Invocation{Saved: f.out, Configs: configs})
+}
+
 // deliver prints and saves a result, each even if the other fails, and holds rate against the gate.
 func (f *outcomeFlags) deliver(cmd *cobra.Command, r *result.Result, rate unit.Rate, asText func(*report.Printer, *result.Result)) error {
-	stamp(cmd, r)
 	out, html := f.out, f.html
 	if !r.Measured() {
 		out = unlessKept(out, func() bool { old, err := result.Load(f.out); return err == nil && old.Measured() })

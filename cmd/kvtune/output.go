@@ -21,6 +21,16 @@ func wantsJSON(cmd *cobra.Command) bool {
 	return wanted
 }
 
+// namesJSON looks for --json in a command line that could not be parsed to its end.
+func namesJSON(args []string) bool {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	flags.SetOutput(io.Discard)
+	wanted := flags.Bool("json", false, "")
+	_ = flags.Parse(args) // the command's own parser has named the mistake
+	return *wanted
+}
+
 func registerDetails(flags *pflag.FlagSet) {
 	flags.Bool("details", false, "print the long report")
 }
@@ -33,11 +43,32 @@ func emit[Document any](cmd *cobra.Command, document Document, asText func(*repo
 		asText(p, document)
 		return nil
 	}
+	return emitJSON(cmd, document)
+}
+
+// emitJSON closes the command's stdout behind the document, so that there is never a second one.
+func emitJSON[Document any](cmd *cobra.Command, document Document) error {
 	data, err := result.Encode(document)
 	if err == nil {
 		_, err = cmd.OutOrStdout().Write(data)
+		cmd.SetOut(io.Discard)
 	}
 	return err
+}
+
+// A failure is the document of a command that could not do its job.
+type failure struct {
+	result.Header
+	Error struct {
+		Message string `json:"message"`
+		Hint    string `json:"hint,omitempty"`
+	} `json:"error"`
+}
+
+func emitFailure(cmd *cobra.Command, err error) {
+	document := failure{Header: result.HeaderOf(strings.TrimPrefix(cmd.CommandPath(), cmd.Root().Name()+" "))}
+	document.Error.Message, document.Error.Hint = err.Error(), finding.Hint(err)
+	_ = emitJSON(cmd, document) // stderr has the same error, and the exit code tells of it
 }
 
 func printError(stderr io.Writer, err error) {

@@ -41,6 +41,7 @@ func newProbeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			stamp(cmd, r)
 			return outcome.deliver(cmd, r, r.Link.MultiFlow, report.Probe)
 		},
 	}

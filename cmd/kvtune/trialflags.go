@@ -79,6 +79,7 @@ func (f *trialFlags) run(cmd *cobra.Command, args []string, plan func(tune.Job) 
 	if err != nil {
 		return err
 	}
+	f.outcome.describe(cmd, r, f.job.config.paths)
 	return f.outcome.deliver(cmd, r, r.Rate, asText)
 }
 

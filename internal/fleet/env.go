@@ -3,18 +3,20 @@ package fleet
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/plan"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/tune"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// retreat replaces the pick by a plainer candidate: the search's best with segment sizes alone, if the pick is
-// more than that, and else UCX's defaults. It reports whether there was one.
+// retreat replaces the pick by a plainer candidate. That is the fastest one that sets only the segment sizes,
+// or UCX's defaults if the pick itself sets no more than those. It reports whether there was a plainer one.
 func retreat(r *result.Result) bool {
 	pick, next := r.Candidate(result.Pick), r.Candidate(result.Defaults)
 	if next == nil || next == pick {
@@ -33,9 +35,9 @@ func retreat(r *result.Result) bool {
 	}
 	for i := range r.Candidates {
 		c := &r.Candidates[i]
-		c.Marks = slices.DeleteFunc(c.Marks, func(m result.Mark) bool { return m == result.Pick || m == result.Recommended })
+		c.Marks = slices.DeleteFunc(c.Marks, func(m result.Mark) bool { return m == result.Pick || m == result.Recommended || m == result.Assured })
 	}
-	next.Marks = append(next.Marks, result.Pick)
+	next.Marks = append(next.Marks, result.Pick, result.Assured)
 
 	env := ucxenv.Both(nil).With(next.Env)
 	if ports := r.Env.Prefill[ucxenv.PortRange]; ports != "" {
@@ -44,19 +46,25 @@ func retreat(r *result.Result) bool {
 	r.Reasons = slices.DeleteFunc(r.Reasons, func(reason result.Reason) bool { return !slices.Contains(reason.Names, ucxenv.PortRange) })
 	if next != defaults {
 		r.Reasons = slices.Insert(r.Reasons, 0, result.Reason{
-			Names: next.Env.Prefill.Names(), Why: fmt.Sprintf("%s, against %s without", next.Fresh.Median, defaults.Fresh.Median),
+			Names:  next.Env.Prefill.Names(),
+			Effect: &result.Effect{Setting: next.Label, Verdict: result.Unconfirmed, Ratio: meanRatio(next, defaults), Rounds: len(next.Fresh.Samples)},
 		})
 	}
 	// What the search worked out for its own pick does not hold for this one.
-	r.Env, r.Rate, r.AgedRate, r.NIXL, r.KV, r.MemoryCost = env, next.Fresh.Median, next.Aged.Median, nil, nil, 0
-	r.Findings = slices.DeleteFunc(r.Findings, func(f finding.Finding) bool { return f.ID == finding.TuneInconclusive })
-	r.Inconclusive = false
+	r.Env, r.Rate, r.AgedRate, r.NIXL, r.MemoryCost = env, next.Fresh.Median, next.Aged.Median, nil, 0
 	r.Recommended, r.BlockSize, r.Families = &result.Rates{Rate: r.Rate, AgedRate: r.AgedRate}, nil, nil
-	r.Verdict = fmt.Sprintf("The search's pick harms another pair, so the env is %s, which gives %s (%s).", next.Label, r.Rate, r.Basis)
-	if r.Loopback {
-		r.Verdict += " Both ends ran on one host, so no network was measured."
-	}
+	r.Search, r.Inconclusive = &result.Search{Replaced: true}, false
+	r.KV = new(plan.KV(r.Transfer, defaults.Slowest(), next.Slowest(), r.KV.Cap))
 	return true
+}
+
+// meanRatio is the rate of a over that of b, as the geometric mean for a fresh and an aged server.
+func meanRatio(a, b *result.Candidate) float64 {
+	ratio := float64(a.Fresh.Median / b.Fresh.Median)
+	if a.Aged.Known() && b.Aged.Known() {
+		return math.Sqrt(ratio * float64(a.Aged.Median/b.Aged.Median))
+	}
+	return ratio
 }
 
 // placeDevices keeps UCX_NET_DEVICES in a role's env only where every node of the role needs the same value.
@@ -71,7 +79,7 @@ func (o *observed) placeDevices(r *result.Result) {
 		for _, rank := range *o.roles.Of(role) {
 			n := &r.Nodes[rank]
 			if p := o.passableProbe(role, rank); p != nil {
-				n.Env, n.Why = o.devicesNeeded(p, role, pick)
+				n.Env, n.Need = o.devicesNeeded(p, role, pick)
 			} else if n.Dead == "" && !o.allOnOneHost() {
 				unprobed = append(unprobed, fmt.Sprint(rank))
 			}
@@ -92,9 +100,9 @@ func (o *observed) placeDevices(r *result.Result) {
 			continue
 		}
 		maps.Copy(r.Env.Of(role), nodes[0].Env)
-		r.Reasons = append(r.Reasons, result.Reason{Names: nodes[0].Env.Names(), Role: role, Why: nodes[0].Why})
+		r.Reasons = append(r.Reasons, result.Reason{Names: nodes[0].Env.Names(), Role: role, Need: nodes[0].Need})
 		for _, n := range nodes {
-			n.Env, n.Why = nil, ""
+			n.Env, n.Need = nil, nil
 		}
 	}
 }
@@ -104,15 +112,15 @@ func (o *observed) allOnOneHost() bool {
 }
 
 // devicesNeeded is nil for a node on which UCX can be left to choose.
-func (o *observed) devicesNeeded(p *probed, role unit.Role, pick ucxenv.Pair) (ucxenv.Set, string) {
-	needs, _ := tune.Transplant(p.link, o.initiator, pick)
+func (o *observed) devicesNeeded(p *probed, role unit.Role, pick ucxenv.Pair) (ucxenv.Set, *result.Need) {
+	needs, _ := tune.AdaptToLink(p.link, o.initiator, pick)
 	if len(needs.Env.Of(role)) == 0 {
-		return nil, ""
+		return nil, nil
 	}
 	for _, reason := range needs.Reasons {
 		if reason.Role == role {
-			return needs.Env.Of(role), reason.Why
+			return needs.Env.Of(role), reason.Need
 		}
 	}
-	return needs.Env.Of(role), "keeps UCX on the fastest path, which the search found to pay"
+	return needs.Env.Of(role), &result.Need{Kind: result.FastestDevice}
 }

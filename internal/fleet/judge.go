@@ -51,7 +51,6 @@ func (o *observed) conclude() *result.Result {
 			What: fmt.Sprintf("%d of the %d pairs", left, r.Coverage.Pairs), Why: "a longer --budget measures them",
 		})
 	}
-	r.Verdict = verdict(r)
 	return r
 }
 
@@ -158,7 +157,7 @@ func failedPairs(f *result.Fleet) []finding.Finding {
 }
 
 func slowness(p result.Pair, usual map[unit.Basis]unit.Rate) finding.Evidence {
-	return finding.Evidence{Source: p.String(), Text: fmt.Sprintf("%s, where %s is usual (%s)", p.Rate, usual[p.Basis], p.Basis)}
+	return finding.Evidence{Source: p.String(), Text: fmt.Sprintf("%s, where %s is usual", p.Rate, usual[p.Basis])}
 }
 
 const probeAdvice = "kvtune probe between two such nodes shows whether the link, loss or the CPU is the limit."
@@ -200,7 +199,7 @@ func slowLinks(f *result.Fleet, usual map[unit.Basis]unit.Rate) []finding.Findin
 func (o *observed) rejectedPick() []finding.Finding {
 	return found(finding.Finding{
 		ID: finding.PickNotGeneral, Severity: finding.Warning,
-		Summary: "The env that was best on " + o.tunedOn.String() + " does harm elsewhere, so a plainer one is given.",
+		Summary: "The env that was best on " + o.tunedOn.String() + " slows or breaks another pair, so a plainer one is recommended.",
 		Fix:     "Make the nodes alike, or tune each kind of node apart with --prefill and --decode.",
 	}, o.rejected)
 }
@@ -230,7 +229,7 @@ func differingNodes(nodes []result.Node) []finding.Finding {
 	}
 	return found(finding.Finding{
 		ID: finding.NodesDiffer, Severity: finding.Warning, Summary: "The nodes do not all run the same NIXL and UCX in the same memory.",
-		Fix: "Run the workers' own image on every node, with its GPUs. Only rates of one basis can be compared.",
+		Fix: "Run the workers' own image on every node, with its GPUs. Rates can be compared only where they were measured with the same software and memory.",
 	}, evidence)
 }
 
@@ -251,7 +250,7 @@ func (o *observed) linkFindings(r *result.Result) []finding.Finding {
 			continue
 		}
 		seen[p.Ranks] = true
-		needs, _ := tune.Transplant(p.link, o.initiator, ucxenv.Pair{})
+		needs, _ := tune.AdaptToLink(p.link, o.initiator, ucxenv.Pair{})
 		for _, f := range needs.Findings {
 			all = append(all, onPair{f, p.Ranks})
 		}
@@ -282,34 +281,4 @@ func describeNodes(nodes []result.Node) string {
 		names[i] = n.String()
 	}
 	return strings.Replace(finding.UpTo(mostEvidence, names), "rank", "Rank", 1)
-}
-
-func verdict(r *result.Result) string {
-	var sentences []string
-	say := func(format string, args ...any) { sentences = append(sentences, fmt.Sprintf(format, args...)) }
-	c := r.Coverage
-	if len(r.Pairs) > 0 {
-		byRate := func(a, b result.Pair) int { return cmp.Compare(a.Rate, b.Rate) }
-		slowest, fastest := slices.MinFunc(r.Pairs, byRate), slices.MaxFunc(r.Pairs, byRate)
-		rates, basis := fastest.Rate.String(), string(fastest.Basis)
-		if len(r.Pairs) > 1 {
-			rates = slowest.Rate.Number() + " to " + rates
-		}
-		if slices.ContainsFunc(r.Pairs, func(p result.Pair) bool { return p.Basis != fastest.Basis }) {
-			basis = "of more than one basis"
-		}
-		say("Measured %d of %d pairs, at %s (%s).", len(r.Pairs), c.Pairs, rates, basis)
-	} else {
-		say("No pair was measured.")
-	}
-	if c.Sampled {
-		say("The pairs are a sample, since --budget had no room for all.")
-	}
-	for _, f := range r.Findings {
-		if slices.Contains([]finding.ID{finding.NodeDead, finding.PairFailed, finding.SlowNode, finding.SlowLink}, f.ID) && len(sentences) < mostEvidence {
-			say("%s", f.Summary)
-		}
-	}
-	say("Tuned on %s: %s", r.TunedOn, r.Verdict)
-	return strings.Join(sentences, " ")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
+	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
@@ -73,7 +74,6 @@ func TestRatesOfAnotherBasisAreNotCalledSlow(t *testing.T) {
 	}
 	r := o.conclude()
 	assert.Equal(t, []finding.ID{finding.NodesDiffer}, idsOf(r))
-	assert.Contains(t, r.Verdict, "more than one basis")
 }
 
 func TestPairsThatSeemSlowOnOneSampleGetASecondLook(t *testing.T) {
@@ -120,7 +120,7 @@ func TestRetreatKeepsTheSegmentsAndThenNothing(t *testing.T) {
 	}
 	segments, ports := ucxenv.SegmentsOf(unit.MiB), ucxenv.Set{ucxenv.PortRange: "1-9"}
 	full := segments.With(ucxenv.Set{ucxenv.RMAPipeline: "y"})
-	r := &result.Result{Env: ucxenv.Both(full.With(ports)), NIXL: &result.NIXL{}, Candidates: []result.Candidate{
+	r := &result.Result{Env: ucxenv.Both(full.With(ports)), NIXL: &result.NIXL{}, KV: &result.KV{Cap: 1}, Transfer: profiles.Transfer{Bytes: 3e9}, Candidates: []result.Candidate{
 		candidate(nil, 3, result.Defaults), candidate(ucxenv.SegmentsOf(64*unit.KiB), 8), candidate(segments, 12), candidate(full, 20, result.Pick),
 	}}
 	r.Families, r.Recommended = []result.Family{{Name: "direct copy", Helped: true}}, &result.Rates{Rate: 20}
@@ -130,6 +130,8 @@ func TestRetreatKeepsTheSegmentsAndThenNothing(t *testing.T) {
 	assert.Equal(t, unit.Rate(12), r.Recommended.Rate)
 	assert.Equal(t, unit.Rate(12), r.Rate)
 	assert.Nil(t, r.NIXL)
+	assert.Equal(t, &result.KV{Default: unit.Duration(8 * time.Second), Tuned: unit.Duration(2 * time.Second), Cap: 1}, r.KV)
+	assert.InDelta(t, 4, r.Reasons[0].Effect.Ratio, 1e-9)
 	require.True(t, retreat(r))
 	assert.Equal(t, ucxenv.Both(ports), r.Env)
 	assert.Empty(t, r.Reasons)
@@ -155,10 +157,4 @@ func TestALongerBudgetIsNotOfferedForThePairsOfADeadNode(t *testing.T) {
 	o.pairs, o.nodes[4].Dead = o.pairs[:2], "never joined"
 	o.coverage = result.Coverage{Tried: 2, Sampled: true}
 	assert.Equal(t, []finding.Unchecked{{What: "2 of the 5 pairs", Why: "a longer --budget measures them"}}, o.conclude().Unchecked)
-}
-
-func TestRetreatStillSaysThatNoNetworkWasMeasured(t *testing.T) {
-	r := &result.Result{Loopback: true, Candidates: []result.Candidate{{Marks: []result.Mark{result.Defaults}}, {Marks: []result.Mark{result.Pick}}}}
-	require.True(t, retreat(r))
-	assert.Contains(t, r.Verdict, "no network was measured")
 }

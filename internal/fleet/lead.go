@@ -85,8 +85,9 @@ func lead(ctx context.Context, config Config, own string) (*result.Result, error
 			"%s", cmp.Or(finding.Hint(err), "see the other ranks' logs; all need the same token, and a way to each other's --port and --ports"))
 	}
 	r := l.conclude()
+	r.Replay.Overran = 0 // the search had only a part of the budget
 	if took := time.Since(l.start); took > l.Search.Budget+time.Second {
-		r.Notes = append(r.Notes, fmt.Sprintf("The run took %s, since the least that gives an answer is more than --budget.", took.Round(time.Second)))
+		r.Replay.Overran = unit.Duration(took)
 	}
 	return r, nil
 }

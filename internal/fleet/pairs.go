@@ -186,7 +186,7 @@ func (o *observed) devices(pair result.Ranks, env ucxenv.Pair) ucxenv.Pair {
 	}
 	for _, role := range unit.Roles() {
 		if p := o.passableProbe(role, pair.Of(role)); p != nil {
-			if _, devices := tune.Transplant(p.link, o.initiator, env); *devices.Of(role) != "" {
+			if _, devices := tune.AdaptToLink(p.link, o.initiator, env); *devices.Of(role) != "" {
 				named.Of(role)[ucxenv.NetDevices] = *devices.Of(role)
 			}
 		}

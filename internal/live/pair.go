@@ -228,9 +228,7 @@ func (p *Pair) explain(ctx context.Context, err error, leader *end) error {
 }
 
 func (p *Pair) record(r *result.Result) {
-	if p.oneNode() && !r.Loopback {
-		r.Loopback, r.Verdict = true, r.Verdict+" Both ends ran on one node, so no network was measured."
-	}
+	r.Loopback = r.Loopback || p.oneNode()
 	if len(p.workers()) == 0 {
 		return
 	}

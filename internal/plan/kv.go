@@ -3,8 +3,6 @@
 package plan
 
 import (
-	"fmt"
-
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
@@ -26,36 +24,14 @@ func RequestsPerSecond(size unit.Bytes, link unit.Rate) float64 {
 	return link.BytesPerSecond() / float64(size)
 }
 
-// KV holds the time of one transfer alone against the TTFT cap. defaultRate and maxTTFT are zero where unknown.
+// KV holds the time of one request's KV against the TTFT cap. Any of the rates and the cap is zero where unknown, and so is its time.
 func KV(t profiles.Transfer, defaultRate, tunedRate unit.Rate, maxTTFT unit.Duration) result.KV {
 	kv := result.KV{Cap: maxTTFT}
-	if tunedRate <= 0 {
-		kv.Line = fmt.Sprintf("One request moves %s of KV, at a rate that was not measured.", t.Bytes)
-		return kv
+	if tunedRate > 0 {
+		kv.Tuned = TransferTime(t, tunedRate)
 	}
-	kv.Tuned = TransferTime(t, tunedRate)
-	kv.Line = fmt.Sprintf("One request moves %s of KV: %s at %s", t.Bytes, kv.Tuned, tunedRate)
-	if defaultRate > 0 {
+	if tunedRate > 0 && defaultRate > 0 {
 		kv.Default = TransferTime(t, defaultRate)
-		if kv.Default != kv.Tuned {
-			kv.Line += fmt.Sprintf(" tuned, against %s with UCX's defaults", kv.Default)
-		}
-	}
-	kv.Line += "."
-	overlaps := t.ExposedBytes < t.Bytes
-	exposed := unit.Duration(tunedRate.TimeFor(t.ExposedBytes))
-	if overlaps {
-		kv.Line += fmt.Sprintf(" All but the last chunk (%s) can overlap prefill.", exposed)
-	}
-	switch {
-	case maxTTFT <= 0:
-	case kv.Tuned >= maxTTFT:
-		kv.Line += fmt.Sprintf(" That misses the TTFT cap of %s, which needs %s even if prefill took no time.",
-			maxTTFT, NeededRate(t.Bytes, maxTTFT))
-	case overlaps:
-		kv.Line += fmt.Sprintf(" That leaves at most %s of the TTFT cap of %s for queueing and prefill.", maxTTFT-exposed, maxTTFT)
-	default:
-		kv.Line += fmt.Sprintf(" That leaves %s of the TTFT cap of %s for queueing and prefill.", maxTTFT-kv.Tuned, maxTTFT)
 	}
 	return kv
 }

@@ -14,20 +14,12 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-func TestKVLine(t *testing.T) {
+func TestKVTimes(t *testing.T) {
 	const second = unit.Duration(time.Second)
-	whole := profiles.Transfer{Bytes: 1e9, ExposedBytes: 1e9}
-	chunked := profiles.Transfer{Bytes: 1e9, ExposedBytes: 1e8}
-	assert.Equal(t, result.KV{
-		Default: 2 * second, Tuned: second / 2, Cap: second,
-		Line: "One request moves 953.67 MiB of KV: 500 ms at 16.0 Gbit/s tuned, against 2000 ms with UCX's defaults. " +
-			"That leaves 500 ms of the TTFT cap of 1000 ms for queueing and prefill.",
-	}, KV(whole, 4, 16, second))
-	assert.Equal(t, "One request moves 953.67 MiB of KV: 500 ms at 16.0 Gbit/s.", KV(whole, 0, 16, 0).Line)
-	assert.Contains(t, KV(chunked, 0, 16, second).Line, "the last chunk (50.0 ms) can overlap prefill. That leaves at most 950 ms")
-	assert.Contains(t, KV(chunked, 0, 4, second).Line, "misses the TTFT cap of 1000 ms, which needs 8.00 Gbit/s",
-		"overlap cannot make the whole transfer shorter")
-	assert.Equal(t, result.KV{Cap: second, Line: "One request moves 953.67 MiB of KV, at a rate that was not measured."}, KV(whole, 4, 0, second))
+	transfer := profiles.Transfer{Bytes: 1e9, ExposedBytes: 1e8}
+	assert.Equal(t, result.KV{Default: 2 * second, Tuned: second / 2, Cap: second}, KV(transfer, 4, 16, second))
+	assert.Equal(t, result.KV{Cap: second}, KV(transfer, 4, 0, second))
+	assert.True(t, KV(transfer, 0, 4, second).MissesCap(), "overlap cannot make the whole transfer shorter")
 }
 
 func TestLimitPassesOverWhatIsUnknown(t *testing.T) {

@@ -18,13 +18,13 @@ const (
 	labelHeader   = "TX/RX segment, other"
 )
 
-var markNames = map[result.Mark]string{result.Pasted: "pasted", result.Base: "yours", result.Pick: "PICK", result.Recommended: "PICK with NIXL setting"}
+var markNames = map[result.Mark]string{result.Base: "your present env", result.Pick: "recommended env", result.Recommended: "recommended, with NIXL setting"}
 
 func markedLabel(c *result.Candidate) string {
 	label := c.Label
 	for _, mark := range c.Marks {
 		if name := markNames[mark]; name != "" {
-			label += " [" + name + "]"
+			label += " (" + name + ")"
 		}
 	}
 	return label
@@ -49,7 +49,7 @@ func compare(candidates []result.Candidate) comparison {
 // header names the figures. The rates come first, and the others follow by falling importance.
 func (all comparison) header() (names []string, rates int) {
 	if all.hasAged {
-		return []string{"fresh", "aged", "runs", "p50 / p99"}, 2
+		return []string{freshColumn, agedColumn, "runs", "p50 / p99"}, 2
 	}
 	return []string{"rate", "runs", "p50 / p99"}, 1
 }
@@ -87,7 +87,7 @@ func colourOf(c *result.Candidate) colour {
 
 // candidates prints what was tried. In any window, each rate keeps its spread and its bar.
 func (p *Printer) candidates(r *result.Result) {
-	p.heading(fmt.Sprintf("Gbit/s, as median (quartiles); basis %s", r.Basis))
+	p.heading(fmt.Sprintf("Gbit/s as median (quartiles), %s", describeBasis(r.Basis)))
 	all := compare(r.Candidates)
 	names, fewest := all.header()
 	barRoom := shortestBar
@@ -129,7 +129,7 @@ func (p *Printer) candidateRows(all comparison, figures []string, labelWidth int
 		p.failure(&c)
 	}
 	if twoToned {
-		p.wrap(plain, tableIndent, "Bars: # up to the slower of fresh and aged, - up to the faster.")
+		p.wrap(plain, tableIndent, "Bars: # up to the slower of the two rates, - up to the faster.")
 	}
 }
 
@@ -143,15 +143,26 @@ func (p *Printer) candidateBlocks(all comparison, shown int) {
 		}
 	}
 	lines := align(rows)
+	stacked := textWidth(lines[0]) >= p.tableWidth() // there is no room for a bar, so each name goes above its figure
+	if stacked {
+		for i := range rows {
+			rows[i][0] = tableIndent + tableIndent
+		}
+		lines = align(rows)
+	}
 	for i, c := range all.candidates {
 		p.wrap(colourOf(&c), tableIndent, markedLabel(&c))
 		for j, line := range lines[i*shown : (i+1)*shown] {
 			if j < rates {
 				line += all.bar([]unit.Rate{c.Fresh.Median, c.Aged.Median}[j], p.tableWidth()-textWidth(line))
 			}
-			if c.Fresh.Known() || j == 0 {
-				p.line(colourOf(&c), line)
+			if !c.Fresh.Known() && j > 0 {
+				break
 			}
+			if stacked {
+				p.line(colourOf(&c), tableIndent+tableIndent+names[j])
+			}
+			p.line(colourOf(&c), line)
 		}
 		p.failure(&c)
 	}

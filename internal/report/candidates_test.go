@@ -44,7 +44,7 @@ func TestCandidatesKeepSpreadAndBarsInEveryWindow(t *testing.T) {
 					}
 				}
 			}
-			for _, word := range []string{"[PICK]", "put_zcopy", "threads", "killed"} {
+			for _, word := range []string{"(recommended", "put_zcopy", "threads", "killed"} {
 				assert.Contains(t, text, word)
 			}
 		}
@@ -54,22 +54,22 @@ func TestCandidatesKeepSpreadAndBarsInEveryWindow(t *testing.T) {
 func TestCandidatesAt80And40Columns(t *testing.T) {
 	r := drawnPair()
 	r.Candidates = append(r.Candidates[:1], r.Candidates[6:]...)
-	assert.Equal(t, `Gbit/s, as median (quartiles); basis ucx-host
-  TX/RX segment, other      fresh             aged              runs
+	assert.Equal(t, `Gbit/s as median (quartiles), measured with UCX on host memory
+  TX/RX segment, other      just started      fragmented        runs
   UCX defaults              4.00 (3.60-4.40)  3.00 (2.70-3.30)  5     ##
   2m/2m                     failed
     the trial process crashed: signal: killed
   512k/512k,                20.0 (18.0-22.0)  12.5 (11.2-13.8)  5     ######----
    RNDV_SCHEME=put_zcopy,
    8 threads
-  Bars: # up to the slower of fresh and aged, - up to the faster.
+  Bars: # up to the slower of the two rates, - up to the faster.
 `, inWindow(80, func(p *Printer) { p.candidates(r) }))
 	assert.Contains(t, inWindow(40, func(p *Printer) { p.candidates(r) }), `
   UCX defaults
-    fresh  4.00 (3.60-4.40)  ##
-    aged   3.00 (2.70-3.30)  ##
+    just started  4.00 (3.60-4.40)  #
+    fragmented    3.00 (2.70-3.30)  #
   2m/2m
-    fresh  failed
+    just started  failed
 `)
 }
 

@@ -12,24 +12,23 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// Fleet prints the search on one pair, then how every pair fares with its pick, then what to deploy.
+// Fleet prints what to deploy and, with details, how every pair fares with it and the search on one pair.
 func Fleet(p *Printer, r *result.Result) {
-	p.wrap(bold, "", r.Verdict)
+	if !p.Details {
+		p.brief(r)
+		return
+	}
+	p.answer(summarise(r))
 	p.fleetNodes(&r.Fleet)
 	p.fleetMatrix(r)
 	p.fleetFanIn(r)
 	p.heading("The search, on " + r.TunedOn.String())
-	p.link(r.Link)
-	if r.Tuned() {
-		p.replay(r)
-		p.candidates(r)
-	}
-	p.findings(r.Findings)
-	p.unchecked(r.Unchecked)
+	p.search(r)
 	if !r.Tuned() {
 		return
 	}
 	p.advice(r)
+	p.multipath(r)
 	for _, n := range r.Nodes {
 		if len(n.Env) > 0 {
 			p.gap()
@@ -40,7 +39,6 @@ func Fleet(p *Printer, r *result.Result) {
 			}
 		}
 	}
-	p.multipath(r)
 }
 
 // comment marks every line, so that a shell runs none of the text when the block is pasted.
@@ -86,7 +84,7 @@ func (p *Printer) fleetMatrix(r *result.Result) {
 		return
 	}
 	const labelWidth, cellWidth = 14, 13
-	p.heading("Gbit/s with the tuned env, from prefill (rows) to decode (columns)")
+	p.heading("Gbit/s with the recommended env on " + freshServer + ", from prefill (rows) to decode (columns)")
 	for i, columns := range slices.Collect(slices.Chunk(r.NodesOf(unit.Decode), max(1, (p.width-labelWidth)/cellWidth))) {
 		rows := [][]string{{""}}
 		for _, decode := range columns {
@@ -129,7 +127,7 @@ func fleetCell(r *result.Result, prefill, decode result.Node) string {
 }
 
 func fleetLegend(r *result.Result) string {
-	legend := fmt.Sprintf("Basis %s; pairs that share no node ran at the same time.", r.Basis)
+	legend := fmt.Sprintf("Pairs that share no node ran at the same time. Each rate is %s.", describeBasis(r.Basis))
 	var spread float64
 	var untuned []unit.Rate
 	for _, pair := range r.Pairs {
@@ -146,7 +144,7 @@ func fleetLegend(r *result.Result) string {
 		legend += " UCX's defaults give " + rates + "."
 	}
 	if slices.ContainsFunc(r.Pairs, func(pair result.Pair) bool { return pair.Basis != r.Basis }) {
-		legend += " A * marks another basis."
+		legend += " A * marks one that was measured with other software or memory."
 	}
 	if r.Coverage.Sampled {
 		legend += " A - is a pair outside the sample."
@@ -159,7 +157,7 @@ func (p *Printer) fleetFanIn(r *result.Result) {
 	if f == nil {
 		return
 	}
-	p.heading(fmt.Sprintf("%d senders into rank %d at once: %s in all (%s)", len(f.Senders), f.Decode, f.Rate, f.Basis))
+	p.heading(fmt.Sprintf("%d senders into rank %d at once: %s in all (%s)", len(f.Senders), f.Decode, f.Rate, describeBasis(f.Basis)))
 	rows := [][]string{{"sender", "at once", "alone"}}
 	for _, sender := range f.Senders {
 		alone := "-"

@@ -11,7 +11,7 @@ import (
 
 func fleetText(r *result.Result, width int) string {
 	var out strings.Builder
-	Fleet(&Printer{out: &out, width: width, window: width}, r)
+	Fleet(&Printer{out: &out, width: width, window: width, Details: true}, r)
 	return out.String()
 }
 

@@ -21,7 +21,7 @@ var multipathObstacles = map[result.MultipathOutcome]string{
 
 func describeRates(r result.Rates) string {
 	if r.AgedRate > 0 {
-		return fmt.Sprintf("%s on a fresh server and %s on an aged one", r.Rate, r.AgedRate.Number())
+		return fmt.Sprintf("%s (%s with a fragmented KV cache)", r.Rate, r.AgedRate.Number())
 	}
 	return r.Rate.String()
 }
@@ -41,7 +41,7 @@ func MultipathVerdict(r *result.Result) string {
 	case result.MultipathRecommended:
 		return fmt.Sprintf("Multipath TCP is recommended: it gave %s. In that long run %s, nothing was dropped, and the %s.", rates, flows, slowest)
 	case result.MultipathNoGain:
-		return fmt.Sprintf("Multipath TCP is not recommended, since it did not clearly win on every server: %s; %s.", rates, flows)
+		return fmt.Sprintf("Multipath TCP is not recommended, since it did not clearly win both with and without a fragmented KV cache: %s; %s.", rates, flows)
 	case result.MultipathSlowerTail:
 		return fmt.Sprintf("Multipath TCP is not recommended: it gave %s, but its %s.", rates, slowest)
 	case result.MultipathFailed:

@@ -38,6 +38,7 @@ type Printer struct {
 	window   int // of the terminal, or 0 for a file or a pipe
 	coloured bool
 	started  bool
+	dense    bool // leaves out the blank lines between parts
 }
 
 // NewPrinter fits the output to the terminal, if out is one. It honours NO_COLOR.
@@ -74,7 +75,7 @@ func (p *Printer) line(c colour, text string) {
 
 // gap separates two parts.
 func (p *Printer) gap() {
-	if p.started {
+	if p.started && !p.dense {
 		p.line(plain, "")
 	}
 }

@@ -13,9 +13,24 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// Tune prints what was tried and what to deploy.
+// Tune prints what to deploy and, with details, all that was tried.
 func Tune(p *Printer, r *result.Result) {
-	p.wrap(bold, "", r.Verdict)
+	if !p.Details {
+		p.brief(r)
+		return
+	}
+	p.answer(summarise(r))
+	p.search(r)
+	if r.Tuned() {
+		p.advice(r)
+	}
+	p.multipath(r)
+	p.gap()
+	p.next(r.Next)
+}
+
+// search prints the link, the trials on it, and what they found.
+func (p *Printer) search(r *result.Result) {
 	p.link(r.Link)
 	if r.Tuned() {
 		p.replay(r)
@@ -23,33 +38,36 @@ func Tune(p *Printer, r *result.Result) {
 	}
 	if len(r.Families) > 0 {
 		p.heading("What each kind of setting did")
-		for _, family := range r.Families {
-			p.wrap(plain, "  - ", family.Name+": "+family.Outcome)
+	}
+	for _, family := range r.Families {
+		p.wrap(plain, tableIndent, family.Name)
+		for _, e := range family.Effects {
+			p.wrap(plain, "    - ", e.Setting+": "+describeEffect(e))
+		}
+		for _, skip := range family.Skipped {
+			p.wrap(plain, "    - ", describeSkip(skip))
 		}
 	}
 	p.findings(r.Findings)
 	p.unchecked(r.Unchecked)
-	if r.Tuned() {
-		p.advice(r)
-	}
-	p.multipath(r)
 }
 
 // Bench prints the measurement of one env.
 func Bench(p *Printer, r *result.Result) {
-	p.wrap(bold, "", r.Verdict)
+	if !p.Details {
+		p.brief(r)
+		return
+	}
+	s := summarise(r)
+	p.answer(s)
+	p.settings(s.Settings, false)
 	p.replay(r)
 	p.candidates(r)
-	if held := describeHold(r); held != "" {
-		p.gap()
-		p.wrap(plain, "", held)
-	}
-	for _, role := range unit.Roles() {
-		p.heading("Env of " + string(role))
-		p.wrap(plain, "  ", cmp.Or(assignments(r.Env.Of(role)), "UCX's defaults"))
-	}
+	p.paragraph(plain, describeHold(r))
 	p.multipath(r)
 	p.findings(r.Findings)
+	p.gap()
+	p.next(r.Next)
 }
 
 func assignments(env ucxenv.Set) string {
@@ -123,7 +141,7 @@ func describeTransfer(r *result.Result) string {
 		text = strings.TrimSuffix(text, "s")
 	}
 	if t.AgedDescriptors != t.Descriptors {
-		text += fmt.Sprintf(" on a fresh server and %d on an aged one", t.AgedDescriptors)
+		text += fmt.Sprintf(" (%d once the KV cache is fragmented)", t.AgedDescriptors)
 	}
 	if t.Ranks > 1 {
 		text += fmt.Sprintf(", over %d pairs of ranks", t.Ranks)
@@ -156,7 +174,7 @@ func describeEnd(end result.End) string {
 	return strings.Join(parts, "; ")
 }
 
-// advice is the part to act on. It comes last, so that it is on the screen when the run ends.
+// advice prints the env as lines to paste, and all that goes with it.
 func (p *Printer) advice(r *result.Result) {
 	for _, role := range unit.Roles() {
 		p.heading("# " + string(role))
@@ -172,10 +190,11 @@ func (p *Printer) advice(r *result.Result) {
 		p.gap()
 	}
 	for _, reason := range r.Reasons {
-		p.wrap(plain, "", strings.Join(reason.Names, " and ")+": "+reason.Why+".")
+		p.wrap(plain, "", strings.Join(reason.Names, " and "))
+		p.wrap(plain, tableIndent, reason.Why)
 	}
 	if r.MemoryCost > 0 {
-		p.wrap(plain, "", fmt.Sprintf("This env costs up to %s more host memory for each rank.", r.MemoryCost))
+		p.wrap(plain, "", describeMemoryCost(r))
 	}
 	if n := r.NIXL; n != nil {
 		p.heading("NIXL threads")
@@ -190,12 +209,44 @@ func (p *Printer) advice(r *result.Result) {
 		p.heading("Block size")
 		p.wrap(plain, "  ", advice)
 	}
-	if held := describeHold(r); held != "" {
-		p.gap()
-		p.wrap(plain, "", held)
+	p.paragraph(plain, describeHold(r))
+}
+
+func describeMemoryCost(r *result.Result) string {
+	return fmt.Sprintf("This env takes up to %s more host memory for each rank.", r.MemoryCost)
+}
+
+// blockSizeAdvice is "" where a larger block was not shown to pay.
+func blockSizeAdvice(r *result.Result) string {
+	b := r.BlockSize
+	if b == nil {
+		return ""
 	}
-	if r.KV != nil {
-		p.gap()
-		p.wrap(bold, "", r.KV.Line)
+	where := ""
+	if r.AgedRate > 0 {
+		where = " with a fragmented KV cache"
 	}
+	return fmt.Sprintf("With %s %d on both prefill and decode, KV moved %.1f times as fast%s, on top of these settings. "+
+		"The prefix cache then works in steps of %[2]d tokens, and the attention backend must take that size.", b.Flag, b.Tokens, b.Ratio, where)
+}
+
+// describeHold says how long a request stalls vLLM, which posts and polls a read on the thread that runs decode.
+// It is "" for other engines, and where NIXL did not run.
+func describeHold(r *result.Result) string {
+	if r.Transfer.Op != profiles.Read || len(r.Candidates) == 0 {
+		return ""
+	}
+	const start = "One request holds vLLM's engine thread, and so every running request, for "
+	chosen := cmp.Or(r.Candidate(result.Recommended), r.Candidate(result.Pick), &r.Candidates[0])
+	today, name := r.Candidate(result.Defaults), "UCX's defaults"
+	if base := r.Candidate(result.Base); base != nil {
+		today, name = base, "your env"
+	}
+	switch {
+	case chosen.Held == 0:
+		return ""
+	case today == nil || today == chosen || today.Held == 0:
+		return start + chosen.Held.String() + " in all."
+	}
+	return fmt.Sprintf("%s%s in all with what is recommended, against %s with %s.", start, chosen.Held, today.Held, name)
 }

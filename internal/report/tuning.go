@@ -1,14 +1,12 @@
 package report
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
-	"github.com/kvtune/kvtune/profiles"
 )
 
 // TuningCaveats is what someone should know before deploying a tuned result's env. It is never nil.
@@ -42,41 +40,6 @@ func ConnectorCaveat(r *result.Result) string {
 func connectorAdvice(n *result.NIXL) string {
 	return fmt.Sprintf("on %s workers, put %s in the kv_connector_extra_config of --kv-transfer-config (%s); it gave %s",
 		n.Role, n.Setting, n.Needs, n.Gain())
-}
-
-// blockSizeAdvice is "" where a larger block was not shown to pay.
-func blockSizeAdvice(r *result.Result) string {
-	b := r.BlockSize
-	if b == nil {
-		return ""
-	}
-	where := ""
-	if r.AgedRate > 0 {
-		where = " on an aged server"
-	}
-	return fmt.Sprintf("With %s %d on both prefill and decode, KV moved %.1f times as fast%s, on top of these settings. "+
-		"The prefix cache then works in steps of %[2]d tokens, and the attention backend must take that size.", b.Flag, b.Tokens, b.Ratio, where)
-}
-
-// describeHold says how long a request stalls vLLM, which posts and polls a read on the thread that runs decode.
-// It is "" for other engines, and where NIXL did not run.
-func describeHold(r *result.Result) string {
-	if r.Transfer.Op != profiles.Read || len(r.Candidates) == 0 {
-		return ""
-	}
-	const start = "One request holds vLLM's engine thread, and so every running request, for "
-	chosen := cmp.Or(r.Candidate(result.Recommended), r.Candidate(result.Pick), &r.Candidates[0])
-	today, name := r.Candidate(result.Defaults), "UCX's defaults"
-	if base := r.Candidate(result.Base); base != nil {
-		today, name = base, "your env"
-	}
-	switch {
-	case chosen.Held == 0:
-		return ""
-	case today == nil || today == chosen || today.Held == 0:
-		return start + chosen.Held.String() + " in all."
-	}
-	return fmt.Sprintf("%s%s in all with what is recommended, against %s with %s.", start, chosen.Held, today.Held, name)
 }
 
 // TuningEvidence tells in a few sentences what a tuned result's env gained, and what it left out.

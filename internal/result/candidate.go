@@ -19,6 +19,9 @@ const (
 	Pick     Mark = "pick"     // the emitted env
 	// Recommended is the emitted env together with a NIXL setting that is no variable.
 	Recommended Mark = "recommended"
+	// Assured is what the user can count on: all that is recommended, but without a NIXL setting that their
+	// engine's release may ignore or that real NIXL did not measure.
+	Assured Mark = "assured"
 )
 
 // A Candidate is one env that was tried.
@@ -43,17 +46,13 @@ type Candidate struct {
 // Has reports whether c has the mark.
 func (c *Candidate) Has(mark Mark) bool { return slices.Contains(c.Marks, mark) }
 
-// Slowest is the lower of the fresh and the aged median: what a server that has run for a while can count on.
-func (c *Candidate) Slowest() unit.Rate {
-	if c.Aged.Known() {
-		return min(c.Fresh.Median, c.Aged.Median)
+// Slower is the estimate of the fresh or the aged server, whichever has the lower median.
+func (c *Candidate) Slower() unit.Estimate {
+	if c.Aged.Known() && c.Aged.Median < c.Fresh.Median {
+		return c.Aged
 	}
-	return c.Fresh.Median
+	return c.Fresh
 }
 
-// A Family is a kind of setting, and what came of trying it.
-type Family struct {
-	Name    string `json:"name"`
-	Helped  bool   `json:"helped"`
-	Outcome string `json:"outcome"`
-}
+// Slowest is the rate that a server can count on, however long it has run.
+func (c *Candidate) Slowest() unit.Rate { return c.Slower().Median }

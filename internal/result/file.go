@@ -45,7 +45,10 @@ func Decode[Document any](text string) (*Document, error) {
 	if strings.TrimSpace(text) == "" {
 		return nil, errors.New("the file is empty")
 	}
-	var header Header
+	var header struct {
+		Header
+		Error *struct{ Message string }
+	}
 	err := json.Unmarshal([]byte(text), &header)
 	if syntax, isSyntax := errors.AsType[*json.SyntaxError](err); isSyntax {
 		endsEarly := errors.Is(json.NewDecoder(strings.NewReader(text)).Decode(new(json.RawMessage)), io.ErrUnexpectedEOF) &&
@@ -74,6 +77,8 @@ func Decode[Document any](text string) (*Document, error) {
 	case header.Schema > Schema:
 		return nil, finding.WithHint(fmt.Errorf("the file has schema %d, and this kvtune reads up to %d", header.Schema, Schema),
 			"use a newer kvtune")
+	case header.Error != nil:
+		return nil, fmt.Errorf("this is the output of a kvtune %s that failed: %s", header.Command, header.Error.Message)
 	}
 	var document Document
 	if err := json.Unmarshal([]byte(text), &document); err != nil {

@@ -1,6 +1,7 @@
 package result
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -37,6 +38,14 @@ func (f *Fleet) Pair(prefill, decode int) *Pair {
 	return nil
 }
 
+// SlowestPair is the measured pair with the lowest rate on its slower server, or nil if none was measured.
+func (f *Fleet) SlowestPair() *Pair {
+	if len(f.Pairs) == 0 {
+		return nil
+	}
+	return new(slices.MinFunc(f.Pairs, func(a, b Pair) int { return cmp.Compare(a.Slowest(), b.Slowest()) }))
+}
+
 // A Node is one member of the job.
 type Node struct {
 	Rank int       `json:"rank"`
@@ -48,9 +57,10 @@ type Node struct {
 	NIXL string    `json:"nixl_library,omitempty"`
 	UCX  string    `json:"ucx_version,omitempty"`
 	GPU  string    `json:"gpu,omitempty"`
-	// Env is what this node needs besides the env of its role, and Why is the reason.
-	Env ucxenv.Set `json:"env,omitempty"`
-	Why string     `json:"why,omitempty"`
+	// Env is what this node needs besides the env of its role. Need is the reason, and Why the same in words.
+	Env  ucxenv.Set `json:"env,omitempty"`
+	Need *Need      `json:"need,omitempty"`
+	Why  string     `json:"why,omitempty"`
 }
 
 func (n Node) String() string { return fmt.Sprintf("rank %d (%s)", n.Rank, n.Host) }
@@ -82,6 +92,9 @@ type Pair struct {
 	Slow        bool          `json:"slow,omitempty"` // well below the other pairs
 	Failure     string        `json:"failure,omitempty"`
 }
+
+// Slowest is the lower of the fresh and the aged rate.
+func (p Pair) Slowest() unit.Rate { return Slower(p.Rate, p.AgedRate) }
 
 // FanIn is many prefill nodes sending to one decode node at once.
 type FanIn struct {

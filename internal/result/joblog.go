@@ -1,14 +1,10 @@
 package result
 
 import (
-	"bytes"
-	"compress/gzip"
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"io"
 	"regexp"
 	"slices"
 	"strconv"
@@ -39,13 +35,12 @@ var (
 
 // Record packs a result into lines for a log, from which Decode reads it back.
 func Record(r *Result) (string, error) {
-	var packed bytes.Buffer
-	zipper := gzip.NewWriter(&packed)
-	if err := errors.Join(json.NewEncoder(zipper).Encode(r), zipper.Close()); err != nil {
+	packed, err := compress(r)
+	if err != nil {
 		return "", err
 	}
-	id := crc32.ChecksumIEEE(packed.Bytes())
-	parts := slices.Collect(slices.Chunk(base64.RawURLEncoding.AppendEncode(nil, packed.Bytes()), recordWidth))
+	id := crc32.ChecksumIEEE(packed)
+	parts := slices.Collect(slices.Chunk(base64.RawURLEncoding.AppendEncode(nil, packed), recordWidth))
 	var out strings.Builder
 	for i, part := range parts {
 		fmt.Fprintf(&out, "%s %08x %d/%d %s.\n", recordMark, id, i+1, len(parts), part)
@@ -94,10 +89,9 @@ func unpack(log string) (string, error) {
 	for index := 1; index <= total; index++ {
 		encoded.WriteString(parts[index])
 	}
-	var document []byte
-	unzipper, err := gzip.NewReader(base64.NewDecoder(base64.RawURLEncoding, strings.NewReader(encoded.String())))
+	document, err := base64.RawURLEncoding.DecodeString(encoded.String())
 	if err == nil {
-		document, err = io.ReadAll(io.LimitReader(unzipper, int64(MaxFileSize)+1))
+		document, err = decompress(document)
 	}
 	if err != nil {
 		return "", fmt.Errorf("the result in this log is damaged: %w", err)

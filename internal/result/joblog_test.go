@@ -18,8 +18,8 @@ func fleetResult(verdict string) *Result {
 	r := &Result{Header: HeaderOf("fleet"), Verdict: verdict, Findings: []finding.Finding{}, Notes: []string{`a "quote": {`}}
 	random := rand.New(rand.NewPCG(1, 2))
 	for rank := range 8 {
-		rate := unit.Rate(random.Float64() * 1e-5)
-		r.Pairs = append(r.Pairs, Pair{Ranks: Ranks{0, rank}, Rate: rate, Fresh: unit.EstimateOf([]unit.Rate{rate, 2})})
+		rate := unit.Rate(random.IntN(1000)) / 1e9
+		r.Pairs = append(r.Pairs, Pair{Ranks: Ranks{0, rank}, Rate: rate, Fresh: unit.Estimate{Median: rate, Samples: []unit.Rate{rate, 2}}})
 	}
 	return r
 }

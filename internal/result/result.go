@@ -27,6 +27,7 @@ type Header struct {
 func HeaderOf(command string) Header { return Header{Schema: Schema, Command: command} }
 
 // A Result is one run between two hosts. A probe fills only the link and the findings.
+// Its sentences (Verdict, Notes, Next and those within its parts) are written last, by report.Describe.
 type Result struct {
 	Header
 	Version  string             `json:"kvtune_version"`
@@ -64,7 +65,10 @@ type Result struct {
 	Candidates []Candidate `json:"candidates,omitempty"`
 	Families   []Family    `json:"families,omitempty"`
 	KV         *KV         `json:"kv,omitempty"`
+	Search     *Search     `json:"search,omitempty"`
+	Replay     Replay      `json:"replay,omitzero"`
 	Notes      []string    `json:"notes,omitempty"`
+	Next       Next        `json:"next,omitzero"`
 
 	Fleet
 
@@ -108,6 +112,15 @@ func (r *Result) Doubt() string {
 // Tuned reports whether the result holds an env to deploy. It is empty where nothing was shown to beat UCX's defaults.
 func (r *Result) Tuned() bool { return r.Candidate(Pick) != nil }
 
+// Assured is the candidate whose figures a report leads with: the one env of a bench, or that which is marked so.
+// It is nil for a result without a rate.
+func (r *Result) Assured() *Candidate {
+	if len(r.Candidates) == 0 {
+		return nil
+	}
+	return cmp.Or(r.Candidate(Assured), r.Candidate(Pick), &r.Candidates[0])
+}
+
 // Candidate finds the candidate that has the given mark, or nil.
 func (r *Result) Candidate(mark Mark) *Candidate {
 	for i := range r.Candidates {
@@ -116,6 +129,12 @@ func (r *Result) Candidate(mark Mark) *Candidate {
 		}
 	}
 	return nil
+}
+
+// Next is what to do with a result: a sentence, a command, or the one and then the other.
+type Next struct {
+	Advice  string `json:"advice,omitempty"`
+	Command string `json:"command,omitempty"`
 }
 
 // Setup is what the trials ran on.
@@ -150,13 +169,6 @@ type End struct {
 	Unconfined []string `json:"unconfined,omitempty"`
 }
 
-// A Reason explains emitted variables.
-type Reason struct {
-	Names []string  `json:"names"`
-	Role  unit.Role `json:"role,omitempty"` // absent where it holds for both
-	Why   string    `json:"why"`
-}
-
 // Rates are those of a fresh server and, where that differs, of an aged one.
 type Rates struct {
 	Rate     unit.Rate `json:"gbps"`
@@ -179,13 +191,14 @@ type NIXL struct {
 	Setting    string    `json:"setting"` // in the form that the engine takes
 	InEnv      bool      `json:"in_env"`  // the setting is a variable, and Env holds it
 	Needs      string    `json:"needs"`   // such as "vLLM 0.34.0 or later"
+	Effect     *Effect   `json:"effect,omitempty"`
 }
 
 // Gain says what the setting brings, on the server where that is the most.
 func (n *NIXL) Gain() string {
 	with, without, where := n.Rate, n.RateWithout, ""
 	if n.AgedRateWithout > 0 && n.AgedRate/n.AgedRateWithout > with/without {
-		with, without, where = n.AgedRate, n.AgedRateWithout, " on an aged server"
+		with, without, where = n.AgedRate, n.AgedRateWithout, " with a fragmented KV cache"
 	}
 	if n.UpperBound {
 		return fmt.Sprintf("at most %s%s, against %s without it (an upper bound, as real NIXL did not run)", with, where, without)
@@ -208,3 +221,6 @@ type KV struct {
 	Cap     unit.Duration `json:"max_ttft_ms,omitzero"`
 	Line    string        `json:"line"` // the same as a sentence
 }
+
+// MissesCap reports whether the KV alone takes all of the TTFT cap.
+func (kv KV) MissesCap() bool { return kv.Cap > 0 && kv.Tuned >= kv.Cap }

@@ -3,11 +3,11 @@ package tune
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/kvtune/kvtune/internal/agent"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/plan"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/profiles"
@@ -65,20 +65,13 @@ func Measure(client *agent.Client, job Job, b Bench) (*result.Result, error) {
 	row := candidateOf("the given env", s, samples)
 	out := newResult(r)
 	out.Setup, out.Basis, out.Env, out.Candidates = r.setup(), r.basis(), s.env, []result.Candidate{row}
-	out.Rate, out.AgedRate, out.Notes = row.Fresh.Median, row.Aged.Median, append(out.Notes, replayNotes(r, s, samples)...)
-	if unmeasurable := r.unmeasurable(s.env); len(unmeasurable) > 0 {
-		out.Notes = append(out.Notes, "These had no part in the figure, as they take real NIXL or UCX on the workers' own memory: "+strings.Join(unmeasurable, ", ")+".")
-	}
-	if r.transport != trial.NIXL && r.request(s).Plan.Layout(job.Initiator()).Workers > 1 {
-		out.Notes = append(out.Notes, "What NIXL's threads bring here is an upper bound: real NIXL did not run, and it shares out the work less evenly.")
-	}
-	out.Verdict = fmt.Sprintf("This env gives %s.", describeRate(&row, out.Basis))
+	out.Rate, out.AgedRate, out.Replay = row.Fresh.Median, row.Aged.Median, r.replayOf(s, samples)
+	out.Replay.Unmeasured = r.unmeasurable(s.env)
+	out.Replay.ImitatedThreads = r.transport != trial.NIXL && r.request(s).Plan.Layout(job.Initiator()).Workers > 1
+	out.KV = new(plan.KV(job.Transfer, 0, row.Slowest(), job.MaxTTFT))
 	if offered != nil {
 		traffic := trafficOf(samples)
 		noteMultipath(out, &result.MultipathTrial{Outcome: outcomeOf(traffic), Wanted: s.multipath.Flows, Traffic: traffic}, listener, client.Ports())
-	}
-	if out.Loopback {
-		out.Verdict += " Both ends ran on this host, so no network was measured."
 	}
 	return out, nil
 }

@@ -69,6 +69,7 @@ func (t *tuning) candidates() []result.Candidate {
 		mark(result.Pasted, t.pasted, true)
 		mark(result.Base, t.base, t.base != nil)
 		mark(result.Pick, emitted, true)
+		mark(result.Assured, t.assured(), true)
 		mark(result.Recommended, pick, len(emitted) < len(pick))
 		rows = append(rows, *row)
 	}

@@ -1,7 +1,6 @@
 package tune
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/kvtune/kvtune/internal/race"
@@ -12,29 +11,20 @@ import (
 func (t *tuning) families() []result.Family {
 	var families []result.Family
 	for _, name := range []string{familySegments, familyDirect, familyConcurrency, familyBuffers, familyDevices, familyBlocks, familyBase} {
-		family := result.Family{Name: name, Helped: name == familyBlocks && t.out.BlockSize != nil}
-		var clauses []string
+		family := result.Family{Name: name, Helped: name == familyBlocks && t.out.BlockSize != nil, Skipped: t.proposed.skipped[name]}
 		for _, k := range t.knobsOf(name) {
-			effect, tried := t.outcome.Effects[k.Name]
-			switch {
-			case slices.Contains(t.outcome.Pick, k.Knob):
-				family.Helped, clauses = true, append(clauses, k.Name+": "+t.reason(k.Knob))
-			case tried:
-				clauses = append(clauses, k.Name+": "+t.whyLeftOut(k.Knob, effect))
-			default:
-				clauses = append(clauses, k.Name+": not tried within the budget")
-			}
+			family.Helped = family.Helped || slices.Contains(t.outcome.Pick, k.Knob)
+			family.Effects = append(family.Effects, t.effectOf(k.Knob))
 		}
-		if clauses = append(clauses, t.proposed.skipped[name]...); len(clauses) > 0 {
-			family.Outcome = sentence(clauses)
+		if len(family.Effects)+len(family.Skipped) > 0 {
 			families = append(families, family)
 		}
 	}
 	return families
 }
 
-// knobsOf gives those of a family that the report speaks of. Of the segment sizes, which have their own rows,
-// that is the one picked or else those that were held against UCX's own.
+// knobsOf gives the knobs of a family that the report lists. Every segment size already has a row among the candidates,
+// so it lists only the size that was picked or, if none was, those that were compared with UCX's default.
 func (t *tuning) knobsOf(family string) []knob {
 	picked, hasSegments := t.outcome.Pick.Find(familySegments)
 	return slices.DeleteFunc(slices.Clone(t.knobs), func(k knob) bool {
@@ -51,87 +41,71 @@ func (t *tuning) knobsOf(family string) []knob {
 	})
 }
 
-// reason says why a knob is in the pick.
-func (t *tuning) reason(k race.Knob) string {
-	e := t.outcome.Effects[k.Name]
-	measured := times(e.Ratio()) + " the rate without"
-	if e.Against != "" {
-		measured = times(e.Ratio()) + " the rate with " + e.Against
+// effectOf is what the race learnt of a knob.
+func (t *tuning) effectOf(k race.Knob) result.Effect {
+	e, tried := t.outcome.Effects[k.Name]
+	effect := result.Effect{Setting: k.Name, Verdict: result.NotTried, Rounds: e.Rounds}
+	if e.Rounds > 0 {
+		effect.Ratio, effect.Against, effect.OnlyAged = e.Ratio(), e.Against, k.Slot == familyBlocks && t.shapes() > 1
+		effect.UpperBound = k.Optional && t.threadsAreBound() && e.Ratio() > 1
+		effect.BesideNIXL = len(e.Beside.Required()) < len(e.Beside)
 	}
-	if t.shapes() > 1 {
-		measured += ", fresh and aged averaged"
+	if slices.Contains(t.outcome.Pick, k) {
+		effect.Verdict = verdictOfPicked(k, e)
+	} else if tried {
+		instead, _ := t.outcome.Pick.Find(k.Slot)
+		effect.Verdict, effect.Instead, effect.Harm = verdictOfLeftOut(e), instead.Name, t.harmOf(e.Regression)
 	}
+	return effect
+}
+
+func verdictOfPicked(k race.Knob, e race.Effect) result.EffectVerdict {
+	unmeasured := e.Rounds == 0 && e.Verdict != race.Gain
 	switch {
-	case !k.Safe && e.Rounds == 0 && e.Verdict != race.Gain:
-		return "kept from your env, which nothing else matched"
-	case k.Safe && (e.Against != "" || (e.Rounds == 0 && e.Verdict != race.Gain)):
-		return "known to be safe and usually faster, though this run had no time to confirm it"
+	case unmeasured && !k.Safe:
+		return result.Kept
+	case k.Safe && (unmeasured || e.Against != ""):
+		return result.KnownSafe
 	case e.Rounds == 0:
-		return "trials without it failed"
+		return result.Required
 	case e.Verdict != race.Gain:
-		measured += ", which the runs were too few or too noisy to confirm"
+		return result.Unconfirmed
 	}
-	if k.Optional && t.threadsAreBound() {
-		return "at most " + measured
-	}
-	if len(e.Beside.Required()) < len(e.Beside) {
-		return measured + ", given the NIXL setting"
-	}
-	return measured
+	return result.Confirmed
 }
 
-func (t *tuning) whyLeftOut(k race.Knob, e race.Effect) string {
-	ratio := times(e.Ratio())
-	if k.Slot == familyBlocks && t.shapes() > 1 {
-		ratio += " on an aged server"
-	}
-	if k.Optional && t.threadsAreBound() && e.Ratio() > 1 {
-		ratio = "at most " + ratio
-	}
-	if e.Against != "" {
-		ratio += " of " + e.Against
-	}
-	instead, _ := t.outcome.Pick.Find(k.Slot)
-	return describeEffect(e, ratio, instead.Name, t.describeHarm(e.Regression))
-}
-
-// describeEffect says what came of a knob that is not in the pick. instead is the one that took its slot, or "".
-func describeEffect(e race.Effect, ratio, instead, harm string) string {
+func verdictOfLeftOut(e race.Effect) result.EffectVerdict {
 	const notablyFaster, notablySlower = 1.15, 0.87
 	switch {
 	case e.Failed:
-		return "failed"
-	case harm != "":
-		return fmt.Sprintf("left out (%s), since it %s", ratio, harm)
+		return result.Failed
 	case e.Verdict == race.Loss:
-		return "slower (" + ratio + ")"
-	case e.Verdict == race.Gain && instead != "":
-		return "faster (" + ratio + "), but " + instead + " was taken"
+		return result.Slowed
 	case e.Verdict == race.Gain:
-		return "faster (" + ratio + ")"
+		return result.Faster
 	case e.Likely():
-		return "probably faster (" + ratio + ")"
+		return result.ProbablyFaster
 	case e.Verdict == race.NoGain:
-		return "no gain (" + ratio + ")"
+		return result.NoGain
 	case e.Rounds < 2 || e.Ratio() > notablyFaster || e.Ratio() < notablySlower:
-		return "runs too few or too noisy to tell (" + ratio + ")"
+		return result.TooNoisy
 	}
-	return "no gain shown (" + ratio + ")"
+	return result.NoGainShown
 }
 
-// describeHarm follows the order of a sample's figures in trialOf.
-func (t *tuning) describeHarm(m *race.Metric) string {
+// harmOf names a figure that got worse, by its place among those that trialOf gives.
+func (t *tuning) harmOf(m *race.Metric) result.Harm {
 	switch {
 	case m == nil:
 		return ""
 	case m.Kind == race.OneDelay && m.Index == 0:
-		return "delays a small transfer"
+		return result.DelaysSmall
 	case m.Kind == race.OneDelay:
-		return "holds vLLM's engine thread longer than today's settings do"
+		return result.HoldsEngine
 	case t.shapes() == 1:
-		return "is slower than today's settings"
+		return result.SlowsAll
+	case m.Index == 0:
+		return result.SlowsFresh
 	}
-	return "is slower than today's settings on " + []string{"a fresh", "an aged"}[m.Index] + " server"
+	return result.SlowsAged
 }
-
-func times(ratio float64) string { return fmt.Sprintf("%.2fx", ratio) }

@@ -6,21 +6,21 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/kvtune/kvtune/internal/race"
+	"github.com/kvtune/kvtune/internal/result"
 )
 
-func TestAKnobThatIsLeftOutIsDescribedByItsVerdict(t *testing.T) {
+func TestAKnobThatIsLeftOutHasTheVerdictOfItsRounds(t *testing.T) {
 	of := func(verdict race.Verdict, rounds int) race.Effect {
 		return race.Effect{Comparison: race.Comparison{Verdict: verdict, Rounds: rounds}}
 	}
-	for want, got := range map[string]string{
-		"runs too few or too noisy to tell (R)": describeEffect(of(race.Undecided, 1), "R", "", ""),
-		"no gain shown (R)":                     describeEffect(of(race.Undecided, 4), "R", "", ""),
-		"no gain (R)":                           describeEffect(of(race.NoGain, 2), "R", "", ""),
-		"slower (R)":                            describeEffect(of(race.Loss, 4), "R", "", ""),
-		"faster (R), but 8 threads was taken":   describeEffect(of(race.Gain, 4), "R", "8 threads", ""),
-		"left out (R), since it stalls":         describeEffect(of(race.Gain, 4), "R", "", "stalls"),
-		"failed":                                describeEffect(race.Effect{Failed: true}, "R", "", ""),
+	for want, effect := range map[result.EffectVerdict]race.Effect{
+		result.TooNoisy:    of(race.Undecided, 1),
+		result.NoGainShown: of(race.Undecided, 4),
+		result.NoGain:      of(race.NoGain, 2),
+		result.Slowed:      of(race.Loss, 4),
+		result.Faster:      of(race.Gain, 4),
+		result.Failed:      {Failed: true},
 	} {
-		assert.Equal(t, want, got)
+		assert.Equal(t, want, verdictOfLeftOut(effect))
 	}
 }

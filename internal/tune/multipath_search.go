@@ -128,7 +128,7 @@ func (t *tuning) onMultipath(offered *offers, widest multipath.Setup, rate unit.
 		m.origin = m.origin.with(variableKnob(familyConcurrency, ucxenv.UseMutex, "y"))
 		others = append(others, variableKnob(familyConcurrency, ucxenv.UseMutex, "n"))
 		// The flows do what the pool's connections would, without its threads.
-		p, none := &proposals{rig: m.rig, skipped: map[string][]string{}}, profiles.Threads{SplitBatchSize: t.Transfer.Threads.SplitBatchSize}
+		p, none := &proposals{rig: m.rig, skipped: map[string][]result.Skip{}}, profiles.Threads{SplitBatchSize: t.Transfer.Threads.SplitBatchSize}
 		if t.Transfer.Threads.NumThreads > 0 && p.mayPool(none) {
 			k := p.poolKnob(none)
 			k.Safe = true // each thread would have all the flows again
@@ -224,6 +224,9 @@ func (t *tuning) longRun(recipe race.Config, plain *tuning, deadline time.Time) 
 	}, 0)
 	track.Deadline = deadline
 	duel, err := race.RunAB(challenger, nil, track)
+	if failure, failed := errors.AsType[race.Failure](err); failed {
+		return result.MultipathTrial{Outcome: result.MultipathFailed, Failure: "plain TCP failed in the run that was to compare them: " + string(failure)}, nil
+	}
 	atFault := recipe
 	if err == nil && duel.Won(clearGain) && len(recipe.Required()) < len(recipe) {
 		// An engine may ignore the NIXL setting, and must not stall then.
@@ -289,9 +292,8 @@ func (t *tuning) advice(recipe race.Config, offered *offers) *result.Multipath {
 	advice := &result.Multipath{Rates: ratesOf(measured(recipe)), NIXL: t.nixl(recipe, measured), Kernel: multipath.Deployment{
 		Setup: picked.multipath, Ports: multipath.Ports(t.client.Ports()), Toward: *new(t.client.Addresses()).Of(t.Initiator()),
 	}}
-	if n := advice.NIXL; n != nil && n.InEnv {
-		setting := t.Engine.Setting(picked.threads)
-		scratch.Env.Of(n.Role)[setting.Variable] = setting.Value
+	if advice.NIXL != nil {
+		t.putNIXLInEnv(scratch.Env, recipe)
 	}
 	addNetworkEnv(scratch, t.devices, picked.threads)
 	advice.Env = scratch.Env.With(ucxenv.Pair{

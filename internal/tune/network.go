@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"strings"
 
 	"github.com/kvtune/kvtune/internal/diagnose"
 	"github.com/kvtune/kvtune/internal/finding"
@@ -70,25 +69,23 @@ func addNetworkEnv(r *result.Result, working unit.PerRole[string], threads profi
 		if len(wrong) > 0 && !r.Loopback {
 			r.Reasons = append(r.Reasons, result.Reason{
 				Names: []string{ucxenv.NetDevices}, Role: role,
-				Why: fmt.Sprintf("keeps UCX on %s off %s, with no known path to %s", role, strings.Join(wrong, ", "), role.Other()),
+				Need: &result.Need{Kind: result.AvoidDevices, Devices: wrong},
 			})
 			settle(r, finding.WrongDevice)
 		}
 		if advised[ucxenv.BridgeEnable] != "" {
 			r.Reasons = append(r.Reasons, result.Reason{
 				Names: []string{ucxenv.BridgeEnable, ucxenv.NetDevices}, Role: role,
-				Why: fmt.Sprintf("the route of %s is over the bridge %s, which UCX leaves out by default", role, host.Route.Device),
+				Need: &result.Need{Kind: result.UseBridge, Devices: []string{host.Route.Device}},
 			})
 			settle(r, finding.WrongDevice)
 		}
 	}
 	if ports := r.Link.Ports; !ports.IsZero() {
-		needed := portsNeeded(r.Transfer, threads)
 		r.Env = r.Env.With(ucxenv.Both(ucxenv.Set{ucxenv.PortRange: ports.String()}))
 		r.Reasons = append(r.Reasons, result.Reason{
 			Names: []string{ucxenv.PortRange},
-			Why: fmt.Sprintf("keeps UCX within --ports; a replica listens on %d of the %d ports, so a host has room for %d",
-				needed, ports.Count(), ports.Count()/needed),
+			Need:  &result.Need{Kind: result.KeepToPorts, PortsUsed: portsNeeded(r.Transfer, threads), PortsAllowed: ports.Count()},
 		})
 	}
 }
@@ -118,9 +115,9 @@ func CheckPorts(ports unit.PortRange, t profiles.Transfer, withMultipath bool) e
 	return nil
 }
 
-// Transplant gives what a link needs besides a pick that was made on another. The result has the link's findings,
-// and in Env and Reasons the devices that must be named. The devices are those to run the pick's trials on.
-func Transplant(link *probe.Link, initiator unit.Role, pick ucxenv.Pair) (needs *result.Result, devices unit.PerRole[string]) {
+// AdaptToLink says what a link needs, to use an env that was tuned on another link. The result has the link's findings,
+// and in Env and Reasons the devices that must be named. The devices are those on which to run trials of the env.
+func AdaptToLink(link *probe.Link, initiator unit.Role, pick ucxenv.Pair) (needs *result.Result, devices unit.PerRole[string]) {
 	needs = &result.Result{Link: link, Loopback: link.Loopback, Env: ucxenv.Both(nil), Findings: judgeLink(link, initiator)}
 	if link.Stops(initiator) {
 		return needs, devices

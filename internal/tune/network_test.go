@@ -29,7 +29,7 @@ func TestSocketBuffersAreTriedOnlyForASmallWindowAndBelowTheClamp(t *testing.T) 
 	propose := func(limit probe.Limit, clamp unit.Bytes) []knob {
 		host := probe.Host{MaxSendBuffer: clamp, MaxRecvBuffer: 64 * unit.MiB}
 		link := &probe.Link{SingleFlowLimit: limit, SingleFlow: 1, RTT: unit.Duration(20 * time.Millisecond), Prefill: host, Decode: host}
-		p := proposals{link: link, skipped: map[string][]string{}}
+		p := proposals{link: link, skipped: map[string][]result.Skip{}}
 		p.buffers()
 		return p.first
 	}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/kvtune/kvtune/internal/race"
+	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
@@ -24,26 +25,29 @@ type proposals struct {
 	second  []knob // segment sizes, and what seldom pays
 	last    []knob // of the second heat
 	extras  []knob
-	skipped map[string][]string
+	skipped map[string][]result.Skip
 }
 
-func (p *proposals) skip(family, format string, args ...any) {
-	p.skipped[family] = append(p.skipped[family], fmt.Sprintf(format, args...))
+func (p *proposals) skip(family string, skip result.Skip) {
+	p.skipped[family] = append(p.skipped[family], skip)
+}
+
+// refuses reports whether a host would refuse a trial of s, and if so records that for the named setting.
+func (p *proposals) refuses(family, name string, s settings) bool {
+	err := p.refusal(s)
+	if err != nil {
+		p.skip(family, result.Skip{Setting: name, Cause: result.Refused, Detail: err.Error()})
+	}
+	return err != nil
 }
 
 // runnable leaves out the knobs whose trials a host would refuse, which are not worth a place in a round.
 func (p *proposals) runnable(knobs ...knob) []knob {
-	return slices.DeleteFunc(knobs, func(k knob) bool {
-		err := p.refusal(p.untuned().with(p.start...).with(k))
-		if err != nil {
-			p.skip(k.family, "%s was not tried: %v", k.Name, err)
-		}
-		return err != nil
-	})
+	return slices.DeleteFunc(knobs, func(k knob) bool { return p.refuses(k.family, k.Name, p.untuned().with(p.start...).with(k)) })
 }
 
 func propose(r *rig, link *probe.Link, maxPinned unit.Bytes) *proposals {
-	p := &proposals{rig: r, link: link, skipped: map[string][]string{}}
+	p := &proposals{rig: r, link: link, skipped: map[string][]result.Skip{}}
 	sizes := p.segments()
 	p.buffers()
 	p.threads()
@@ -96,27 +100,29 @@ func (p *proposals) directCopy(maxPinned unit.Bytes) {
 	if p.Memory == Host && p.Transfer.Op == profiles.Write {
 		p.second = append(p.second, variableKnob(familyDirect, ucxenv.PutEnable, "n"))
 	} else {
-		p.skip(familyDirect, "%s applies only to writes from host memory", ucxenv.PutEnable)
+		p.skip(familyDirect, result.Skip{Setting: ucxenv.PutEnable, Cause: result.NeedsHostWrite})
 	}
 	if p.transport == trial.Builtin {
-		p.skip(familyDirect, "put_zcopy was not measured, as the builtin transport has no rendezvous")
+		p.skip(familyDirect, result.Skip{Setting: "put_zcopy", Cause: result.NeedsUCX})
 		return
 	}
 	p.second = append(p.second, variableKnob(familyDirect, ucxenv.RndvScheme, "put_zcopy"))
 	switch {
 	case p.Memory == Host:
 	case !p.gpu:
-		p.skip(familyDirect, "the pipelined path can be measured only on a GPU")
+		p.skip(familyDirect, result.Skip{Setting: pipelineName, Cause: result.NeedsOwnMemory})
 	case !p.surveys.Prefill.AtLeast(1, 22) || !p.surveys.Decode.AtLeast(1, 22):
-		p.skip(familyDirect, "the pipelined path needs UCX 1.22 on both hosts")
+		p.skip(familyDirect, result.Skip{Setting: pipelineName, Cause: result.NeedsRelease, Detail: "UCX 1.22 on both hosts"})
 	default:
 		p.pipeline(maxPinned)
 	}
 }
 
+const pipelineName = "pipeline"
+
 func pipelineKnob(scheme string) knob {
 	return knob{
-		Knob:   race.Knob{Name: "pipeline " + scheme, Slot: ucxenv.RndvScheme, Cost: 1},
+		Knob:   race.Knob{Name: pipelineName + " " + scheme, Slot: ucxenv.RndvScheme, Cost: 1},
 		family: familyDirect, env: ucxenv.Both(ucxenv.Set{ucxenv.RMAPipeline: "y", ucxenv.RndvScheme: scheme}),
 	}
 }
@@ -125,15 +131,12 @@ func (p *proposals) pipeline(maxPinned unit.Bytes) {
 	ppln, zcopy := pipelineKnob("put_ppln"), pipelineKnob("put_zcopy")
 	zcopy.Excludes = familySegments // large segments switch it off
 	if pinned := pinnedInProduction(p.Job, ppln.env); pinned > maxPinned {
-		p.skip(familyDirect, "the pipelined path is ruled out: with %d requests on an aged server it would pin %s for each rank, and --max-pinned is %s",
-			p.Concurrency, pinned, maxPinned)
+		p.skip(familyDirect, result.Skip{Setting: pipelineName, Cause: result.PinsTooMuch, Size: pinned})
 		ppln.MeasureOnly, zcopy.MeasureOnly = true, true
 	}
-	if err := p.refusal(p.untuned().with(ppln)); err != nil {
-		p.skip(familyDirect, "the pipelined path was not raced: %v", err)
-		return
+	if !p.refuses(familyDirect, pipelineName, p.untuned().with(ppln)) {
+		p.second = append(p.second, ppln, zcopy)
 	}
-	p.second = append(p.second, ppln, zcopy)
 }
 
 // pinnedInProduction is what one rank pins if every client's transfer is under way on an aged server.
@@ -143,16 +146,17 @@ func pinnedInProduction(job Job, env ucxenv.Pair) unit.Bytes {
 
 func (p *proposals) concurrency() {
 	if p.transport == trial.Builtin {
-		p.skip(familyConcurrency, "rails and %s were not measured, as the builtin transport has neither", ucxenv.MaxIOV)
+		p.skip(familyConcurrency, result.Skip{Setting: ucxenv.MaxIOV, Cause: result.NeedsUCX})
+		p.skip(familyConcurrency, result.Skip{Setting: ucxenv.MaxRMARails, Cause: result.NeedsUCX})
 		return
 	}
 	const iovs, nixlRails = "16", 2 // the first as in the recipes that people paste
 	p.second = append(p.second, variableKnob(familyConcurrency, ucxenv.MaxIOV, iovs))
 	switch paths := len(p.link.Paths); {
 	case paths <= 1:
-		p.skip(familyConcurrency, "rails need a second link between the hosts")
+		p.skip(familyConcurrency, result.Skip{Setting: ucxenv.MaxRMARails, Cause: result.NeedsSecondLink})
 	case !stripes(p.rig):
-		p.skip(familyConcurrency, "rails spread only writes from host memory, so this transfer uses one of the %d links", paths)
+		p.skip(familyConcurrency, result.Skip{Setting: ucxenv.MaxRMARails, Cause: result.NeedsHostWrite})
 	case paths > nixlRails:
 		p.first = append(p.first, variableKnob(familyConcurrency, ucxenv.MaxRMARails, strconv.Itoa(paths)))
 	}
@@ -174,7 +178,7 @@ func (p *proposals) buffers() {
 	const mostUseful = 64 * unit.MiB
 	allowed := min(link.Prefill.MaxSendBuffer, link.Prefill.MaxRecvBuffer, link.Decode.MaxSendBuffer, link.Decode.MaxRecvBuffer, mostUseful)
 	if allowed <= window {
-		p.skip(familyBuffers, "the kernel would clamp them to %s (net.core.wmem_max and rmem_max), no more than the window has now", allowed)
+		p.skip(familyBuffers, result.Skip{Setting: "larger buffers", Cause: result.KernelClamps, Size: allowed})
 		return
 	}
 	size := ucxenv.FormatSize(1 << (bits.Len64(uint64(allowed)) - 1))

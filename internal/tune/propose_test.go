@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kvtune/kvtune/internal/agent"
+	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
@@ -57,17 +58,18 @@ func TestASettingIsOfferedOnlyToAReleaseThatTakesIt(t *testing.T) {
 		version string
 		first   []string
 		skipped string
+		needs   string
 	}{
-		{profiles.VLLM, "0.34.0", []string{"8 threads, split 3", "4 threads, split 7", "8 threads"}, ""},
-		{profiles.VLLM, "v0.33.0rc1", []string{"8 threads", "0 threads"}, "8 threads, split 3 needs vLLM 0.34.0 or later"},
-		{profiles.VLLM, "0.11.0", nil, "0 threads needs vLLM 0.11.1 or later"},
-		{profiles.SGLang, "0.5.12.post1", []string{"8 threads, split 7", "4 threads, split 14", "2 threads, split 28"}, ""},
-		{profiles.SGLang, "0.5.9", nil, "0 threads needs SGLang 0.5.12 or later"},
+		{profiles.VLLM, "0.34.0", []string{"8 threads, split 3", "4 threads, split 7", "8 threads"}, "", ""},
+		{profiles.VLLM, "v0.33.0rc1", []string{"8 threads", "0 threads"}, "8 threads, split 3", "vLLM 0.34.0 or later"},
+		{profiles.VLLM, "0.11.0", nil, "0 threads", "vLLM 0.11.1 or later"},
+		{profiles.SGLang, "0.5.12.post1", []string{"8 threads, split 7", "4 threads, split 14", "2 threads, split 28"}, "", ""},
+		{profiles.SGLang, "0.5.9", nil, "0 threads", "SGLang 0.5.12 or later"},
 	} {
 		p := proposalsFor(t, trial.NIXL, c.engine, c.version, probe.LimitFlow)
 		assert.Equal(t, c.first, namesOf(p.first), c.version)
 		if c.skipped != "" {
-			assert.Contains(t, p.skipped[familyConcurrency], c.skipped)
+			assert.Contains(t, p.skipped[familyConcurrency], result.Skip{Setting: c.skipped, Cause: result.NeedsRelease, Detail: c.needs})
 		}
 	}
 }

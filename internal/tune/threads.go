@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kvtune/kvtune/internal/race"
+	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/trial"
 	"github.com/kvtune/kvtune/probe"
 	"github.com/kvtune/kvtune/profiles"
@@ -32,10 +33,11 @@ func (p *proposals) threads() {
 			pools = []profiles.Threads{sharing(8), sharing(4), keepingSplit(8), sharing(2), keepingSplit(0)}
 		}
 	} else {
-		p.skip(familyConcurrency, "%s and fewer threads were not measured, as only real NIXL shows what they do", ucxenv.UseMutex)
+		p.skip(familyConcurrency, result.Skip{Setting: ucxenv.UseMutex, Cause: result.NeedsNIXL})
+		p.skip(familyConcurrency, result.Skip{Setting: "fewer threads", Cause: result.NeedsNIXL})
 	}
 	if p.Engine.Setting(own).Value == "" {
-		p.skip(familyConcurrency, "%s takes no setting for NIXL's threads", p.Engine.Traits().Title)
+		p.skip(familyConcurrency, result.Skip{Setting: "NIXL threads", Cause: result.EngineLacksIt})
 		return
 	}
 	seen := []poolUse{p.poolUse(own)}
@@ -61,9 +63,9 @@ func limitsEachFlow(link *probe.Link) bool {
 func (p *proposals) mayPool(pool profiles.Threads) bool {
 	switch name, setting, ports := p.poolKnob(pool).Name, p.Engine.Setting(pool), p.client.Ports(); {
 	case setting.IgnoredBy(p.EngineVersion):
-		p.skip(familyConcurrency, "%s needs %s", name, setting.Needs)
+		p.skip(familyConcurrency, result.Skip{Setting: name, Cause: result.NeedsRelease, Detail: setting.Needs})
 	case !ports.IsZero() && portsNeeded(p.Transfer, pool) > ports.Count():
-		p.skip(familyConcurrency, "%s would need more ports than %s", name, ports)
+		p.skip(familyConcurrency, result.Skip{Setting: name, Cause: result.NeedsMorePorts})
 	default:
 		return setting.Value != ""
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/kvtune/kvtune/internal/agent"
@@ -64,7 +63,6 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 	out := newResult(r)
 	out.Link, out.Findings, out.Unchecked = link, judgeLink(link, job.Initiator()), link.Unchecked
 	if link.Stops(job.Initiator()) {
-		out.Verdict = "Nothing was tuned, since this link can stall a transfer whatever its segments. Mend what is found below, then tune again."
 		return out, nil
 	}
 	r.stepTime, r.slowest = r.stepWithin(options.Budget, link.RTT.Std()), cmp.Or(link.SingleFlow, r.slowest)
@@ -80,8 +78,7 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 		}
 	}
 	if took := time.Since(start); took > budget+time.Second {
-		out.Notes = append(out.Notes, fmt.Sprintf("The fewest trials that give an answer took %s, more than the %s that the search had. "+
-			"With so few samples only large gains are seen; a longer budget finds smaller ones.", took.Round(time.Second), budget.Round(time.Second)))
+		out.Replay.Overran = unit.Duration(took)
 	}
 	return out, nil
 }
@@ -95,13 +92,9 @@ func checkRunTime(client *agent.Client, needed time.Duration, flags string) erro
 }
 
 func newResult(r *rig) *result.Result {
-	out := &result.Result{
+	return &result.Result{
 		Loopback: r.client.Loopback(), Engine: r.Engine, Workload: r.Workload, Stated: r.Stated, Transfer: r.Transfer, Findings: []finding.Finding{},
 	}
-	if r.Workload != nil {
-		out.Notes = r.Workload.Notes()
-	}
-	return out
 }
 
 const (
@@ -206,14 +199,11 @@ func (t *tuning) course() race.Plan {
 		return course
 	}
 	own := slices.DeleteFunc(baseKnobs(t.options.Base), func(k knob) bool {
-		err := t.refusal(t.untuned().with(k))
 		if len(t.unmeasurable(k.env)) > 0 {
-			err = errors.New("that takes real NIXL or UCX on the workers' own memory")
+			p.skip(familyBase, result.Skip{Setting: k.Name, Cause: result.NeedsOwnMemory})
+			return true
 		}
-		if err != nil {
-			p.skip(familyBase, "%s: not measured, as %v", k.Name, err)
-		}
-		return err != nil
+		return p.refuses(familyBase, k.Name, t.untuned().with(k))
 	})
 	for i, k := range own {
 		own[i].MeasureOnly = t.gpu && pinnedInProduction(t.Job, k.env) > t.options.MaxPinned
@@ -227,6 +217,3 @@ func (t *tuning) course() race.Plan {
 	}
 	return course
 }
-
-// sentence joins clauses, and ends them with a full stop.
-func sentence(clauses []string) string { return strings.Join(clauses, "; ") + "." }
