@@ -24,19 +24,19 @@ type sampler func() (fresh, aged unit.Rate, err error)
 
 func checkWith(client *agent.Client, job tune.Job, o checkOrder) (*checked, error) {
 	until := time.Now().Add(o.Time.Std())
-	gauge, err := tune.NewGauge(client, job, o.Step.Std())
+	trials, err := tune.NewSampler(client, job, o.Step.Std())
 	if err != nil {
 		return nil, err
 	}
 	var defaults sampler
 	if o.Defaults != nil {
-		defaults = func() (unit.Rate, unit.Rate, error) { return gauge.Trial(*o.Defaults, job.Transfer.Threads) }
+		defaults = func() (unit.Rate, unit.Rate, error) { return trials.Trial(*o.Defaults, job.Transfer.Threads) }
 	}
-	c, err := check(func() (unit.Rate, unit.Rate, error) { return gauge.Trial(o.Env, o.Threads) }, defaults, until)
+	c, err := check(func() (unit.Rate, unit.Rate, error) { return trials.Trial(o.Env, o.Threads) }, defaults, until)
 	if err != nil {
 		return nil, err
 	}
-	c.Pair.Basis = gauge.Basis()
+	c.Pair.Basis = trials.Basis()
 	if client.Lost() {
 		c.Harm = "" // the node has failed, and not the env
 	}

@@ -15,9 +15,9 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// retreat replaces the pick by a plainer candidate. That is the fastest one that sets only the segment sizes,
+// fallBack replaces the pick by a plainer candidate. That is the fastest one that sets only the segment sizes,
 // or UCX's defaults if the pick itself sets no more than those. It reports whether there was a plainer one.
-func retreat(r *result.Result) bool {
+func fallBack(r *result.Result) bool {
 	pick, next := r.Candidate(result.Pick), r.Candidate(result.Defaults)
 	if next == nil || next == pick {
 		return false

@@ -44,10 +44,10 @@ func (n *node) fanIn(ctx context.Context, job tune.Job, o fanInOrder) (*result.F
 				defer ready[cue]() // one that fails must not hold up the rest
 			}
 			shares[i], err = withPrefill(ctx, n, to.Prefill, func(client *agent.Client) (s share, err error) {
-				gauge, err := tune.NewGauge(client, job, o.Step.Std())
+				trials, err := tune.NewSampler(client, job, o.Step.Std())
 				if err == nil {
-					s.basis = gauge.Basis()
-					s.bytes, s.elapsed, err = gauge.TrialOnCue(to.Env, o.Threads, len(o.Routes), func(cue int) { ready[cue](); awaited[cue].Wait() })
+					s.basis = trials.Basis()
+					s.bytes, s.elapsed, err = trials.TrialOnCue(to.Env, o.Threads, len(o.Routes), func(cue int) { ready[cue](); awaited[cue].Wait() })
 				}
 				return s, err
 			})

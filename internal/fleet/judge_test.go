@@ -82,7 +82,7 @@ func TestPairsThatSeemSlowOnOneSampleGetASecondLook(t *testing.T) {
 		pairs[i].Fresh = unit.EstimateOf([]unit.Rate{pairs[i].Rate})
 	}
 	pairs[8].Fresh = unit.EstimateOf([]unit.Rate{2, 2})
-	assert.Equal(t, round{{Prefill: 0, Decode: 3}, {Prefill: 1, Decode: 4}}, doubtful(pairs))
+	assert.Equal(t, round{{Prefill: 0, Decode: 3}, {Prefill: 1, Decode: 4}}, seemingSlow(pairs))
 }
 
 // samples gives its rates in turn. A zero is a trial that fails.
@@ -114,7 +114,7 @@ func TestHarmMustBeRepeatedWhateverTheTime(t *testing.T) {
 	assert.Error(t, err, "a pair that fails under the defaults says nothing of the env")
 }
 
-func TestRetreatKeepsTheSegmentsAndThenNothing(t *testing.T) {
+func TestFallingBackKeepsTheSegmentsAndThenNothing(t *testing.T) {
 	candidate := func(env ucxenv.Set, rate unit.Rate, marks ...result.Mark) result.Candidate {
 		return result.Candidate{Env: ucxenv.Both(env), Fresh: unit.EstimateOf([]unit.Rate{rate}), Marks: marks}
 	}
@@ -124,7 +124,7 @@ func TestRetreatKeepsTheSegmentsAndThenNothing(t *testing.T) {
 		candidate(nil, 3, result.Defaults), candidate(ucxenv.SegmentsOf(64*unit.KiB), 8), candidate(segments, 12), candidate(full, 20, result.Pick),
 	}}
 	r.Families, r.Recommended = []result.Family{{Name: "direct copy", Helped: true}}, &result.Rates{Rate: 20}
-	require.True(t, retreat(r))
+	require.True(t, fallBack(r))
 	assert.Equal(t, ucxenv.Both(segments.With(ports)), r.Env)
 	assert.Empty(t, r.Families, "they told of the pick that was given up")
 	assert.Equal(t, unit.Rate(12), r.Recommended.Rate)
@@ -132,10 +132,10 @@ func TestRetreatKeepsTheSegmentsAndThenNothing(t *testing.T) {
 	assert.Nil(t, r.NIXL)
 	assert.Equal(t, &result.KV{Default: unit.Duration(8 * time.Second), Tuned: unit.Duration(2 * time.Second), Cap: 1}, r.KV)
 	assert.InDelta(t, 4, r.Reasons[0].Effect.Ratio, 1e-9)
-	require.True(t, retreat(r))
+	require.True(t, fallBack(r))
 	assert.Equal(t, ucxenv.Both(ports), r.Env)
 	assert.Empty(t, r.Reasons)
-	assert.False(t, retreat(r))
+	assert.False(t, fallBack(r))
 }
 
 func TestOneFailureDoesNotFailAPairThatHasWorked(t *testing.T) {

@@ -61,7 +61,7 @@ func lead(ctx context.Context, config Config, own string) (*result.Result, error
 	l.initiator = config.Job.Initiator()
 	l.roles = assignRoles(config.Roles, lackGPU(l.members))
 	err := l.measure()
-	losses := inParallel(l.members, (*member).dismiss)
+	losses := inParallel(l.members, (*member).release)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -129,19 +129,19 @@ func (l *leader) left(share float64) time.Duration {
 }
 
 func (l *leader) isAlive(pair result.Ranks) bool {
-	return l.members[pair.Prefill].loss() == nil && l.members[pair.Decode].loss() == nil
+	return l.members[pair.Prefill].failure() == nil && l.members[pair.Decode].failure() == nil
 }
 
 // living is the roles without their dead nodes.
 func (l *leader) living() Roles {
 	var roles Roles
 	for _, role := range unit.Roles() {
-		*roles.Of(role) = slices.DeleteFunc(slices.Clone(*l.roles.Of(role)), func(rank int) bool { return l.members[rank].loss() != nil })
+		*roles.Of(role) = slices.DeleteFunc(slices.Clone(*l.roles.Of(role)), func(rank int) bool { return l.members[rank].failure() != nil })
 	}
 	return roles
 }
 
-func (l *leader) whole(r round) round {
+func (l *leader) livingPairs(r round) round {
 	return slices.DeleteFunc(slices.Clone(r), func(pair result.Ranks) bool { return !l.isAlive(pair) })
 }
 
@@ -170,7 +170,7 @@ func (l *leader) probeNodes() {
 			return
 		}
 		l.Progress("probing " + describeRound(r))
-		l.probe(l.whole(r))
+		l.probe(l.livingPairs(r))
 	}
 }
 

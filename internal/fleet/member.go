@@ -22,8 +22,8 @@ type member struct {
 	absent error      // why it did not
 }
 
-// loss says why the member is dead, or is nil.
-func (m *member) loss() error {
+// failure says why the member is dead, or is nil.
+func (m *member) failure() error {
 	switch {
 	case m.orders == nil:
 		return m.absent
@@ -59,8 +59,8 @@ func (r reply) answers(o order) error {
 	return nil
 }
 
-// dismiss lets the node exit with 0. It gives the member's loss, if it had not lived to the end.
-func (m *member) dismiss() error {
+// release lets the node exit with 0. It gives the member's failure, if it had not lived to the end.
+func (m *member) release() error {
 	if m.orders == nil {
 		return m.absent
 	}
@@ -71,8 +71,8 @@ func (m *member) dismiss() error {
 	return nil
 }
 
-// A door is where rank 0 waits for one node.
-type door struct {
+// A dialer connects rank 0 to one node, which may start late.
+type dialer struct {
 	rank    int
 	address string
 
@@ -83,9 +83,9 @@ type door struct {
 	settled chan struct{}
 }
 
-// admit dials until the node answers or ctx ends. One that comes after the door has closed is dismissed,
+// connect dials until the node answers or ctx ends. One that comes after the dialer has closed is released,
 // so that it does not wait in vain and then fail the job.
-func (d *door) admit(ctx context.Context, config agent.Config, job tune.Job) {
+func (d *dialer) connect(ctx context.Context, config agent.Config, job tune.Job) {
 	defer close(d.settled)
 	for {
 		orders, err := agent.Lead(ctx, d.address, config)
@@ -95,7 +95,7 @@ func (d *door) admit(ctx context.Context, config agent.Config, job tune.Job) {
 		d.mu.Unlock()
 		switch {
 		case err == nil && late:
-			_ = (&member{orders: orders}).dismiss() // it is reported as absent either way
+			_ = (&member{orders: orders}).release() // it is reported as absent either way
 			return
 		case err == nil:
 			m := introduce(orders, d.rank, job)
@@ -121,7 +121,7 @@ func introduce(orders *wire.Conn, rank int, job tune.Job) member {
 		err = fmt.Errorf("it takes itself for rank %d", r.Survey.Rank)
 	}
 	if err != nil {
-		_ = m.dismiss() // the first error is the one to report
+		_ = m.release() // the first error is the one to report
 		return member{absent: err}
 	}
 	m.survey = *r.Survey
@@ -129,7 +129,7 @@ func introduce(orders *wire.Conn, rank int, job tune.Job) member {
 }
 
 // close gives the member, or the reason why there is none.
-func (d *door) close() *member {
+func (d *dialer) close() *member {
 	d.mu.Lock()
 	d.closed = true
 	entered := d.entered
@@ -151,24 +151,24 @@ func (d *door) close() *member {
 
 // gather waits for every node, for as long as config allows. Its goroutines end with ctx.
 func gather(ctx context.Context, config Config, own string) []*member {
-	doors := make([]*door, len(config.Roster.Hosts))
+	dialers := make([]*dialer, len(config.Roster.Hosts))
 	for rank, address := range config.Roster.addresses {
-		d := &door{rank: rank, address: address, settled: make(chan struct{})}
+		d := &dialer{rank: rank, address: address, settled: make(chan struct{})}
 		if rank == 0 {
 			d.address = own
 		}
-		if doors[rank] = d; d.address == "" {
+		if dialers[rank] = d; d.address == "" {
 			d.member.absent = errors.New("it has no internal address")
 			close(d.settled)
 		} else {
-			go d.admit(ctx, config.Agent, config.Job)
+			go d.connect(ctx, config.Agent, config.Job)
 		}
 	}
 	waiting, cancel := context.WithTimeout(ctx, config.Wait)
 	defer cancel()
-	config.Progress(fmt.Sprintf("rank 0 of %d, gathering the nodes", len(doors)))
-	members := make([]*member, len(doors))
-	for rank, d := range doors {
+	config.Progress(fmt.Sprintf("rank 0 of %d, gathering the nodes", len(dialers)))
+	members := make([]*member, len(dialers))
+	for rank, d := range dialers {
 		select {
 		case <-d.settled:
 		case <-waiting.Done():

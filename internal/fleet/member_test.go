@@ -53,13 +53,13 @@ func startFollower(ctx context.Context, n *node) <-chan error {
 
 func TestGatherTellsAWrongTokenFromAJoinedNode(t *testing.T) {
 	leader, nodes := loopbackJob(t, "ours", "ours", "ours", "another")
-	dismissed, abandoned := startFollower(t.Context(), nodes[1]), startFollower(t.Context(), nodes[2])
+	released, abandoned := startFollower(t.Context(), nodes[1]), startFollower(t.Context(), nodes[2])
 	startFollower(t.Context(), nodes[3])
 	members := gather(t.Context(), leader, "")
-	require.ErrorIs(t, members[3].loss(), agent.ErrWrongToken)
+	require.ErrorIs(t, members[3].failure(), agent.ErrWrongToken)
 
-	require.NoError(t, members[1].dismiss())
-	require.NoError(t, <-dismissed)
+	require.NoError(t, members[1].release())
+	require.NoError(t, <-released)
 	members[2].orders.Close()
 	assert.ErrorContains(t, <-abandoned, "lost rank 0")
 }
@@ -67,7 +67,7 @@ func TestGatherTellsAWrongTokenFromAJoinedNode(t *testing.T) {
 func TestANodeThatComesTooLateDoesNotFailTheJob(t *testing.T) {
 	leader, nodes := loopbackJob(t, "ours", "ours")
 	leader.Wait = time.Millisecond
-	require.ErrorContains(t, gather(t.Context(), leader, "")[1].loss(), "never joined")
+	require.ErrorContains(t, gather(t.Context(), leader, "")[1].failure(), "never joined")
 	assert.NoError(t, <-startFollower(t.Context(), nodes[1]))
 }
 
@@ -81,10 +81,10 @@ func TestATrialIsNotTimedWhileItWaitsForItsCue(t *testing.T) {
 			client, err := agent.DialSelf(t.Context(), unit.Decode, agent.Config{Local: trial.Local{MaxMemory: trial.DefaultMaxMemory}})
 			require.NoError(t, err)
 			defer client.Close()
-			gauge, err := tune.NewGauge(client, tune.Job{Transfer: transfer, Memory: tune.Host, Transport: trial.Builtin}, 50*time.Millisecond)
+			trials, err := tune.NewSampler(client, tune.Job{Transfer: transfer, Memory: tune.Host, Transport: trial.Builtin}, 50*time.Millisecond)
 			require.NoError(t, err)
 			var releases []time.Time
-			_, elapsed, err := gauge.TrialOnCue(ucxenv.Both(nil), transfer.Threads, 1, func(int) {
+			_, elapsed, err := trials.TrialOnCue(ucxenv.Both(nil), transfer.Threads, 1, func(int) {
 				time.Sleep(pause)
 				releases = append(releases, time.Now())
 			})

@@ -17,7 +17,7 @@ func (l *leader) checkMultipath() {
 	}
 	rounds, covering := schedule(l.living())
 	for _, r := range rounds[:covering] {
-		r = l.whole(r)
+		r = l.livingPairs(r)
 		l.Progress("multipath on " + describeRound(r))
 		for i, failure := range inParallel(r, func(pair result.Ranks) string {
 			answer, err := l.members[pair.Decode].ask(order{Multipath: &multipathOrder{pair.Prefill, advice.Kernel.Setup}}, nil)

@@ -125,7 +125,7 @@ func (n *node) await(ctx context.Context) error {
 	return <-n.done
 }
 
-// follow serves the first rank 0 that connects, until it dismisses this node or is lost.
+// follow serves the first rank 0 that connects, until it releases this node or is lost.
 func (n *node) follow(orders *wire.Conn, end trial.End) {
 	if n.led.Swap(true) {
 		return
@@ -139,7 +139,7 @@ func (n *node) follow(orders *wire.Conn, end trial.End) {
 			return
 		}
 		o.Job.Progress = func(string) {}
-		r, err := n.obey(ctx, o, orders, end)
+		r, err := n.execute(ctx, o, orders, end)
 		if err == nil {
 			err = wire.Send(orders, r)
 		}
@@ -153,7 +153,7 @@ func (n *node) follow(orders *wire.Conn, end trial.End) {
 	}
 }
 
-func (n *node) obey(ctx context.Context, o order, orders wire.Channel, end trial.End) (r reply, err error) {
+func (n *node) execute(ctx context.Context, o order, orders wire.Channel, end trial.End) (r reply, err error) {
 	switch {
 	case o.Survey:
 		r.Survey = n.survey(ctx, o.Job, end)

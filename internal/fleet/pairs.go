@@ -34,20 +34,20 @@ func (l *leader) checkPairs() {
 	}
 	for {
 		harm := l.measureRounds()
-		if len(harm) == 0 || !retreat(l.tuned) {
+		if len(harm) == 0 || !fallBack(l.tuned) {
 			break
 		}
 		l.rejected = append(l.rejected, harm...)
 	}
 	for look := range mostSecondLooks {
-		if r := l.whole(doubtful(l.pairs)); len(r) > 0 && (look == 0 || l.left(secondLooksEnd) > 0) {
+		if r := l.livingPairs(seemingSlow(l.pairs)); len(r) > 0 && (look == 0 || l.left(secondLooksEnd) > 0) {
 			l.lookAgain(r)
 		}
 	}
 }
 
-// doubtful is a round of pairs that seem slow on one sample, which a busy moment could explain.
-func doubtful(pairs []result.Pair) round {
+// seemingSlow is a round of pairs that seem slow on one sample, which a busy moment could explain.
+func seemingSlow(pairs []result.Pair) round {
 	var r round
 	usual, taken := usualRates(pairs), map[int]bool{}
 	for _, p := range pairs {
@@ -78,7 +78,7 @@ func (l *leader) measureRounds() (harm []finding.Evidence) {
 	l.pairs, l.coverage = nil, result.Coverage{}
 	var last time.Duration
 	for i, r := range rounds {
-		if r = l.whole(r); len(r) == 0 {
+		if r = l.livingPairs(r); len(r) == 0 {
 			continue
 		}
 		if i >= fewest && l.left(pairsEnd) < last {
@@ -116,7 +116,7 @@ func (l *leader) measureRound(r round, allowed time.Duration) []checked {
 			unexplained = append(unexplained, c.Pair.Ranks)
 		}
 	}
-	l.probe(l.whole(unexplained))
+	l.probe(l.livingPairs(unexplained))
 	return checks
 }
 

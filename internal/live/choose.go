@@ -5,7 +5,7 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// choose lists those of the replicas that may move KV, and takes the role from any that is not shown to be a worker.
+// choose keeps the replicas that may move KV as the deployment's workers. It clears the role of one that is not shown to be a worker.
 func (d *Deployment) choose(replicas []*Replica) {
 	servers, owners := map[unit.Role]bool{}, map[string]bool{}
 	for _, r := range replicas {
@@ -17,7 +17,7 @@ func (d *Deployment) choose(replicas []*Replica) {
 		if r.mayDecode && servers[unit.Prefill] {
 			r.Role = unit.Decode
 		}
-		// The other nodes of a worker may only join its first. A dstack group or a selector is the user's own word.
+		// The other nodes of a worker may only join its first. With a dstack group or a selector, the user has said which are workers.
 		chosen := d.target.Dstack != "" || (d.target.Kubectl.Selector != "" && !servers[r.Role])
 		why := ""
 		switch {

@@ -122,7 +122,8 @@ func (j *dstackJob) replica() *Replica {
 	return r
 }
 
-// asPod lets the one reader of containers read a job, whose own spec is right even while an update is under way.
+// asPod writes a job as a pod manifest, so that the reader of containers can read it.
+// A job's own spec shows what it runs, even while its service is being updated.
 func (j *dstackJob) asPod() string {
 	text := func(value string) string {
 		quoted, _ := json.Marshal(value) // a string always can be
@@ -143,7 +144,7 @@ func (j *dstackJob) command(verb string) []string {
 	return []string{"dstack", verb, "--replica", strconv.Itoa(j.Spec.Replica), "--job", strconv.Itoa(j.Spec.Job), j.run}
 }
 
-// interruptAtEOF runs a command, and interrupts it when stdin ends, as that does however kvtune ends.
+// interruptAtEOF runs a command, and interrupts it when its stdin closes, which happens however kvtune ends.
 // Only on SIGINT does dstack attach take its hosts out of ssh's config again.
 const interruptAtEOF = `exec 3<&0; { read -r _ <&3; kill -INT $$; } >/dev/null 2>&1 & exec "$@" </dev/null 3<&-`
 

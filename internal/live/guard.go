@@ -17,7 +17,7 @@ import (
 const (
 	runMemory      = remote.OwnMemory + 128*unit.MiB // a trial's program and libraries, and socket buffers
 	cudaHostMemory = 512 * unit.MiB
-	// cudaMemory is a context and the window, and as much again for the engine's next batch.
+	// cudaMemory covers a CUDA context and the trial's buffer, and leaves as much again for the engine's next batch.
 	cudaMemory = 2 * (640*unit.MiB + transport.WindowSize)
 )
 
@@ -60,7 +60,7 @@ func (p *Pair) Check(task tune.Task) (risks []string, err error) {
 	return risks, nil
 }
 
-// serving is "" only for a worker that was seen to be idle.
+// serving says why the worker may be answering requests. It is "" only for one that was seen to be idle.
 func (e *end) serving() string {
 	rose := func(c *metrics.Count) bool { return c != nil && c.Value > 0 }
 	switch {

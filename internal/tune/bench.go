@@ -39,7 +39,7 @@ func Measure(client *agent.Client, job Job, b Bench) (*result.Result, error) {
 	} else if offered != nil && client.Loopback() {
 		return nil, finding.WithHint(errors.New("--multipath needs two hosts"), "name one that runs kvtune serve --multipath")
 	}
-	r, err := newRig(client, job)
+	r, err := newHarness(client, job)
 	if err != nil {
 		return nil, err
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// reported are the samples that a recipe's figures come from.
+// reported are the samples that a config's figures come from.
 func (t *tuning) reported(r race.Config) []sample {
 	var samples []sample
 	for _, i := range t.outcome.Reported(t.outcome.Candidate(r)) {
@@ -29,7 +29,7 @@ func (t *tuning) candidate(r race.Config) *result.Candidate {
 	return &c
 }
 
-// candidates has a row for each recipe that was tried: those that differ only in segments together, from the smallest.
+// candidates has a row for each config that was tried: those that differ only in segments together, from the smallest.
 func (t *tuning) candidates() []result.Candidate {
 	var groups []string
 	sizes := map[string]int{}
@@ -45,7 +45,7 @@ func (t *tuning) candidates() []result.Candidate {
 		}
 		return ucxenv.DefaultTXSegment
 	}
-	entrants := slices.SortedStableFunc(slices.Values(t.outcome.Candidates), func(a, b *race.Candidate) int {
+	sorted := slices.SortedStableFunc(slices.Values(t.outcome.Candidates), func(a, b *race.Candidate) int {
 		if by := slices.Index(groups, group(a)) - slices.Index(groups, group(b)); by != 0 {
 			return by
 		}
@@ -55,7 +55,7 @@ func (t *tuning) candidates() []result.Candidate {
 	ladder := slices.MaxFunc(groups, func(a, b string) int { return sizes[a] - sizes[b] })
 	pick, emitted := t.outcome.Pick, t.emitted()
 	var rows []result.Candidate
-	for _, e := range entrants {
+	for _, e := range sorted {
 		row := t.candidate(e.Config)
 		if group(e) == ladder {
 			row.Segment = segment(e)

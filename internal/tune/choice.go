@@ -32,7 +32,7 @@ var hints = map[trial.Transport]string{
 func libraryName(t trial.Transport) string { return strings.ToUpper(string(t)) }
 
 // chooseTransport takes the next one that works on both hosts. A transport that was asked for by name has no next.
-func (r *rig) chooseTransport() (err error) {
+func (r *harness) chooseTransport() (err error) {
 	for len(r.untried) > 0 {
 		q := r.untried[0]
 		r.transport, r.untried = q.Transport, r.untried[1:]
@@ -59,7 +59,7 @@ func (r *rig) chooseTransport() (err error) {
 	return nil
 }
 
-func (r *rig) passOver(why string) {
+func (r *harness) passOver(why string) {
 	r.passedOver = append(r.passedOver, "no working "+libraryName(r.transport)+" "+why)
 }
 
@@ -78,9 +78,9 @@ func eitherEnd(prefill, decode string) string {
 }
 
 // modelsGPU reports whether host memory stands in for GPU memory.
-func (r *rig) modelsGPU() bool { return r.Memory == CUDA && !r.gpu }
+func (r *harness) modelsGPU() bool { return r.Memory == CUDA && !r.gpu }
 
-func (r *rig) basis() unit.Basis {
+func (r *harness) basis() unit.Basis {
 	switch {
 	case r.transport == trial.Builtin || r.modelsGPU():
 		return unit.Modelled
@@ -95,7 +95,7 @@ func (r *rig) basis() unit.Basis {
 }
 
 // forced is what every trial gets, over the env under test.
-func (r *rig) forced() ucxenv.Set {
+func (r *harness) forced() ucxenv.Set {
 	if r.modelsGPU() && r.Transfer.Op == profiles.Write {
 		// A put between host buffers is zero-copy. Without that it is fragmented, as one from GPU memory is.
 		return ucxenv.Set{ucxenv.PutEnable: "n"}
@@ -104,7 +104,7 @@ func (r *rig) forced() ucxenv.Set {
 }
 
 // unmeasurable lists the variables of env that these trials cannot measure, though a real worker would obey them.
-func (r *rig) unmeasurable(env ucxenv.Pair) []string {
+func (r *harness) unmeasurable(env ucxenv.Pair) []string {
 	builtinObeys := []string{ucxenv.TXSegSize, ucxenv.RXSegSize, ucxenv.SendBuffer, ucxenv.RecvBuffer, ucxenv.PutEnable}
 	return slices.DeleteFunc(env.Prefill.With(env.Decode).Names(), func(name string) bool {
 		ignored := r.transport == trial.Builtin && !slices.Contains(builtinObeys, name)
@@ -114,7 +114,7 @@ func (r *rig) unmeasurable(env ucxenv.Pair) []string {
 	})
 }
 
-func (r *rig) setup() result.Setup {
+func (r *harness) setup() result.Setup {
 	end := func(role unit.Role) result.End {
 		if r.transport == trial.Builtin {
 			return result.End{Held: r.forced()}

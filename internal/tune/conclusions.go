@@ -59,7 +59,7 @@ func (t *tuning) networkLimit() *result.NetworkLimit {
 	link, rate := t.link, t.candidate(t.assured()).Fresh.Median
 	switch {
 	case link.Loopback:
-	case len(link.Paths) > 1 && stripes(t.rig) && link.AllPaths > 0 && rate >= nearLimit*link.AllPaths:
+	case len(link.Paths) > 1 && stripes(t.harness) && link.AllPaths > 0 && rate >= nearLimit*link.AllPaths:
 		return &result.NetworkLimit{Of: result.AllLinks, Rate: link.AllPaths}
 	case link.MultiFlowLimit == probe.LimitLink && rate >= nearLimit*link.MultiFlow:
 		return &result.NetworkLimit{Of: result.OneLink, Rate: max(link.MultiFlow, link.SingleFlow)}

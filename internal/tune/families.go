@@ -47,7 +47,7 @@ func (t *tuning) effectOf(k race.Knob) result.Effect {
 	effect := result.Effect{Setting: k.Name, Verdict: result.NotTried, Rounds: e.Rounds}
 	if e.Rounds > 0 {
 		effect.Ratio, effect.Against, effect.OnlyAged = e.Ratio(), e.Against, k.Slot == familyBlocks && t.shapes() > 1
-		effect.UpperBound = k.Optional && t.threadsAreBound() && e.Ratio() > 1
+		effect.UpperBound = k.Optional && t.imitatesThreads() && e.Ratio() > 1
 		effect.BesideNIXL = len(e.Beside.Required()) < len(e.Beside)
 	}
 	if slices.Contains(t.outcome.Pick, k) {

@@ -17,7 +17,7 @@ const (
 )
 
 // slowdown is what to multiply the measured time of a step by, for the memory that the workers use.
-func (r *rig) slowdown(m transport.Measurement, request trial.Request, step int) float64 {
+func (r *harness) slowdown(m transport.Measurement, request trial.Request, step int) float64 {
 	if !r.modelsGPU() {
 		return 1
 	}

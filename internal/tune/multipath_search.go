@@ -46,19 +46,19 @@ func (t *tuning) searchMultipath(offered *offers, start time.Time, budget time.D
 	if tried.Outcome != result.MultipathMeasured {
 		return nil
 	}
-	m, course := t.onMultipath(offered, widest, tried.Rates.Rate)
+	m, racePlan := t.onMultipath(offered, widest, tried.Rates.Rate)
 	m.end = start.Add(time.Duration(multipathSearchEnd * float64(budget)))
 	m.Progress = func(string) {}
 	t.Progress("multipath: racing its flows, buffers and threads")
 	// A first trial sizes the slices of the others.
 	began := time.Now()
-	_, firstErr := m.trialOnMultipath(course.Start)
+	_, firstErr := m.trialOnMultipath(racePlan.Start)
 	if firstErr != nil && !errors.As(firstErr, new(race.Failure)) {
 		return firstErr
 	}
 	clear(m.samples)
-	m.outcome, err = race.Run(course, m.track(func(r race.Config) (race.Sample, error) {
-		if firstErr != nil && r.Name() == course.Start.Name() {
+	m.outcome, err = race.Run(racePlan, m.runner(func(r race.Config) (race.Sample, error) {
+		if firstErr != nil && r.Name() == racePlan.Start.Name() {
 			return race.Sample{}, firstErr
 		}
 		return m.trialOnMultipath(r)
@@ -68,15 +68,15 @@ func (t *tuning) searchMultipath(offered *offers, start time.Time, budget time.D
 	}
 	*tried = result.MultipathTrial{Outcome: result.MultipathFailed, Failure: cmp.Or(m.outcome.Candidate(nil).Failure, "it holds the engine's thread longer than plain TCP does")}
 	t.end, m.end = time.Time{}, time.Time{}
-	// Each long run that fails retires a recipe, and the next best follows while there is time.
+	// Each long run that fails retires a config, and the next best follows while there is time.
 	const lastStart = 0.85
-	for recipe, found := m.finalist(t); found; recipe, found = m.finalist(t) {
+	for config, found := m.finalist(t); found; config, found = m.finalist(t) {
 		long := m.longer(longRunSteps * m.stepTime)
-		if *tried, err = long.longRun(recipe, t, start.Add(budget)); err != nil {
+		if *tried, err = long.longRun(config, t, start.Add(budget)); err != nil {
 			return err
 		}
 		if tried.Outcome == result.MultipathRecommended {
-			t.out.Multipath = long.advice(recipe, offered)
+			t.out.Multipath = long.advice(config, offered)
 		}
 		if tried.Outcome != result.MultipathFailed || float64(time.Since(start)) > lastStart*float64(budget) {
 			break
@@ -104,16 +104,16 @@ func (t *tuning) multipathObstacle(widest multipath.Setup) (*result.MultipathTri
 	return TryMultipath(t.client, widest, t.link)
 }
 
-// onMultipath gives a search whose empty recipe is the best guess, so that each knob is a change that has to pay.
+// onMultipath gives a search whose empty config is the best guess, so that each knob is a change that has to pay.
 func (t *tuning) onMultipath(offered *offers, widest multipath.Setup, rate unit.Rate) (*tuning, race.Plan) {
-	rig := *t.rig
-	rig.leadIn, rig.pace, rig.devices = leadIn{longest: multipathLeadIn(t.link)}, newPace(rate), t.client.Devices()
+	harness := *t.harness
+	harness.leadIn, harness.rates, harness.devices = leadIn{longest: multipathLeadIn(t.link)}, newRateEstimator(rate), t.client.Devices()
 	send := sendBufferFor(t.link)
 	usual := offered.buffersFor(send, t.link)
-	m := &tuning{rig: &rig, link: t.link, samples: map[string][]sample{}, origin: usual.over(t.untuned().with(segmentKnob(ucxenv.PastedSegment)), widest)}
+	m := &tuning{harness: &harness, link: t.link, samples: map[string][]sample{}, origin: usual.over(t.untuned().with(segmentKnob(ucxenv.PastedSegment)), widest)}
 	if len(t.link.Paths) > 1 {
 		// The extra ports are on one address, so UCX has to keep to its device.
-		m.origin = m.origin.with(deviceKnob(probe.Path{PrefillDevice: rig.devices.Prefill, DecodeDevice: rig.devices.Decode}))
+		m.origin = m.origin.with(deviceKnob(probe.Path{PrefillDevice: harness.devices.Prefill, DecodeDevice: harness.devices.Decode}))
 	}
 	sizes := []buffers{offered.buffersFor(2*send, t.link), offered.buffersFor(send/2, t.link)}
 	if large := offered.buffersFor(4*send, t.link); usual.send < send && !large.perSocket {
@@ -127,11 +127,11 @@ func (t *tuning) onMultipath(offered *offers, widest multipath.Setup, rate unit.
 	if t.transport == trial.NIXL {
 		m.origin = m.origin.with(variableKnob(familyConcurrency, ucxenv.UseMutex, "y"))
 		others = append(others, variableKnob(familyConcurrency, ucxenv.UseMutex, "n"))
-		// The flows do what the pool's connections would, without its threads.
-		p, none := &proposals{rig: m.rig, skipped: map[string][]result.Skip{}}, profiles.Threads{SplitBatchSize: t.Transfer.Threads.SplitBatchSize}
+		// Multipath's flows already give the parallel connections that NIXL's threads would, so it starts with no threads.
+		p, none := &proposals{harness: m.harness, skipped: map[string][]result.Skip{}}, profiles.Threads{SplitBatchSize: t.Transfer.Threads.SplitBatchSize}
 		if t.Transfer.Threads.NumThreads > 0 && p.mayPool(none) {
 			k := p.poolKnob(none)
-			k.Safe = true // each thread would have all the flows again
+			k.Safe = true // with threads, each of their connections would open all the flows
 			start = append(start, k)
 		}
 	}
@@ -140,7 +140,7 @@ func (t *tuning) onMultipath(offered *offers, widest multipath.Setup, rate unit.
 			others = append(others, knob{Knob: race.Knob{Name: b.String(), Slot: familyBuffers, Cost: int(b.receive)}, buffers: &b})
 		}
 	}
-	return m, race.Plan{Start: m.knobs.recipe(start...), Stages: [][]race.Knob{m.knobs.add(others...)}, CallerConfirms: true}
+	return m, race.Plan{Start: m.knobs.config(start...), Stages: [][]race.Knob{m.knobs.add(others...)}, CallerConfirms: true}
 }
 
 func flowsKnob(count int) knob {
@@ -154,12 +154,12 @@ func (b buffers) String() string {
 	return fmt.Sprintf("send %s, receive %s", ucxenv.FormatSize(b.send), ucxenv.FormatSize(b.receive))
 }
 
-// describe names a recipe by its flows first, which the empty one has too.
+// describe names a config by its flows first, which the empty one has too.
 func (t *tuning) describe(r race.Config) string {
 	return append(race.Config{flowsKnob(t.settingsOf(r).multipath.Flows).Knob}, r.Without(slotFlows)...).Name()
 }
 
-// trialOnMultipath races the rates alone, since the empty recipe is not what anyone runs today. One drop retires a recipe.
+// trialOnMultipath races the rates alone, since the empty config is not what anyone runs today. One drop retires a config.
 func (t *tuning) trialOnMultipath(r race.Config) (race.Sample, error) {
 	s, err := t.trialOf(r)
 	if err != nil {
@@ -173,18 +173,18 @@ func (t *tuning) trialOnMultipath(r race.Config) (race.Sample, error) {
 	return race.Sample{Rates: s.Rates}, nil
 }
 
-// finalist is the pick, or else the fastest recipe that has never failed. It does not hold the engine longer than plain TCP does.
+// finalist is the pick, or else the fastest config that has never failed. It does not hold the engine longer than plain TCP does.
 func (t *tuning) finalist(plain *tuning) (race.Config, bool) {
 	const tolerance = 1.25
 	today := plain.candidate(plain.base)
 	longest := time.Duration(tolerance*float64(max(today.Held, plain.candidate(plain.outcome.Pick).Held))) + holdSlack
-	var recipes []race.Config
+	var configs []race.Config
 	for _, e := range t.outcome.Candidates {
 		if e.Usable() && t.outcome.Candidate(e.Required()).Failure == "" && (!t.holdsEngine(t.transport) || t.candidate(e.Config).Held.Std() <= longest) {
-			recipes = append(recipes, e.Config)
+			configs = append(configs, e.Config)
 		}
 	}
-	// A stall makes the race give up knobs that were not at fault, so its pick is then only one of the field.
+	// After a stall the race drops knobs that were not at fault, so its pick then gets no preference over the other configs.
 	stalled := slices.ContainsFunc(t.outcome.Candidates, func(e *race.Candidate) bool { return e.Failure != "" })
 	merit := func(r race.Config) float64 {
 		if r.Name() == t.outcome.Pick.Name() && !stalled {
@@ -193,57 +193,57 @@ func (t *tuning) finalist(plain *tuning) (race.Config, bool) {
 		c := t.candidate(r)
 		return float64(c.Fresh.Median * cmp.Or(c.Aged.Median, c.Fresh.Median))
 	}
-	if len(recipes) == 0 {
+	if len(configs) == 0 {
 		return nil, false
 	}
-	return slices.MaxFunc(recipes, func(a, b race.Config) int { return cmp.Compare(merit(a), merit(b)) }), true
+	return slices.MaxFunc(configs, func(a, b race.Config) int { return cmp.Compare(merit(a), merit(b)) }), true
 }
 
 // longer is the search with steps that are long enough for a stall to show, and no samples yet.
 func (t *tuning) longer(step time.Duration) *tuning {
-	rig, long := *t.rig, *t
-	rig.stepTime, long.rig, long.samples = step, &rig, map[string][]sample{}
+	harness, long := *t.harness, *t
+	harness.stepTime, long.harness, long.samples = step, &harness, map[string][]sample{}
 	return &long
 }
 
-// longRun holds a recipe against the pick on plain TCP. What fails in it is retired.
-func (t *tuning) longRun(recipe race.Config, plain *tuning, deadline time.Time) (result.MultipathTrial, error) {
+// longRun holds a config against the pick on plain TCP. What fails in it is retired.
+func (t *tuning) longRun(config race.Config, plain *tuning, deadline time.Time) (result.MultipathTrial, error) {
 	theirs := plain.longer(t.stepTime / 2)
-	plain.Progress("multipath: a long run of " + t.describe(recipe) + " against plain TCP")
-	rival := plain.outcome.Pick
-	if plain.threadsAreBound() {
-		rival = plain.assured() // no user gets the rate of that pool
+	plain.Progress("multipath: a long run of " + t.describe(config) + " against plain TCP")
+	baseline := plain.outcome.Pick
+	if plain.imitatesThreads() {
+		baseline = plain.assured() // no user gets the rate of that pool
 	}
 	challenger := race.Config{{Name: "multipath"}}
-	track := t.track(func(r race.Config) (race.Sample, error) {
+	runner := t.runner(func(r race.Config) (race.Sample, error) {
 		if len(r) > 0 {
-			return t.trialOnMultipath(recipe)
+			return t.trialOnMultipath(config)
 		}
-		s, err := theirs.trialOf(rival)
+		s, err := theirs.trialOf(baseline)
 		return race.Sample{Rates: s.Rates}, err
 	}, 0)
-	track.Deadline = deadline
-	duel, err := race.RunAB(challenger, nil, track)
+	runner.Deadline = deadline
+	ab, err := race.RunAB(challenger, nil, runner)
 	if failure, failed := errors.AsType[race.Failure](err); failed {
 		return result.MultipathTrial{Outcome: result.MultipathFailed, Failure: "plain TCP failed in the run that was to compare them: " + string(failure)}, nil
 	}
-	atFault := recipe
-	if err == nil && duel.Won(clearGain) && len(recipe.Required()) < len(recipe) {
+	atFault := config
+	if err == nil && ab.Won(clearGain) && len(config.Required()) < len(config) {
 		// An engine may ignore the NIXL setting, and must not stall then.
-		atFault = recipe.Required()
+		atFault = config.Required()
 		_, err = t.trialOnMultipath(atFault)
 	}
 	if failure, failed := errors.AsType[race.Failure](err); failed {
-		duel.Failure = string(failure)
+		ab.Failure = string(failure)
 	} else if err != nil {
 		return result.MultipathTrial{}, err
 	}
-	if duel.Failure != "" {
-		t.outcome.Candidate(atFault).Failure = duel.Failure
-		return result.MultipathTrial{Outcome: result.MultipathFailed, Failure: duel.Failure}, nil
+	if ab.Failure != "" {
+		t.outcome.Candidate(atFault).Failure = ab.Failure
+		return result.MultipathTrial{Outcome: result.MultipathFailed, Failure: ab.Failure}, nil
 	}
-	tried := judgeLongRun(t.samples[recipe.Name()], theirs.samples[rival.Name()], duel.Won(clearGain))
-	tried.Wanted = t.settingsOf(recipe).multipath.Flows
+	tried := judgeLongRun(t.samples[config.Name()], theirs.samples[baseline.Name()], ab.Won(clearGain))
+	tried.Wanted = t.settingsOf(config).multipath.Flows
 	return tried, nil
 }
 
@@ -283,17 +283,17 @@ func trafficOf(samples []sample) multipath.Traffic {
 	return all
 }
 
-// advice has the figures of the recipe's long run.
-func (t *tuning) advice(recipe race.Config, offered *offers) *result.Multipath {
+// advice has the figures of the config's long run.
+func (t *tuning) advice(config race.Config, offered *offers) *result.Multipath {
 	measured := func(r race.Config) *result.Candidate { return new(candidateOf("", settings{}, t.samples[r.Name()])) }
-	picked := t.settingsOf(recipe)
+	picked := t.settingsOf(config)
 	// The findings stay with the result on plain TCP, so this one is only for its env.
 	scratch := &result.Result{Link: t.link, Transfer: t.Transfer, Env: picked.env}
-	advice := &result.Multipath{Rates: ratesOf(measured(recipe)), NIXL: t.nixl(recipe, measured), Kernel: multipath.Deployment{
+	advice := &result.Multipath{Rates: ratesOf(measured(config)), NIXL: t.nixl(config, measured), Kernel: multipath.Deployment{
 		Setup: picked.multipath, Ports: multipath.Ports(t.client.Ports()), Toward: *new(t.client.Addresses()).Of(t.Initiator()),
 	}}
 	if advice.NIXL != nil {
-		t.putNIXLInEnv(scratch.Env, recipe)
+		t.putNIXLInEnv(scratch.Env, config)
 	}
 	addNetworkEnv(scratch, t.devices, picked.threads)
 	advice.Env = scratch.Env.With(ucxenv.Pair{

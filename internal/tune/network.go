@@ -71,14 +71,14 @@ func addNetworkEnv(r *result.Result, working unit.PerRole[string], threads profi
 				Names: []string{ucxenv.NetDevices}, Role: role,
 				Need: &result.Need{Kind: result.AvoidDevices, Devices: wrong},
 			})
-			settle(r, finding.WrongDevice)
+			markCured(r, finding.WrongDevice)
 		}
 		if advised[ucxenv.BridgeEnable] != "" {
 			r.Reasons = append(r.Reasons, result.Reason{
 				Names: []string{ucxenv.BridgeEnable, ucxenv.NetDevices}, Role: role,
 				Need: &result.Need{Kind: result.UseBridge, Devices: []string{host.Route.Device}},
 			})
-			settle(r, finding.WrongDevice)
+			markCured(r, finding.WrongDevice)
 		}
 	}
 	if ports := r.Link.Ports; !ports.IsZero() {
@@ -90,8 +90,8 @@ func addNetworkEnv(r *result.Result, working unit.PerRole[string], threads profi
 	}
 }
 
-// settle lowers a finding that the emitted env cures, so that it does not fail the run.
-func settle(r *result.Result, id finding.ID) {
+// markCured lowers a finding that the emitted env cures, so that it does not fail the run.
+func markCured(r *result.Result, id finding.ID) {
 	for i := range r.Findings {
 		if f := &r.Findings[i]; f.ID == id && f.Severity == finding.Error {
 			f.Severity, f.Fix, f.Commands = finding.Warning, "The tuned env cures this.", nil

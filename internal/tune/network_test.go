@@ -60,7 +60,7 @@ func TestGPUCopiesCostTimeOnlyWhenTheSenderHasNoneToSpare(t *testing.T) {
 func TestOptionsThatATrialCannotMeasureAreNamed(t *testing.T) {
 	env := ucxenv.SegmentsOf(unit.MiB).With(ucxenv.Set{ucxenv.PutEnable: "n", ucxenv.RMAPipeline: "y", ucxenv.MaxIOV: "16", ucxenv.UseMutex: "y"})
 	on := func(memory Memory, c choice) []string {
-		return (&rig{Job: Job{Memory: memory, Transfer: profiles.Transfer{Op: profiles.Write}}, choice: c}).unmeasurable(ucxenv.Both(env))
+		return (&harness{Job: Job{Memory: memory, Transfer: profiles.Transfer{Op: profiles.Write}}, choice: c}).unmeasurable(ucxenv.Both(env))
 	}
 	assert.Equal(t, []string{ucxenv.RMAPipeline, ucxenv.MaxIOV, ucxenv.UseMutex}, on(Host, choice{transport: trial.Builtin}))
 	assert.Equal(t, []string{ucxenv.RMAPipeline, ucxenv.PutEnable, ucxenv.UseMutex}, on(CUDA, choice{transport: trial.UCX}))

@@ -17,13 +17,13 @@ import (
 
 // proposals are the knobs worth a trial, and what was left out of each family and why.
 type proposals struct {
-	*rig
+	*harness
 	link *probe.Link
 
 	start   []knob
 	first   []knob // what may lift the limit that the probe found
 	second  []knob // segment sizes, and what seldom pays
-	last    []knob // of the second heat
+	last    []knob // of the second stage
 	extras  []knob
 	skipped map[string][]result.Skip
 }
@@ -46,8 +46,8 @@ func (p *proposals) runnable(knobs ...knob) []knob {
 	return slices.DeleteFunc(knobs, func(k knob) bool { return p.refuses(k.family, k.Name, p.untuned().with(p.start...).with(k)) })
 }
 
-func propose(r *rig, link *probe.Link, maxPinned unit.Bytes) *proposals {
-	p := &proposals{rig: r, link: link, skipped: map[string][]result.Skip{}}
+func propose(r *harness, link *probe.Link, maxPinned unit.Bytes) *proposals {
+	p := &proposals{harness: r, link: link, skipped: map[string][]result.Skip{}}
 	sizes := p.segments()
 	p.buffers()
 	p.threads()
@@ -150,12 +150,12 @@ func (p *proposals) concurrency() {
 		p.skip(familyConcurrency, result.Skip{Setting: ucxenv.MaxRMARails, Cause: result.NeedsUCX})
 		return
 	}
-	const iovs, nixlRails = "16", 2 // the first as in the recipes that people paste
+	const iovs, nixlRails = "16", 2 // the first as in the configs that people paste
 	p.second = append(p.second, variableKnob(familyConcurrency, ucxenv.MaxIOV, iovs))
 	switch paths := len(p.link.Paths); {
 	case paths <= 1:
 		p.skip(familyConcurrency, result.Skip{Setting: ucxenv.MaxRMARails, Cause: result.NeedsSecondLink})
-	case !stripes(p.rig):
+	case !stripes(p.harness):
 		p.skip(familyConcurrency, result.Skip{Setting: ucxenv.MaxRMARails, Cause: result.NeedsHostWrite})
 	case paths > nixlRails:
 		p.first = append(p.first, variableKnob(familyConcurrency, ucxenv.MaxRMARails, strconv.Itoa(paths)))
@@ -163,7 +163,7 @@ func (p *proposals) concurrency() {
 }
 
 // stripes reports whether UCX spreads this transfer over several devices.
-func stripes(r *rig) bool {
+func stripes(r *harness) bool {
 	return r.transport != trial.Builtin && r.Memory == Host && r.Transfer.Op == profiles.Write
 }
 

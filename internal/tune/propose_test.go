@@ -24,14 +24,14 @@ func proposalsFor(t *testing.T, on trial.Transport, engine profiles.Engine, vers
 	client, err := agent.DialSelf(t.Context(), unit.Decode, agent.Config{Local: trial.Local{MaxMemory: trial.DefaultMaxMemory}})
 	require.NoError(t, err)
 	t.Cleanup(client.Close)
-	r, err := newRig(client, Job{Workload: &w, Transfer: transfer, Engine: engine, EngineVersion: version, Memory: Host, Transport: trial.Builtin})
+	r, err := newHarness(client, Job{Workload: &w, Transfer: transfer, Engine: engine, EngineVersion: version, Memory: Host, Transport: trial.Builtin})
 	require.NoError(t, err)
 	r.transport, r.stepTime = on, time.Second
 	return propose(r, &probe.Link{SingleFlowLimit: limit}, DefaultMaxPinned)
 }
 
-func namesOf(heats ...[]knob) (names []string) {
-	for _, k := range slices.Concat(heats...) {
+func namesOf(stages ...[]knob) (names []string) {
+	for _, k := range slices.Concat(stages...) {
 		names = append(names, k.Name)
 	}
 	return names

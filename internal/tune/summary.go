@@ -18,13 +18,14 @@ func (t *tuning) emitted() race.Config {
 	return t.outcome.Pick
 }
 
-// threadsAreBound reports whether a gain from threads is only an upper bound. The imitations spread chunks evenly, and NIXL does not.
-func (t *tuning) threadsAreBound() bool { return t.transport != trial.NIXL }
+// imitatesThreads reports whether trials use kvtune's imitation of NIXL's thread pool. That spreads chunks more evenly
+// than NIXL does, so a gain from threads is then only an upper bound.
+func (t *tuning) imitatesThreads() bool { return t.transport != trial.NIXL }
 
 // assured is the pick, without its NIXL setting if the engine's release is unknown or real NIXL did not measure it.
 // The report leads with this.
 func (t *tuning) assured() race.Config {
-	if t.EngineVersion == "" || t.threadsAreBound() {
+	if t.EngineVersion == "" || t.imitatesThreads() {
 		return t.outcome.Pick.Required()
 	}
 	return t.outcome.Pick
@@ -77,7 +78,7 @@ func (t *tuning) nixl(pick race.Config, measured func(race.Config) *result.Candi
 	setting := t.Engine.Setting(threads)
 	n := &result.NIXL{
 		NumThreads: threads.NumThreads, Rates: ratesOf(measured(pick)), RateWithout: without.Fresh.Median, AgedRateWithout: without.Aged.Median,
-		UpperBound: t.threadsAreBound(), Role: t.Initiator(), Setting: setting.Value, Needs: setting.Needs,
+		UpperBound: t.imitatesThreads(), Role: t.Initiator(), Setting: setting.Value, Needs: setting.Needs,
 	}
 	if threads.SplitBatchSize != t.Transfer.Threads.SplitBatchSize {
 		n.SplitBatchSize = threads.SplitBatchSize
@@ -110,7 +111,7 @@ func (t *tuning) memoryCost(s settings) unit.Bytes {
 }
 
 // replayOf says where the trials that gave these samples departed from the real transfer.
-func (r *rig) replayOf(s settings, samples []sample) result.Replay {
+func (r *harness) replayOf(s settings, samples []sample) result.Replay {
 	pooled := transport.Step{List: s.transfer.Fresh, Threads: s.threads, Inflight: 1}.PoolWorkers() > 0
 	replay := result.Replay{SharedConnections: r.leadIn.flowCap > 0 && pooled && r.Transfer.Inflight > 1}
 	if r.modelsGPU() {

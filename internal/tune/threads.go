@@ -46,11 +46,11 @@ func (p *proposals) threads() {
 			continue
 		}
 		const likeliest = 3
-		heat := &p.first
+		stage := &p.first
 		if seen = append(seen, p.poolUse(pool)); len(seen) > 1+likeliest {
-			heat = &p.last
+			stage = &p.last
 		}
-		*heat = append(*heat, p.runnable(p.poolKnob(pool))...)
+		*stage = append(*stage, p.runnable(p.poolKnob(pool))...)
 	}
 }
 

@@ -48,7 +48,7 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 	if offered != nil {
 		options.Budget = time.Duration(plainSearchEnd * float64(budget))
 	}
-	r, err := newRig(client, job)
+	r, err := newHarness(client, job)
 	if err != nil {
 		return nil, err
 	}
@@ -66,9 +66,9 @@ func Run(client *agent.Client, job Job, options Options) (*result.Result, error)
 		return out, nil
 	}
 	r.stepTime, r.slowest = r.stepWithin(options.Budget, link.RTT.Std()), cmp.Or(link.SingleFlow, r.slowest)
-	r.leadIn, r.pace.guess = probedLeadIn(link, stripes(r)), min(link.SingleFlow, usualTunedRate)
+	r.leadIn, r.rates.guess = probedLeadIn(link, stripes(r)), min(link.SingleFlow, usualTunedRate)
 	r.devices = workingDevices(link, r.devices)
-	t := &tuning{rig: r, link: link, options: options, origin: r.untuned(), out: out, samples: map[string][]sample{}}
+	t := &tuning{harness: r, link: link, options: options, origin: r.untuned(), out: out, samples: map[string][]sample{}}
 	if err := t.search(start); err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func checkRunTime(client *agent.Client, needed time.Duration, flags string) erro
 	return nil
 }
 
-func newResult(r *rig) *result.Result {
+func newResult(r *harness) *result.Result {
 	return &result.Result{
 		Loopback: r.client.Loopback(), Engine: r.Engine, Workload: r.Workload, Stated: r.Stated, Transfer: r.Transfer, Findings: []finding.Finding{},
 	}
@@ -106,7 +106,7 @@ const (
 
 // stepWithin favours many short trials, since rates differ more between processes than within one.
 // A long path needs many round trips to show its rate, but the budget must still hold some twenty trials.
-func (r *rig) stepWithin(budget, rtt time.Duration) time.Duration {
+func (r *harness) stepWithin(budget, rtt time.Duration) time.Duration {
 	const stepsInBudget, fewestSteps, roundTrips = 450, 150, 20
 	shortest := 40 * time.Millisecond
 	if r.transport == trial.NIXL {
@@ -117,16 +117,16 @@ func (r *rig) stepWithin(budget, rtt time.Duration) time.Duration {
 
 // A tuning is one search, and all that its report draws on.
 type tuning struct {
-	*rig
+	*harness
 	link     *probe.Link
 	options  Options
-	origin   settings // of the empty recipe
+	origin   settings // of the empty config
 	proposed *proposals
 	knobs    catalog
 	pasted   race.Config
 	base     race.Config // the user's present env; nil without one
 
-	samples map[string][]sample // by the name of the recipe
+	samples map[string][]sample // by the name of the config
 	outcome *race.Outcome
 	out     *result.Result
 }
@@ -142,7 +142,7 @@ func (t *tuning) search(start time.Time) error {
 		return err
 	}
 	t.end = start.Add(budget - min(max(trialTime, leastRest), mostRest))
-	t.outcome, err = race.Run(t.course(), t.track(t.trialOf, trialTime))
+	t.outcome, err = race.Run(t.racePlan(), t.runner(t.trialOf, trialTime))
 	if err != nil {
 		return err
 	}
@@ -155,7 +155,7 @@ func (t *tuning) search(start time.Time) error {
 	return nil
 }
 
-func (t *tuning) track(trial func(race.Config) (race.Sample, error), trialTime time.Duration) race.Runner {
+func (t *tuning) runner(trial func(race.Config) (race.Sample, error), trialTime time.Duration) race.Runner {
 	return race.Runner{Trial: trial, TrialTime: trialTime, Deadline: t.end, Now: time.Now, Progress: t.Progress, Random: rand.New(rand.NewPCG(rand.Uint64(), 0))}
 }
 
@@ -187,16 +187,16 @@ func (t *tuning) trialOf(r race.Config) (race.Sample, error) {
 	return s, nil
 }
 
-// course is what to race, once the transport is settled.
-func (t *tuning) course() race.Plan {
-	p := propose(t.rig, t.link, t.options.MaxPinned)
-	t.proposed, t.pasted = p, t.knobs.recipe(segmentKnob(ucxenv.PastedSegment))
-	course := race.Plan{
-		Start: t.knobs.recipe(p.start...), Stages: [][]race.Knob{t.knobs.add(p.first...), t.knobs.add(p.second...)},
+// racePlan is what to race, once the transport is settled.
+func (t *tuning) racePlan() race.Plan {
+	p := propose(t.harness, t.link, t.options.MaxPinned)
+	t.proposed, t.pasted = p, t.knobs.config(segmentKnob(ucxenv.PastedSegment))
+	racePlan := race.Plan{
+		Start: t.knobs.config(p.start...), Stages: [][]race.Knob{t.knobs.add(p.first...), t.knobs.add(p.second...)},
 		Baselines: []race.Config{t.pasted}, Extras: t.knobs.add(p.extras...),
 	}
 	if t.options.Base == nil {
-		return course
+		return racePlan
 	}
 	own := slices.DeleteFunc(baseKnobs(t.options.Base), func(k knob) bool {
 		if len(t.unmeasurable(k.env)) > 0 {
@@ -208,12 +208,12 @@ func (t *tuning) course() race.Plan {
 	for i, k := range own {
 		own[i].MeasureOnly = t.gpu && pinnedInProduction(t.Job, k.env) > t.options.MaxPinned
 	}
-	t.base = t.knobs.recipe(own...)
-	// The user asked about these, so they come before the other knobs of their heat.
+	t.base = t.knobs.config(own...)
+	// The user asked about these, so they come before the other knobs of their stage.
 	isOwn := func(k race.Knob) bool { return slices.Contains(t.base.Without(familySegments), k) }
-	course.Stages[1] = slices.Concat(t.base.Without(familySegments), slices.DeleteFunc(course.Stages[1], isOwn))
-	if course.Baselines = append(course.Baselines, t.base); t.base.MayBePicked() {
-		course.Current = t.base
+	racePlan.Stages[1] = slices.Concat(t.base.Without(familySegments), slices.DeleteFunc(racePlan.Stages[1], isOwn))
+	if racePlan.Baselines = append(racePlan.Baselines, t.base); t.base.MayBePicked() {
+		racePlan.Current = t.base
 	}
-	return course
+	return racePlan
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// An order goes from rank 0 to a node. Besides Job it has one field set; with none, it dismisses the node.
+// An order goes from rank 0 to a node. Besides Job it has one field set; with none, it releases the node.
 // Orders name prefill nodes by rank, so that a node dials only what its own roster lists.
 type order struct {
 	Job    tune.Job    `json:"job"`

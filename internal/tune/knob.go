@@ -84,7 +84,7 @@ func (c *catalog) add(knobs ...knob) []race.Knob {
 	return added
 }
 
-func (c *catalog) recipe(knobs ...knob) race.Config {
+func (c *catalog) config(knobs ...knob) race.Config {
 	r := race.Config{}
 	for _, k := range c.add(knobs...) {
 		r = r.With(k)

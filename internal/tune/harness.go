@@ -19,18 +19,18 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// A rig measures settings between two hosts.
-type rig struct {
+// A harness measures settings between two hosts.
+type harness struct {
 	Job
 	choice
 	client   *agent.Client
 	devices  unit.PerRole[string]
 	stepTime time.Duration
 	leadIn   leadIn
-	pace     pace
+	rates    rateEstimator
 	// slowest is the rate that a trial's deadline allows for.
 	slowest unit.Rate
-	// A trial that hangs is ended at end, if that is set and leaves it several times the longest so far.
+	// end, if set, is when a trial that hangs is stopped. A trial always gets several times as long as the longest so far.
 	end     time.Time
 	longest time.Duration
 }
@@ -38,12 +38,12 @@ type rig struct {
 // slowestUnprobed is what deadlines allow for where no probe has said more.
 const slowestUnprobed unit.Rate = 0.4
 
-// newRig settles the transport and the memory from what both hosts have.
-func newRig(client *agent.Client, job Job) (*rig, error) {
-	r := &rig{
+// newHarness settles the transport and the memory from what both hosts have.
+func newHarness(client *agent.Client, job Job) (*harness, error) {
+	r := &harness{
 		Job: job, client: client, devices: client.Devices(), slowest: slowestUnprobed,
 		choice: choice{untried: trial.Questions(job.Transport, job.Memory == CUDA)},
-		pace:   newPace(0),
+		rates:  newRateEstimator(0),
 	}
 	return r, r.chooseTransport()
 }
@@ -63,7 +63,7 @@ type reading struct {
 	cut                     bool    // the slice's descriptors were shorter than the real ones
 }
 
-func (r *rig) request(s settings) trial.Request {
+func (r *harness) request(s settings) trial.Request {
 	devices := ucxenv.Pair{
 		Prefill: ucxenv.Set{ucxenv.NetDevices: r.devices.Prefill}, Decode: ucxenv.Set{ucxenv.NetDevices: r.devices.Decode},
 	}
@@ -77,14 +77,14 @@ func (r *rig) request(s settings) trial.Request {
 	steps := request.Plan.Steps[:r.shapes()]
 	r.leadIn.addTo(steps, request.Plan.Pairs)
 	for shape := range steps {
-		steps[shape].Expected = r.pace.expected(s, shape)
+		steps[shape].Expected = r.rates.expected(s, shape)
 	}
 	request.Deadline = unit.Duration(r.deadline(request.Plan))
 	return request
 }
 
 // deadline is several times what a healthy trial takes.
-func (r *rig) deadline(plan transport.Plan) time.Duration {
+func (r *harness) deadline(plan transport.Plan) time.Duration {
 	const setUp, gpuSetUp, repeat, slack = 6 * time.Second, 20 * time.Second, 2 * time.Second, 4
 	deadline := setUp
 	if r.gpu {
@@ -101,40 +101,40 @@ func (r *rig) deadline(plan transport.Plan) time.Duration {
 }
 
 // refusal says why a host would not run the settings, without asking it.
-func (r *rig) refusal(s settings) error {
+func (r *harness) refusal(s settings) error {
 	request, limits := r.request(s), r.client.MaxMemory()
 	return cmp.Or(request.Validate(unit.Prefill, limits.Prefill), request.Validate(unit.Decode, limits.Decode))
 }
 
-// brief runs a trial that is not reported, with short slices. It shows that data moves, and about how fast.
-func (r *rig) brief(s settings) error {
+// shortTrial runs a trial that is not reported, with short slices. It shows that data moves, and about how fast.
+func (r *harness) shortTrial(s settings) error {
 	const briefRate unit.Rate = 1
 	short := *r
-	short.leadIn, short.pace.guess = leadIn{}, min(r.pace.guess, briefRate)
-	if r.pace.guess == 0 {
-		short.stepTime, short.pace.guess = min(r.stepTime, shortestNIXLStep), slowestUnprobed
+	short.leadIn, short.rates.guess = leadIn{}, min(r.rates.guess, briefRate)
+	if r.rates.guess == 0 {
+		short.stepTime, short.rates.guess = min(r.stepTime, shortestNIXLStep), slowestUnprobed
 	}
 	_, err := short.run(s) // the two rigs share the rates that it records
 	return err
 }
 
-// learnPace runs a brief trial if NIXL's slices cannot be sized without one.
-func (r *rig) learnPace(s settings) error {
-	if r.transport != trial.NIXL || r.pace.expected(s, 0) > 0 {
+// learnRate runs a brief trial if NIXL's slices cannot be sized without one.
+func (r *harness) learnRate(s settings) error {
+	if r.transport != trial.NIXL || r.rates.expected(s, 0) > 0 {
 		return nil
 	}
-	return r.brief(s)
+	return r.shortTrial(s)
 }
 
 // trial runs one trial. After a *trial.Failure the run can go on.
-func (r *rig) trial(s settings) (sample, error) {
-	if err := r.learnPace(s); err != nil {
+func (r *harness) trial(s settings) (sample, error) {
+	if err := r.learnRate(s); err != nil {
 		return sample{}, err
 	}
 	return r.run(s)
 }
 
-func (r *rig) run(s settings) (sample, error) {
+func (r *harness) run(s settings) (sample, error) {
 	request, start := r.request(s), time.Now()
 	report, err := r.client.Trial(request)
 	if err != nil {
@@ -143,7 +143,7 @@ func (r *rig) run(s settings) (sample, error) {
 	r.longest = max(r.longest, time.Since(start))
 	readings := sample{small: report.Measurements[r.shapes()].P50, traffic: report.Multipath}
 	for shape, m := range report.Measurements[:r.shapes()] {
-		r.pace.record(s, shape, m.Rate())
+		r.rates.record(s, shape, m.Rate())
 		slowdown := r.slowdown(m, request, shape)
 		share := float64(m.Slice.Bytes()) * float64(s.transfer.Ranks) / float64(s.transfer.Bytes)
 		logrus.Debugf("%v, %+v: %s, and held %s for %.2f of the transfer", s.env.Prefill, s.threads, m.Rate(), m.Held, share)
@@ -158,10 +158,10 @@ func (r *rig) run(s settings) (sample, error) {
 
 // first is the run's first trial, and gives about how long later ones will take.
 // Under Auto, a library that starts and cannot move data gives way to the next.
-func (r *rig) first(s settings) (time.Duration, error) {
+func (r *harness) first(s settings) (time.Duration, error) {
 	for {
 		start := time.Now()
-		err := r.brief(s)
+		err := r.shortTrial(s)
 		failure, failed := errors.AsType[*trial.Failure](err)
 		if !failed || r.Transport != trial.Auto || r.transport == trial.Builtin {
 			return time.Since(start) + time.Duration(r.shapes())*r.stepTime, explainFailure(err)
