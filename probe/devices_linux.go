@@ -12,6 +12,8 @@ import (
 
 	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
+
+	"github.com/kvtune/kvtune/internal/netstat"
 )
 
 var (
@@ -23,20 +25,9 @@ var (
 	nicDropCounter = regexp.MustCompile(`drop|discard|missed|crc|no_buf|out_of_buffer|allowance_exceeded`)
 )
 
-// dump repeats a listing that a change interrupted, which is common on hosts that start many containers.
-func dump[T any](list func() ([]T, error)) (items []T, err error) {
-	const attempts = 10
-	for range attempts {
-		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
-			break
-		}
-	}
-	return items, err
-}
-
 // listAddresses takes one dump for all interfaces, where the standard library would take one for each.
 func listAddresses([]net.Interface) (map[int][]netip.Prefix, error) {
-	addresses, err := dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	addresses, err := netstat.Dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 	byIndex := map[int][]netip.Prefix{}
 	for _, address := range addresses {
 		if address.IPNet != nil {
@@ -70,11 +61,11 @@ func findRoute(from, to netip.Addr) (Route, error) {
 }
 
 func (s *survey) describeDevices(devices []Device) {
-	links, err := dump(netlink.LinkList)
+	links, err := netstat.Dump(netlink.LinkList)
 	if err != nil {
 		s.miss("the kinds of devices", err)
 	}
-	qdiscs, err := dump(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(nil) })
+	qdiscs, err := netstat.Dump(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(nil) })
 	if err != nil {
 		s.miss("queueing disciplines", err)
 	}
@@ -164,7 +155,7 @@ func deviceDrops(device string) map[string]uint64 {
 		counters[device+" rx_dropped"], counters[device+" tx_dropped"] = stats.RxDropped, stats.TxDropped
 		counters[device+" rx_errors"], counters[device+" tx_errors"] = stats.RxErrors, stats.TxErrors
 	}
-	qdiscs, _ := dump(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(link) })
+	qdiscs, _ := netstat.Dump(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(link) })
 	for _, q := range qdiscs {
 		if a := q.Attrs(); a.Parent == netlink.HANDLE_ROOT && a.Statistics != nil && a.Statistics.Queue != nil {
 			counters[device+" qdisc drops"] = uint64(a.Statistics.Queue.Drops)

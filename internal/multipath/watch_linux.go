@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kvtune/kvtune/internal/confine"
+	"github.com/kvtune/kvtune/internal/netstat"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
@@ -40,17 +41,16 @@ func busiestConnection() ([]unit.Bytes, error) {
 		}
 	})
 	moved, totals, busiest := map[uint32][]unit.Bytes{}, map[uint32]unit.Bytes{}, uint32(0)
-	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		sockets, err := netlink.SocketDiagTCPInfo(family)
-		if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) && family == unix.AF_INET { // IPv6 may be switched off
-			return nil, err
-		}
-		for _, socket := range sockets {
-			if inode := socket.InetDiagMsg.INode; own[uint64(inode)] && socket.TCPInfo != nil && socket.InetDiagMsg.State != netlink.TCP_SYN_SENT {
-				bytes := unit.Bytes(socket.TCPInfo.Bytes_acked + socket.TCPInfo.Bytes_received)
-				if moved[inode], totals[inode] = append(moved[inode], bytes), totals[inode]+bytes; totals[inode] > totals[busiest] {
-					busiest = inode
-				}
+	sockets, err := netstat.TCPSockets(&netlink.Handle{})
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) { // a list that may miss a flow is no reason to fail a trial
+		return nil, err
+	}
+	for _, socket := range sockets {
+		if inode := socket.InetDiagMsg.INode; own[uint64(inode)] && socket.TCPInfo != nil && socket.InetDiagMsg.State != netlink.TCP_SYN_SENT {
+			bytes := unit.Bytes(socket.TCPInfo.Bytes_acked + socket.TCPInfo.Bytes_received)
+			moved[inode], totals[inode] = append(moved[inode], bytes), totals[inode]+bytes
+			if totals[inode] > totals[busiest] {
+				busiest = inode
 			}
 		}
 	}

@@ -1,4 +1,5 @@
 // Package netstat reads /proc/net/netstat, of whose counters procfs leaves out several and all of Multipath TCP's.
+// It also lists sockets through netlink.
 package netstat
 
 import (

@@ -3,6 +3,7 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -195,9 +196,8 @@ func (s *Snapshot) compare(before, after counters, r *redact.Redactor) {
 	}
 	s.Threads = busyThreads(before.threads, after.threads, window, r)
 	s.Throttled = after.periods.throttledSince(before.periods)
-	if err := errors.Join(before.socketsErr, after.socketsErr); err != nil {
-		why, _, _ := strings.Cut(err.Error(), "\n")
-		s.skip("sockets", why, fmt.Sprintf("sudo kvtune diagnose --pid %d", s.PID))
+	if err := cmp.Or(before.socketsErr, after.socketsErr); err != nil {
+		s.skip("sockets", err.Error(), fmt.Sprintf("sudo kvtune diagnose --pid %d", s.PID))
 		return
 	}
 	s.Sockets = activeSockets(before.sockets, after.sockets, window)

@@ -1,7 +1,6 @@
 package process
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -11,13 +10,12 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
+	"github.com/kvtune/kvtune/internal/netstat"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
 const (
 	netlinkTimeout = 5 * time.Second
-	// A dump is interrupted when sockets come and go during it, which is common on busy hosts.
-	dumpTries = 5
 	// After this many timeouts in a row, a packet is not merely lost.
 	stalledBackoff = 2
 )
@@ -35,18 +33,13 @@ func (t Table) sockets(pid int) (map[flow]socketCounters, error) {
 	defer handle.Close()
 	devices := deviceNames(handle)
 	found := map[flow]socketCounters{}
-	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		dump, err := handle.SocketDiagTCPInfo(family)
-		for try := 1; errors.Is(err, netlink.ErrDumpInterrupted) && try < dumpTries; try++ {
-			dump, err = handle.SocketDiagTCPInfo(family)
-		}
-		if err != nil && family == unix.AF_INET { // IPv6 may be switched off
-			return nil, fmt.Errorf("the kernel does not list them: %w", err)
-		}
-		for _, socket := range dump {
-			if message := socket.InetDiagMsg; socket.TCPInfo != nil && (inodes[message.INode] || message.State == netlink.TCP_LISTEN) {
-				found[flow{message.INode, message.ID.Cookie}] = countersOf(message, socket.TCPInfo, devices)
-			}
+	all, err := netstat.TCPSockets(handle)
+	if err != nil {
+		return nil, fmt.Errorf("the kernel does not list them: %w", err)
+	}
+	for _, socket := range all {
+		if message := socket.InetDiagMsg; socket.TCPInfo != nil && (inodes[message.INode] || message.State == netlink.TCP_LISTEN) {
+			found[flow{message.INode, message.ID.Cookie}] = countersOf(message, socket.TCPInfo, devices)
 		}
 	}
 	return found, nil
