@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/kvtune/kvtune/internal/finding"
 )
 
 // measureInstead is the way out wherever a model cannot be sized with confidence.
@@ -15,7 +17,7 @@ func (m Model) Notes(dtype KVDType) []string {
 	var notes []string
 	if len(m.UnknownKeys) > 0 {
 		notes = append(notes, fmt.Sprintf("The size of %s may be wrong. Its config has keys that kvtune does not understand and that may "+
-			"change the cache: %.1000s. To be sure, %s.", m.Name, printable(strings.Join(m.UnknownKeys, ", ")), measureInstead))
+			"change the cache: %.1000s. To be sure, %s.", m.Name, finding.Printable(strings.Join(m.UnknownKeys, ", ")), measureInstead))
 	}
 	if m.compression() > 0 {
 		notes = append(notes, fmt.Sprintf("The size of %s is an estimate, not checked against an engine. "+
@@ -30,10 +32,4 @@ func (m Model) Notes(dtype KVDType) []string {
 			"If the engine's log shows an fp8 cache, give --kv-dtype %s.", m.Name, KV16, KV8))
 	}
 	return notes
-}
-
-// printable escapes the control characters of text that came from a file.
-func printable(text string) string {
-	quoted := fmt.Sprintf("%q", text)
-	return quoted[1 : len(quoted)-1]
 }

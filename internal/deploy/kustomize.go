@@ -93,7 +93,7 @@ func (b Block) openPatch(path string, role unit.Role) (*input, error) {
 
 func (b Block) checkOverlay(folder string, workers []*Server) error {
 	for _, w := range workers {
-		switch kind, _, _ := strings.Cut(w.identity, "/"); {
+		switch kind := w.kind; {
 		case w.Role == "" || kind == "":
 		case kind != "Deployment":
 			return finding.WithHint(errorAt(w, "is a %s, and these patches fit only Deployments; a merge patch would erase its container", kind),

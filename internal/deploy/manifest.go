@@ -201,9 +201,10 @@ func (m *member) shareRole() {
 
 // server is what the maps around s say of one there.
 func (s *site) server() Server {
+	kind := s.object.node.Get("kind").Text()
 	w := Server{
 		Name: s.member.name, Line: s.node.Line(), common: s.common, identity: s.identity, site: s,
-		runsOnce: strings.HasPrefix(s.identity, "Job/"), owned: &owned{s.node},
+		kind: kind, runsOnce: kind == "Job", owned: &owned{s.node},
 	}
 	if s.member.site.parent != nil {
 		w.hints = []string{string(worker.RoleIn(s.member.site.key, true))}

@@ -167,12 +167,20 @@ func (r *rewrite) setUps() (homes []netHome, wanted map[*yamldoc.Node]*setUp) {
 
 // removeSetUps takes all of them out if any is not as wanted, since they may share a key.
 func (r *rewrite) removeSetUps() (revision, error) {
+	if r.multipath == nil && !strings.Contains(r.file.text, setUpName) {
+		return revision{text: r.file.text}, nil
+	}
 	homes, wanted := r.setUps()
-	r.redoSetUps = slices.ContainsFunc(homes, func(h netHome) bool { return !h.has(wanted[h.node()]) })
+	if r.redoSetUps = slices.ContainsFunc(homes, func(h netHome) bool { return !h.has(wanted[h.node()]) }); !r.redoSetUps {
+		return revision{text: r.file.text}, nil
+	}
 	return r.editHomes(homes, func(e *yamldoc.Editor, h netHome) { h.remove(e) })
 }
 
 func (r *rewrite) addSetUps() (revision, error) {
+	if r.multipath == nil || !r.redoSetUps {
+		return revision{text: r.file.text}, nil
+	}
 	homes, wanted := r.setUps()
 	added := &additions{items: map[listKey]string{}}
 	edited, err := r.editHomes(homes, func(e *yamldoc.Editor, h netHome) {
@@ -184,9 +192,6 @@ func (r *rewrite) addSetUps() (revision, error) {
 }
 
 func (r *rewrite) editHomes(homes []netHome, edit func(*yamldoc.Editor, netHome)) (revision, error) {
-	if !r.redoSetUps {
-		return revision{text: r.file.text}, nil
-	}
 	e := r.edit()
 	for _, home := range homes {
 		e.yaml.Vouch(home.node())
@@ -202,6 +207,7 @@ type additions struct {
 	err   error
 }
 
+// A listKey is a collection, by the map that holds it and its key there.
 type listKey struct {
 	owner *yamldoc.Node
 	key   string

@@ -115,18 +115,13 @@ func podScript(s *setUp) string {
 		fmt.Sprintf(`cp "%s" %s.part && mv %[2]s.part %[2]s || :`, foundLibrary, podLibrary))
 }
 
-// A namedList is one that gets an item called setUpName.
-type namedList struct {
-	owner *yamldoc.Node
-	key   string
-}
-
-func (p pod) lists() []namedList {
-	return []namedList{{p.Pod, "initContainers"}, {p.Pod, "volumes"}, {p.Holder, "volumeMounts"}}
+// lists are those that get an item called setUpName.
+func (p pod) lists() []listKey {
+	return []listKey{{p.Pod, "initContainers"}, {p.Pod, "volumes"}, {p.Holder, "volumeMounts"}}
 }
 
 func (p pod) has(s *setUp) bool {
-	if slices.ContainsFunc(p.lists(), func(l namedList) bool { return (named(l.owner.Get(l.key), setUpName) == nil) != (s == nil) }) {
+	if slices.ContainsFunc(p.lists(), func(l listKey) bool { return (named(l.owner.Get(l.key), setUpName) == nil) != (s == nil) }) {
 		return false
 	} else if s == nil {
 		return true
@@ -145,7 +140,7 @@ func (p pod) add(e *additions, s *setUp) {
 	collections := p.lists()
 	if s.pod.setsBuffer {
 		context := p.Pod.Get("securityContext")
-		command, collections = append(command, text(bufferSysctl)), append(collections, namedList{p.Pod, "securityContext"}, namedList{context, "sysctls"})
+		command, collections = append(command, text(bufferSysctl)), append(collections, listKey{p.Pod, "securityContext"}, listKey{context, "sysctls"})
 		// With two values, the third stays as the node has it.
 		entry := yamldoc.List(name(bufferSysctl).With("value", yamldoc.Quoted(fmt.Sprint(leastBuffer, " ", int64(s.ReceiveBuffer)))))
 		if len(context.Entries()) > 0 {

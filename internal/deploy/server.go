@@ -43,6 +43,7 @@ type Server struct {
 	common   *commonEnv          // the env that it shares with its file's other workers, if any
 	refusal  error               // why no edit can be trusted to reach it
 	unread   string              // a source of env that the file only refers to
+	kind     string              // of the Kubernetes object that holds it, or ""
 	identity string              // the same for a Kubernetes container and for the patches to it
 	patch    bool
 	runsOnce bool   // a task or a Job, which never meets an older version of itself

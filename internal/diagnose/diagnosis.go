@@ -36,12 +36,6 @@ func Judge(facts *Facts) Diagnosis {
 	found, withheld := facts.withhold(applyRules(slices.Concat(causeRules, linkRulesForWorkers(), symptomRules), facts))
 	found = foldSymptoms(found)
 	findings := found.findings()
-	for i := range findings {
-		findings[i].Commands = slices.Clone(findings[i].Commands)
-		for j, command := range findings[i].Commands {
-			findings[i].Commands[j] = facts.forTarget(command)
-		}
-	}
 	return Diagnosis{
 		Rate:       max(figures.Rate, facts.achieved().rate),
 		Comparison: facts.comparison,

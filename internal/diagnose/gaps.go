@@ -37,16 +37,13 @@ func (f *Facts) gaps(findings []finding.Finding) []finding.Unchecked {
 	}
 	switch {
 	case f.Link != nil && f.Link.Loopback:
-		gaps.add("the link", "it was probed within one host", "kvtune diagnose PREFILL_HOST ...  # with kvtune serve running there")
+		gaps.add("the link", "it was probed within one host", f.measureLinkCommand("kvtune diagnose PREFILL_HOST ...  # with kvtune serve running there"))
 	case f.Link != nil:
 		gaps = append(gaps, f.Link.Unchecked...)
 	case f.LinkRate > 0 || f.FlowRate > 0:
-		gaps.add("the link's MTU, loss and ports", "only its rate was given", "kvtune diagnose PREFILL_HOST ...  # with kvtune serve running there")
+		gaps.add("the link's MTU, loss and ports", "only its rate was given", f.measureLinkCommand("kvtune diagnose PREFILL_HOST ...  # with kvtune serve running there"))
 	default:
-		gaps.add("the link", "it was not measured", "kvtune diagnose PREFILL_HOST ...  # with kvtune serve running there; or --link-gbps and --flow-gbps")
-	}
-	for i := range gaps {
-		gaps[i].Command = f.forTarget(gaps[i].Command)
+		gaps.add("the link", "it was not measured", f.measureLinkCommand("kvtune diagnose PREFILL_HOST ...  # with kvtune serve running there; or --link-gbps and --flow-gbps"))
 	}
 	return f.mergeGaps(gaps)
 }
@@ -138,9 +135,9 @@ func (f *Facts) gapsOfTraffic(gaps *gapList) {
 		gaps.add("how many transfers share the path", "one scrape holds only totals since the start",
 			"kvtune diagnose --decode-metrics first.txt --decode-metrics later.txt --interval 60s")
 	case !timed && len(f.busySockets()) == 0 && (f.runs(engine.SGLang) || len(f.transfers()) > 0):
-		gaps.add("the rate of transfers", "SGLang's own figures do not time the link alone", "kvtune diagnose --pid auto  # on prefill, under load")
+		gaps.add("the rate of transfers", "SGLang's own figures do not time the link alone", f.underLoadCommand("kvtune diagnose --pid auto  # on prefill, under load"))
 	case !timed && len(f.busySockets()) == 0:
-		gaps.add("the rate of transfers", "nothing shows one that ended", "kvtune diagnose --decode-metrics http://DECODE_HOST:8000/metrics  # under load")
+		gaps.add("the rate of transfers", "nothing shows one that ended", f.underLoadCommand("kvtune diagnose --decode-metrics http://DECODE_HOST:8000/metrics  # under load"))
 	}
 	for _, role := range unit.Roles() {
 		side := f.Workers.Of(role)
@@ -148,7 +145,7 @@ func (f *Facts) gapsOfTraffic(gaps *gapList) {
 		inLogs := slices.ContainsFunc(side.Logs, func(log logs.Summary) bool { return len(log.Loads)+log.Idle > 0 })
 		if !inMetrics && !inLogs {
 			gaps.add(fmt.Sprintf("whether %s is at its capacity", role), "nothing shows its queue and KV cache",
-				fmt.Sprintf("kvtune diagnose --%s-metrics http://HOST:8000/metrics  # under load", role))
+				f.underLoadCommand(fmt.Sprintf("kvtune diagnose --%s-metrics http://HOST:8000/metrics  # under load", role)))
 		}
 	}
 }

@@ -11,9 +11,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/finding"
-	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/probe"
-	"github.com/kvtune/kvtune/ucxenv"
 )
 
 // A question is one that an engineer asks. The answer to a later one does not lead while an earlier one stands.
@@ -224,12 +222,4 @@ func errorIf(breaks bool) finding.Severity {
 		return finding.Error
 	}
 	return finding.Warning
-}
-
-func exportLines(env ucxenv.Set) []string {
-	var lines []string
-	for _, name := range env.Names() {
-		lines = append(lines, "export "+shell.Quote(name)+"="+shell.Quote(env[name]))
-	}
-	return lines
 }

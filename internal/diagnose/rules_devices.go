@@ -10,6 +10,7 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose/process"
 	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -72,7 +73,7 @@ func (f *Facts) checkDevices() findingList {
 	}
 	command := "ip route get PEER_ADDRESS  # the word after dev is the device"
 	if f.Link != nil && !f.Link.Loopback && len(f.Link.Paths) > 0 && f.Link.GoodDevices(unit.Prefill) == f.Link.GoodDevices(unit.Decode) {
-		command = strings.Join(exportLines(f.Link.DeviceEnv(unit.Prefill, f.Link.GoodDevices(unit.Prefill))), "; ")
+		command = strings.Join(shell.ExportLines(f.Link.DeviceEnv(unit.Prefill, f.Link.GoodDevices(unit.Prefill))), "; ")
 	}
 	return found.fixedBy("On each worker, set UCX_NET_DEVICES to the physical device that leads to its peer.", command)
 }
@@ -140,7 +141,7 @@ func (f *Facts) checkPorts() findingList {
 	}
 	ports := unit.PortRange{Low: 40000, High: 40000 + uint16(most) - 1}
 	return found.fixedBy("Give UCX a range with a port for each of its workers, and open it between all workers in both directions. "+
-		"kvtune probe --ports checks it.", exportLines(ucxenv.Set{ucxenv.PortRange: ports.String()})...)
+		"kvtune probe --ports checks it.", shell.ExportLines(ucxenv.Set{ucxenv.PortRange: ports.String()})...)
 }
 
 func (f *Facts) checkNICs() findingList {

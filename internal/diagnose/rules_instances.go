@@ -178,17 +178,3 @@ func (f *Facts) firstStepIsLive() bool {
 	}
 	return true
 }
-
-// forTarget rewrites a command that names hosts or processes by hand, for workers that kvtune can find itself.
-func (f *Facts) forTarget(command string) string {
-	switch {
-	case f.Target == "":
-	case command == tuneCommand, strings.HasPrefix(command, "kvtune diagnose PREFILL_HOST"):
-		return "kvtune tune " + f.Target + " --out kv.json  # then pass that with --from"
-	case command == probeCommand:
-		return "kvtune probe " + f.Target + " --out link.json  # then pass that with --from"
-	case strings.HasPrefix(command, "kvtune diagnose --") && strings.HasSuffix(command, "under load"):
-		return "kvtune diagnose " + f.Target + "  # under load"
-	}
-	return command
-}

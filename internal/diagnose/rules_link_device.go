@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -34,7 +35,7 @@ func probedWrongDevices(link *probe.Link) []finding.Finding {
 			likely = likely || len(link.Paths) < 2
 		}
 		if len(evidence) > 0 {
-			for _, line := range exportLines(link.DeviceEnv(role, link.GoodDevices(role))) {
+			for _, line := range shell.ExportLines(link.DeviceEnv(role, link.GoodDevices(role))) {
 				f.Commands = append(f.Commands, commandOn(role, "%s", line))
 			}
 		}

@@ -88,6 +88,12 @@ func (f *Facts) withMultipathTuning() *Facts {
 
 func carriesKV(s process.Socket) bool { return s.Rate() >= bulkRate && !staysOnHost(s) }
 
+func carriesKVOnSeveralFlows(s process.Socket) bool { return carriesKV(s) && s.Opened > 1 }
+
+func usesMultipath(p process.Snapshot) bool {
+	return slices.ContainsFunc(p.Sockets, carriesKVOnSeveralFlows)
+}
+
 // askingSheet is the process's own env, or that of the file or spec which starts it, if that names the library.
 func (f *Facts) askingSheet(role unit.Role, p process.Snapshot) *worker.Worker {
 	for _, sheet := range append([]*worker.Worker{&p.Sheet}, filtered(f.sheets(role), isWritten)...) {
@@ -135,7 +141,7 @@ func (f *Facts) checkMultipathDrops() findingList {
 func (f *Facts) checkMultipathActive() findingList {
 	var found findingList
 	for _, p := range f.processes() {
-		for _, socket := range filtered(p.Sockets, func(s process.Socket) bool { return carriesKV(s) && s.Opened > 1 }) {
+		for _, socket := range filtered(p.Sockets, carriesKVOnSeveralFlows) {
 			at := quoteSocket(p, socket)
 			at.Text += fmt.Sprintf(" on %d of its %d flows", socket.Flows, socket.Opened)
 			found.add(finding.Note, quoted(at), "The worker moves data over Multipath TCP.")

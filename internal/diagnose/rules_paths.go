@@ -8,6 +8,7 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -157,7 +158,7 @@ func (f *Facts) checkRDMAReach() findingList {
 		d.Fix = "If the peer is up, name only devices that reach each other (in SGLang, with --disaggregation-ib-device), and check MC_GID_INDEX and the fabric's routes."
 	}
 	return found.fixedBy("If they should share one, check its routes and GID index. Otherwise leave RDMA out on both sides.",
-		exportLines(ucxenv.Set{ucxenv.TLS: "^ib"})...)
+		shell.ExportLines(ucxenv.Set{ucxenv.TLS: "^ib"})...)
 }
 
 // expandableSegments gives the settings with which PyTorch allocates memory that can be neither shared nor always registered.

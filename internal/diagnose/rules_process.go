@@ -29,10 +29,8 @@ func (f *Facts) checkStalledSockets() findingList {
 					"A peer that has lost its network looks the same.", socket.MTU)
 		}
 	}
-	return found.fixedBy("Find the largest packet that passes, and lower the workers' MTU to it.", probeCommand)
+	return found.fixedBy("Find the largest packet that passes, and lower the workers' MTU to it.", f.probeCommand())
 }
-
-const probeCommand = "kvtune probe PREFILL_HOST  # with kvtune serve running there"
 
 func (f *Facts) checkRetransmissions() findingList {
 	var found findingList
@@ -44,7 +42,7 @@ func (f *Facts) checkRetransmissions() findingList {
 			found.add(warningIf(!f.fillsLink()), quoted(at), "The worker's connections lose packets, and TCP slows down for each loss.")
 		}
 	}
-	return found.fixedBy("Look for drops on both devices and on the switches between them.", "ip -s link", probeCommand)
+	return found.fixedBy("Look for drops on both devices and on the switches between them.", "ip -s link", f.probeCommand())
 }
 
 func heldByWindow(s process.Socket) bool { return s.WindowLimited+s.BufferLimited >= heldShare }

@@ -89,7 +89,7 @@ func (f *Facts) checkFlowCeiling() findingList {
 		evidence = append(evidence, link.at)
 	}
 	switch {
-	case f.fillsLink() || !f.mayUseTCP() || len(f.checkMultipathActive()) > 0:
+	case f.fillsLink() || !f.mayUseTCP() || slices.ContainsFunc(f.processes(), usesMultipath):
 	case flow.rate > 0 && hasRoom && achieved.rate >= nearLimit*flow.rate && achieved.rate <= 1.2*flow.rate:
 		found.add(warningIf(!timed || typical.Time >= noticeable), append(evidence, achieved.at),
 			"Transfers move %s, about what one TCP connection gets here, and UCX opens one for each endpoint.", achieved.rate)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -96,7 +97,7 @@ func (f *Facts) checkSegmentSize() findingList {
 	default:
 		found[0].Gain = publishedGain
 	}
-	return found.fixedBy("Set both segment sizes on every prefill and decode worker. "+restartTogether, exportLines(env)...)
+	return found.fixedBy("Set both segment sizes on every prefill and decode worker. "+restartTogether, shell.ExportLines(env)...)
 }
 
 // whySegmentsAreHarmless is a sentence to append, or "" if small segments may well be what holds transfers back.
@@ -147,7 +148,7 @@ func (f *Facts) checkTXOverRX() findingList {
 		found.add(finding.Error, quoteEvents(events...), "The worker cannot start: %s is above %s, which is 64k by default.",
 			ucxenv.TXSegSize, ucxenv.RXSegSize)
 	}
-	return found.fixedBy("Set the RX size to at least the TX size, on every worker.", exportLines(ucxenv.SegmentsOf(largest))...)
+	return found.fixedBy("Set the RX size to at least the TX size, on every worker.", shell.ExportLines(ucxenv.SegmentsOf(largest))...)
 }
 
 func describeRX(rx unit.Bytes) string {
@@ -213,7 +214,7 @@ func (f *Facts) checkSegmentPairs() findingList {
 	if largest < ampleSegment {
 		largest = ucxenv.PastedSegment
 	}
-	return found.fixedBy("Give every prefill and decode worker the same two sizes. "+restartTogether, exportLines(ucxenv.SegmentsOf(largest))...)
+	return found.fixedBy("Give every prefill and decode worker the same two sizes. "+restartTogether, shell.ExportLines(ucxenv.SegmentsOf(largest))...)
 }
 
 func (f *Facts) checkLargeSegments() findingList {
@@ -234,7 +235,7 @@ func (f *Facts) checkLargeSegments() findingList {
 		}
 	}
 	return found.fixedBy("Use smaller segments. Lower TX everywhere before RX, or restart all workers together.",
-		exportLines(ucxenv.SegmentsOf(ucxenv.PastedSegment))...)
+		shell.ExportLines(ucxenv.SegmentsOf(ucxenv.PastedSegment))...)
 }
 
 // tightBuffer holds less than a millisecond of a 10 Gbit/s flow.

@@ -8,6 +8,7 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose/logs"
 	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -82,7 +83,7 @@ func (f *Facts) checkRegistration() findingList {
 	if events := f.events(logs.UMRFailed); len(events) > 0 {
 		d := found.add(f.severityOf(events), quoteEvents(events...), "UCX could not set up the queue pair with which its gga transport registers memory.")
 		d.verdict, d.Fix = "UCX's gga transport fails to register the KV cache", "Leave that transport out on every worker. RDMA works without it."
-		d.Commands = exportLines(ucxenv.Set{ucxenv.TLS: "^gga"})
+		d.Commands = shell.ExportLines(ucxenv.Set{ucxenv.TLS: "^gga"})
 		return found
 	}
 	if events := f.events(engine.RegistrationFailed); len(events) > 0 {

@@ -72,10 +72,10 @@ func (f *Facts) checkFailures() findingList {
 		}
 	}
 	if len(f.otherBackends()) > 0 {
-		return found.fixedBy("Nothing here shows why. Pass the whole log of both sides, from their start, and check the path.", probeCommand)
+		return found.fixedBy("Nothing here shows why. Pass the whole log of both sides, from their start, and check the path.", f.probeCommand())
 	}
 	return found.fixedBy("Nothing here shows why. Pass the env and the whole log of both sides, from a start with this set, and check the path.",
-		logs.MoreFromUCX, probeCommand)
+		logs.MoreFromUCX, f.probeCommand())
 }
 
 // waitsForKV gives a moment at which most of decode's requests were waiting for their KV, if that is usual.
@@ -100,7 +100,7 @@ func (f *Facts) checkQueue() findingList {
 		found.add(finding.Warning, load.At, "%.0f of %.0f requests on decode are waiting for their KV. That wait includes prefill's queue and compute.",
 			*load.Transferring, *load.Transferring+*load.Running)
 	}
-	return found.fixedBy("Measure what the link and UCX can carry, and pass the result with --from, along with prefill's metrics.", tuneCommand)
+	return found.fixedBy("Measure what the link and UCX can carry, and pass the result with --from, along with prefill's metrics.", f.tuneCommand())
 }
 
 // checkSlowness keeps a low rate that no cause explains from passing as healthy.
@@ -124,10 +124,8 @@ func (f *Facts) checkSlowness() findingList {
 			"Transfers are slow: one of %s takes %s, and they move %s.", typical.Size, typical.Time, inBothUnits(rate))
 	}
 	return found.fixedBy("Measure what the link and UCX can carry. If that is far more, look at the workers under load with --pid auto: "+
-		"a busy CPU or GPU slows transfers that are fast when idle.", tuneCommand)
+		"a busy CPU or GPU slows transfers that are fast when idle.", f.tuneCommand())
 }
-
-const tuneCommand = "kvtune tune PREFILL_HOST --out kv.json  # with kvtune serve running there"
 
 func (f *Facts) checkTimeouts() findingList {
 	var found findingList
@@ -147,7 +145,7 @@ func (f *Facts) checkTimeouts() findingList {
 		}
 		found.add(warningIf(event.Count > fewLines || !f.recovered([]logs.Event{event})), quoteEvents(event), "%s", summary)
 	}
-	return found.fixedBy("A longer timeout only hides it. Pass both sides' logs and metrics to find the cause, and check the path.", probeCommand)
+	return found.fixedBy("A longer timeout only hides it. Pass both sides' logs and metrics to find the cause, and check the path.", f.probeCommand())
 }
 
 const moreMemory = "Check that the engine does not mirror its KV cache in host memory, which its log shows at start-up. " +

@@ -8,6 +8,7 @@ import (
 	"github.com/kvtune/kvtune/internal/diagnose/process"
 	"github.com/kvtune/kvtune/internal/engine"
 	"github.com/kvtune/kvtune/internal/finding"
+	"github.com/kvtune/kvtune/internal/shell"
 	"github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -47,13 +48,13 @@ func (f *Facts) checkTLSForCUDA() findingList {
 	for _, sheet := range f.sheets() {
 		if !allowsOnGPU(sheet, "copy") && f.needsGPUMemory() {
 			found.add(errorIf(len(f.transfers()) == 0), f.quoteTLS(sheet), summary, sheet.Variables[ucxenv.TLS].Value).
-				Commands = exportLines(ucxenv.Set{ucxenv.TLS: withTransport(sheet, "cuda_copy")})
+				Commands = shell.ExportLines(ucxenv.Set{ucxenv.TLS: withTransport(sheet, "cuda_copy")})
 		}
 	}
 	for _, event := range f.events(logs.TLSWithoutCUDA) {
 		logged := &worker.Worker{Variables: map[string]worker.Setting{ucxenv.TLS: {Value: event.Value(0)}}}
 		found.add(finding.Error, quoted(event.At), summary, event.Value(0)).
-			Commands = exportLines(ucxenv.Set{ucxenv.TLS: withTransport(logged, "cuda_copy")})
+			Commands = shell.ExportLines(ucxenv.Set{ucxenv.TLS: withTransport(logged, "cuda_copy")})
 	}
 	events := f.events(logs.VRAMAsHost)
 	switch {
@@ -112,7 +113,7 @@ func (f *Facts) checkTLSForTCP() findingList {
 		if !allowsTransport(sheet, "tcp") && (!allowsRDMA(sheet) || len(events) > 0) {
 			found.add(errorIf(!f.works()), f.quoteTLS(sheet),
 				"UCX_TLS=%s leaves out tcp, and NIXL needs a network transport even within one host.", sheet.Variables[ucxenv.TLS].Value).
-				Commands = exportLines(ucxenv.Set{ucxenv.TLS: withTransport(sheet, "tcp")})
+				Commands = shell.ExportLines(ucxenv.Set{ucxenv.TLS: withTransport(sheet, "tcp")})
 		}
 	}
 	// UCX says the same of a peer that it cannot connect to.

@@ -72,7 +72,7 @@ func (f *Facts) ttft() (ttft, bool) {
 	}
 	if waits := f.longest(unit.Decode, queue); waits != nil {
 		// A request may count as queued while its KV is under way.
-		part("more in decode's queue", &metrics.Mean{At: waits.At, Time: waits.Time - typical.Time}, finding.DecodeBound)
+		part("in decode's queue", &metrics.Mean{At: waits.At, Time: waits.Time - typical.Time}, finding.DecodeBound)
 	}
 	return t, true
 }
@@ -81,7 +81,11 @@ func (t ttft) division() string {
 	var texts []string
 	rest := t.mean
 	for _, part := range t.parts {
-		texts, rest = append(texts, fmt.Sprintf("%s %s", part.time, part.name)), rest-part.time
+		amount := part.time.String()
+		if part.fault == finding.DecodeBound {
+			amount += " more" // than the transfer, which that queue's time includes
+		}
+		texts, rest = append(texts, amount+" "+part.name), rest-part.time
 	}
 	if rest > 0 {
 		texts = append(texts, fmt.Sprintf("%s that the evidence does not divide", rest))
@@ -104,12 +108,12 @@ func (f *Facts) checkTTFT() findingList {
 	}
 	for _, part := range t.parts {
 		if 2*part.time > t.mean {
-			d.amountsTo, d.verdict = part.fault, "TTFT is over its cap, and most of it is spent "+strings.TrimPrefix(part.name, "more ")
+			d.amountsTo, d.verdict = part.fault, "TTFT is over its cap, and most of it is spent "+part.name
 		} else if part.fault == finding.SlowTransfers && d.verdict == "" {
 			d.verdict = "TTFT is over its cap, and the transfer is the smaller part of it"
 		}
 	}
 	return found.fixedBy("Work on the largest part: a queue or long compute needs capacity, which kvtune plan works out, and a long transfer needs kvtune tune. "+
 		"The whole metrics pages of both roles divide the time further.",
-		"kvtune diagnose --prefill-metrics http://PREFILL_HOST:8000/metrics --decode-metrics http://DECODE_HOST:8000/metrics ...  # under load")
+		f.underLoadCommand("kvtune diagnose --prefill-metrics http://PREFILL_HOST:8000/metrics --decode-metrics http://DECODE_HOST:8000/metrics ...  # under load"))
 }

@@ -112,8 +112,8 @@ func (f *Facts) tunedEnvMissing(role unit.Role) findingList {
 		return found.fixedBy("Every worker takes the tuned TX segment now, so the second step is safe. Write it, and roll it out.",
 			"kvtune inject FILES "+f.Tuned.injectFlags()+" --stage tx --write")
 	}
-	lines := exportLines(tuned)
-	if other := exportLines(f.Tuned.Env.Of(role.Other())); !slices.Equal(lines, other) {
+	lines := shell.ExportLines(tuned)
+	if other := shell.ExportLines(f.Tuned.Env.Of(role.Other())); !slices.Equal(lines, other) {
 		for i := range lines {
 			lines[i] += "  # on " + string(role)
 		}

@@ -25,12 +25,12 @@ var (
 
 func switchedOn(sheet *worker.Worker, name string) bool {
 	value, _ := sheet.Value(name)
-	return slices.Contains([]string{"y", "yes", "on", "1", "try"}, strings.ToLower(value))
+	return ucxenv.Set{name: value}.IsOn(name) || strings.EqualFold(value, "try")
 }
 
 func switchedOff(sheet *worker.Worker, name string) bool {
 	value, _ := sheet.Value(name)
-	return slices.Contains([]string{"n", "no", "off", "0"}, strings.ToLower(value))
+	return ucxenv.Set{name: value}.IsOff(name)
 }
 
 // unusedByUCX gives the variables that UCX itself said it did not read, with the line that says so.
@@ -90,7 +90,7 @@ func unknownName(name string, evidence []finding.Evidence, setBy []*worker.Worke
 	case nearest != "":
 		unknown.Summary = name + " is no UCX option, so it does nothing; " + nearest + " is the nearest name."
 		if len(setBy) > 0 && ucxenv.CheckValue(nearest, setBy[0].Variables[name].Value) == nil && !setBy[0].Variables[name].Unknown {
-			unknown.Commands = append(unknown.Commands, exportLines(ucxenv.Set{nearest: setBy[0].Variables[name].Value})...)
+			unknown.Commands = append(unknown.Commands, shell.ExportLines(ucxenv.Set{nearest: setBy[0].Variables[name].Value})...)
 		}
 	case !certain && unknown.Severity == finding.Note:
 		unknown.Summary = name + " is an option of no UCX release that kvtune knows."
@@ -104,6 +104,7 @@ var sizeSlip = regexp.MustCompile(`(?i)^["']?(\d+) ?([kmg])i?b?["']?$`)
 
 func (f *Facts) checkValues() findingList {
 	var found findingList
+	var invalidNames []string // one for each of the first findings
 	for _, sheet := range f.sheets() {
 		for _, name := range sheet.Names() {
 			value, known := sheet.Value(name)
@@ -111,18 +112,17 @@ func (f *Facts) checkValues() findingList {
 			if !known || problem == "" {
 				continue
 			}
+			invalidNames = append(invalidNames, name)
 			invalid := found.add(errorIf(stops && !f.works() && !rdmaVariable.MatchString(name)), quoted(sheet.Quote(name)), "%s.", problem)
 			invalid.Fix, invalid.Commands = "Correct or remove the value.", []string{"unset " + shell.Quote(name)}
 			if slip := sizeSlip.FindStringSubmatch(value); slip != nil && ucxenv.CheckValue(name, slip[1]+slip[2]) == nil {
-				invalid.Commands = exportLines(ucxenv.Set{name: strings.ToLower(slip[1] + slip[2])})
+				invalid.Commands = shell.ExportLines(ucxenv.Set{name: strings.ToLower(slip[1] + slip[2])})
 			}
 		}
 	}
 	for _, event := range f.events(logs.InvalidValue) {
-		sameOption := func(other draft) bool {
-			return strings.Contains(other.Evidence[0].Text, "_"+event.Value(0)+"=")
-		}
-		if i := slices.IndexFunc(found, sameOption); i >= 0 {
+		sameOption := func(name string) bool { return strings.HasSuffix(name, "_"+event.Value(0)) }
+		if i := slices.IndexFunc(invalidNames, sameOption); i >= 0 {
 			found[i].Severity, found[i].Evidence = finding.Error, append(found[i].Evidence, event.At)
 		} else {
 			found.add(finding.Error, quoted(event.At), "UCX refused the value of a variable whose name ends in %s.", event.Value(0)).

@@ -20,7 +20,7 @@ func (d ABResult) Won(ratio float64) bool {
 // RunAB runs two recipes in turns, whatever the time for the fewest rounds that can give a verdict. It goes on to the track's
 // deadline while a rate is undecided. The first failure of either ends it, and one of the holder's is an error.
 func RunAB(challenger, holder Config, track Runner) (ABResult, error) {
-	s := &scheduler{Runner: track, byName: map[string]*Candidate{}, noise: map[Metric]float64{}}
+	s := newScheduler(track)
 	field := s.field(challenger, holder)
 	var d ABResult
 	for round := range mostRounds {

@@ -35,6 +35,10 @@ type scheduler struct {
 	noise    map[Metric]float64 // as of the last round
 }
 
+func newScheduler(runner Runner) *scheduler {
+	return &scheduler{Runner: runner, byName: map[string]*Candidate{}, noise: map[Metric]float64{}}
+}
+
 func (s *scheduler) entrant(r Config) *Candidate {
 	name := r.Name()
 	if s.byName[name] == nil {

@@ -65,7 +65,7 @@ func (o *Outcome) Reported(e *Candidate) []int {
 }
 
 type search struct {
-	scheduler
+	*scheduler
 	Plan
 	effects map[string]Effect
 	proven  map[string]bool // the knobs that have paid in the pick
@@ -84,7 +84,7 @@ type search struct {
 // except that each recipe which becomes the pick runs at least one round with the rivals.
 func Run(course Plan, track Runner) (*Outcome, error) {
 	s := &search{
-		scheduler: scheduler{Runner: track, byName: map[string]*Candidate{}, noise: map[Metric]float64{}}, Plan: course,
+		scheduler: newScheduler(track), Plan: course,
 		effects: map[string]Effect{}, proven: map[string]bool{}, tried: map[string]bool{}, harmed: map[harm]bool{},
 	}
 	s.Baselines = append([]Config{nil}, s.Baselines...)

@@ -39,16 +39,19 @@ func Requote(old, value string) string {
 func Assignments(env map[string]string) []string {
 	words := slices.Sorted(maps.Keys(env))
 	for i, name := range words {
-		words[i] += "=" + Quote(env[name])
+		words[i] = Quote(name) + "=" + Quote(env[name])
 	}
 	return words
 }
 
-// Exports is an export line for each variable, in order of name. Each line ends with a newline.
-func Exports(env map[string]string) string {
-	var out strings.Builder
-	for _, assignment := range Assignments(env) {
-		out.WriteString("export " + assignment + "\n")
+// ExportLines is an export statement for each variable, in order of name.
+func ExportLines(env map[string]string) []string {
+	lines := Assignments(env)
+	for i := range lines {
+		lines[i] = "export " + lines[i]
 	}
-	return out.String()
+	return lines
 }
+
+// Exports is ExportLines as one text, in which each line ends with a newline.
+func Exports(env map[string]string) string { return strings.Join(append(ExportLines(env), ""), "\n") }
