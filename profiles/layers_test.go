@@ -164,7 +164,7 @@ func TestAnUnknownKeyThatMayChangeTheCacheIsNamed(t *testing.T) {
 	}
 	model, err := parseConfig(`{"merge_window": 2, "text_config": {` + smallKeys + `, "kv_\u001b": 1}}`)
 	require.NoError(t, err)
-	assert.Contains(t, model.Notes(KV16)[0], `cache: text_config.kv_\x1b. To be sure`)
+	assert.Contains(t, model.Notes(KV16)[0], "cache: text_config.kv_\ufffd. To be sure")
 }
 
 func TestNotesSayWhatIsUncertain(t *testing.T) {
