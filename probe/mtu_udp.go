@@ -47,7 +47,7 @@ func (e echo) packed(peer netip.Addr, size Bytes) []byte {
 
 // echo starts to answer the peer's datagrams, and gives the port, or 0 if there is none to be had.
 func (s *station) echo() uint16 {
-	mailbox, err := s.network.OpenMailbox(s.ctx, neverFragment)
+	mailbox, err := s.network.ListenUDP(s.ctx, neverFragment)
 	if err != nil {
 		return 0
 	}
@@ -70,7 +70,7 @@ func (s *station) echo() uint16 {
 
 // A sounder finds the path MTU with datagrams that must not be fragmented. It needs no ICMP.
 type sounder struct {
-	mailbox *dataport.Mailbox
+	mailbox *dataport.DatagramConn
 	peer    netip.Addr
 	port    uint16
 	wait    time.Duration
@@ -86,7 +86,7 @@ func (d *driver) udpMTUs(ctx context.Context, port uint16, ceiling Bytes) (mtus 
 	defer cancel()
 	network := d.control.network
 	network.Ports = PortRange{} // like a connection that is dialled, this end only gets replies
-	mailbox, err := network.OpenMailbox(ctx, neverFragment)
+	mailbox, err := network.ListenUDP(ctx, neverFragment)
 	if err != nil {
 		return mtus, err
 	}

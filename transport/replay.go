@@ -15,7 +15,7 @@ type (
 	}
 	// The initiator asks for the target's busy time around each step. Its last message has the outcome.
 	request struct {
-		wire.Cue
+		wire.Barrier
 		Measurements []Measurement `json:"measurements,omitempty"`
 		Reached      Bytes         `json:"reached,omitempty"`
 	}
@@ -108,7 +108,7 @@ func (in *initiator) measure(ctx context.Context, step Step) (Measurement, error
 	if err != nil {
 		return Measurement{}, err
 	}
-	if _, err := in.ask(ctx, request{Cue: wire.Cue{Cue: true}}); err != nil {
+	if _, err := in.ask(ctx, request{Barrier: wire.Barrier{AtBarrier: true}}); err != nil {
 		return Measurement{}, err
 	}
 	m, err := in.timed(ctx, step, r, step.Duration.Std())

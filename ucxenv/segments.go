@@ -70,5 +70,5 @@ func (p Pair) Check() error {
 	return nil
 }
 
-// PastedSegment is the size that forums recommend. It is on the plateau in every published measurement.
-const PastedSegment = unit.MiB
+// ForumSegment is the size that forums recommend. It is on the plateau in every published measurement.
+const ForumSegment = unit.MiB

@@ -190,7 +190,7 @@ func testFourCommands(t *testing.T, n *namespace) {
 	assert.True(t, diagnosed(finding.SmallSegments)(before), printed)
 	assert.Positive(t, before.Rate)
 	prefill := before.Facts.Workers.Prefill
-	assert.Equal(t, []int{2, 2, 2, 2}, []int{len(prefill.Sheets), len(prefill.Logs), len(prefill.Metrics), len(prefill.Processes)})
+	assert.Equal(t, []int{2, 2, 2, 2}, []int{len(prefill.Configs), len(prefill.Logs), len(prefill.Metrics), len(prefill.Processes)})
 	require.Len(t, before.Unchecked, 1, "only the link")
 
 	n.fails("kvtune tune --kube", "pod/decode-.* is serving requests", "--yes")

@@ -133,6 +133,6 @@ func confirm(ctx context.Context, cmd *cobra.Command, risks []string) error {
 func newAttendCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: remote.Command, Hidden: true, Args: cobra.NoArgs,
-		Run: func(cmd *cobra.Command, _ []string) { remote.Attend(cmd.Context(), version()) },
+		Run: func(cmd *cobra.Command, _ []string) { remote.ServeRequests(cmd.Context(), version()) },
 	}
 }

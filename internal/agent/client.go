@@ -77,7 +77,7 @@ func (c *Client) Probe(options probe.Options) (*probe.Link, error) {
 }
 
 // Survey finds whether a transport works on each host.
-func (c *Client) Survey(q trial.Question) (unit.PerRole[trial.Survey], error) {
+func (c *Client) Survey(q trial.SurveyRequest) (unit.PerRole[trial.Survey], error) {
 	if err := wire.Send(c.control, request{Survey: &q}); err != nil {
 		return unit.PerRole[trial.Survey]{}, c.explain(err)
 	}

@@ -24,12 +24,12 @@ func Lead(ctx context.Context, address string, config Config) (*wire.Conn, error
 	return client.control, nil
 }
 
-// TrialOnCue is Trial, in which each step is timed only after hold has returned.
-func (c *Client) TrialOnCue(r trial.Request, hold func()) (trial.Report, error) {
+// TrialWithBarrier is Trial, in which each step is timed only after hold has returned.
+func (c *Client) TrialWithBarrier(r trial.Request, hold func()) (trial.Report, error) {
 	if err := wire.Send(c.control, request{Trial: &r}); err != nil {
 		return trial.Report{}, c.explain(err)
 	}
-	report, err := c.end.Run(c.control.Context(), trial.OnCue(c.control, hold), r)
+	report, err := c.end.Run(c.control.Context(), trial.WithBarrier(c.control, hold), r)
 	return report, c.explain(err)
 }
 

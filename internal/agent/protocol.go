@@ -43,9 +43,9 @@ type welcome struct {
 
 // A request has one field set. With none, it ends the run.
 type request struct {
-	Probe  bool            `json:"probe,omitempty"`
-	Survey *trial.Question `json:"survey,omitempty"`
-	Trial  *trial.Request  `json:"trial,omitempty"`
+	Probe  bool                 `json:"probe,omitempty"`
+	Survey *trial.SurveyRequest `json:"survey,omitempty"`
+	Trial  *trial.Request       `json:"trial,omitempty"`
 }
 
 // Config is what either end decides for itself.

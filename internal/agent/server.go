@@ -91,7 +91,7 @@ func (s *Server) Serve(ctx context.Context) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	context.AfterFunc(ctx, func() { _ = s.listener.Close() })
-	_ = dataport.Screen(ctx, s.listener, func(socket *net.TCPConn, admit func() bool) {
+	_ = dataport.AcceptLoop(ctx, s.listener, func(socket *net.TCPConn, admit func() bool) {
 		defer func() { _ = socket.Close() }()
 		conn := tls.Server(socket, s.tls)
 		if err := s.config.Key.admitClient(ctx, conn); err != nil || !admit() {

@@ -14,16 +14,16 @@ const (
 	maxDatagram      = 1 << 16
 )
 
-// A Mailbox is a UDP socket that exchanges datagrams with the peer alone. Each carries the credential.
-type Mailbox struct {
+// A DatagramConn is a UDP socket that exchanges datagrams with the peer alone. Each carries the credential.
+type DatagramConn struct {
 	network Network
 	socket  *net.UDPConn
 	buffer  []byte
 	unwatch func() bool
 }
 
-// OpenMailbox binds an allowed port on the local address, until Close or the end of ctx. options may be nil.
-func (n Network) OpenMailbox(ctx context.Context, options SocketOptions) (*Mailbox, error) {
+// ListenUDP binds an allowed port on the local address, until Close or the end of ctx. options may be nil.
+func (n Network) ListenUDP(ctx context.Context, options SocketOptions) (*DatagramConn, error) {
 	config := net.ListenConfig{Control: options}
 	socket, err := Bind(n.Local, n.Ports, func(address netip.AddrPort) (net.PacketConn, error) {
 		return config.ListenPacket(ctx, "udp", address.String())
@@ -31,23 +31,23 @@ func (n Network) OpenMailbox(ctx context.Context, options SocketOptions) (*Mailb
 	if err != nil {
 		return nil, err
 	}
-	m := &Mailbox{network: n, socket: socket.(*net.UDPConn), buffer: make([]byte, maxDatagram)}
+	m := &DatagramConn{network: n, socket: socket.(*net.UDPConn), buffer: make([]byte, maxDatagram)}
 	m.unwatch = context.AfterFunc(ctx, func() { _ = socket.Close() })
 	return m, nil
 }
 
 // Port is the port to tell the peer.
-func (m *Mailbox) Port() uint16 { return AddrPort(m.socket.LocalAddr()).Port() }
+func (m *DatagramConn) Port() uint16 { return AddrPort(m.socket.LocalAddr()).Port() }
 
 // Send writes one datagram to a port of the peer.
-func (m *Mailbox) Send(port uint16, payload []byte) error {
+func (m *DatagramConn) Send(port uint16, payload []byte) error {
 	_, err := m.socket.WriteToUDPAddrPort(slices.Concat(m.network.Credential[:], payload), netip.AddrPortFrom(m.network.Peer, port))
 	return err
 }
 
 // Receive waits for a datagram that came from the peer's address with the credential, and drops all others.
 // The zero deadline means none. The payload is good until the next call.
-func (m *Mailbox) Receive(deadline time.Time) (payload []byte, port uint16, err error) {
+func (m *DatagramConn) Receive(deadline time.Time) (payload []byte, port uint16, err error) {
 	if err := m.socket.SetReadDeadline(deadline); err != nil {
 		return nil, 0, err
 	}
@@ -64,7 +64,7 @@ func (m *Mailbox) Receive(deadline time.Time) (payload []byte, port uint16, err 
 }
 
 // Close frees the port.
-func (m *Mailbox) Close() {
+func (m *DatagramConn) Close() {
 	m.unwatch()
 	_ = m.socket.Close()
 }

@@ -102,7 +102,7 @@ func (n Network) Listen(ctx context.Context, options SocketOptions) (*Listener, 
 	l.close = func() { cancel(); _ = socket.Close() }
 	context.AfterFunc(ctx, l.close)
 	go func() {
-		_ = Screen(ctx, socket, func(conn *net.TCPConn, admit func() bool) {
+		_ = AcceptLoop(ctx, socket, func(conn *net.TCPConn, admit func() bool) {
 			if !n.shows(conn) || !admit() {
 				_ = conn.Close()
 				return

@@ -85,8 +85,8 @@ func TestCloseEndsAccept(t *testing.T) {
 }
 
 func TestMailboxTakesOnlyThePeersDatagrams(t *testing.T) {
-	open := func(n Network) *Mailbox {
-		mailbox, err := n.OpenMailbox(t.Context(), nil)
+	open := func(n Network) *DatagramConn {
+		mailbox, err := n.ListenUDP(t.Context(), nil)
 		require.NoError(t, err)
 		t.Cleanup(mailbox.Close)
 		return mailbox

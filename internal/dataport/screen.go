@@ -12,11 +12,11 @@ import (
 // acceptRetry is the pause after a failed accept, which is nearly always a passing lack of descriptors.
 const acceptRetry = 50 * time.Millisecond
 
-// Screen accepts TCP connections until socket is closed, and runs handle for each on a goroutine of its own.
+// AcceptLoop accepts TCP connections until socket is closed, and runs handle for each on a goroutine of its own.
 // A connection is unproven until handle calls admit, which reports whether it is still open. Unproven
 // connections are closed, oldest first, when there are too many, so that idle ones cannot keep a real peer out.
 // Screen returns once every handle has.
-func Screen(ctx context.Context, socket net.Listener, handle func(conn *net.TCPConn, admit func() bool)) error {
+func AcceptLoop(ctx context.Context, socket net.Listener, handle func(conn *net.TCPConn, admit func() bool)) error {
 	var (
 		handlers sync.WaitGroup
 		waiting  waitingRoom

@@ -85,7 +85,7 @@ func (b Block) Caveat() string {
 
 // nothing is the comment that stands for an empty env.
 func (b Block) nothing() string {
-	if b.Doubt != "" || b.Rollout == StageRX {
+	if b.Uncertainty != "" || b.Rollout == StageRX {
 		return "nothing to add; keep what is set"
 	}
 	return "nothing to set, as nothing beat UCX's defaults"

@@ -120,7 +120,7 @@ func TestPatchesTakeTheStepsOfARollingUpdate(t *testing.T) {
 		{2 * unit.MiB, "", StageTX, "2m", "2m"},
 		{unit.MiB, "inconclusive", Together, "2m", "2m"},
 	} {
-		writePatches(t, Block{Tuning: Tuning{Env: ucxenv.Both(ucxenv.SegmentsOf(step.size)), Doubt: step.doubt}, Rollout: step.rollout}, folder)
+		writePatches(t, Block{Tuning: Tuning{Env: ucxenv.Both(ucxenv.SegmentsOf(step.size)), Uncertainty: step.doubt}, Rollout: step.rollout}, folder)
 		assert.Equal(t, ucxenv.Both(ucxenv.Set{tx: step.tx, rx: step.rx}), built(t, folder), "%+v", step)
 	}
 }

@@ -130,9 +130,9 @@ var bashScript = regexp.MustCompile(`^#!.*bash`)
 // launched is w as one command starts it, from the script c if there is one.
 func (w Server) launched(l worker.Launch, c *commands) *Server {
 	w.words, w.unread, w.settings = l.Words, cmp.Or(w.unread, l.Unread), slices.Clip(w.settings)
-	if l.Barrier != "" {
+	if l.EnvDroppedBy != "" {
 		w.refusal = uneditable{fmt.Errorf("%s:%d: the server starts through %s, which does not pass on the env of this shell script or command",
-			l.Words[0].File, l.Words[0].Line, l.Barrier), "inside that command"}
+			l.Words[0].File, l.Words[0].Line, l.EnvDroppedBy), "inside that command"}
 		for _, s := range w.all() {
 			w.locals = append(w.locals, s.Definition)
 		}

@@ -151,7 +151,7 @@ func TestAResultInDoubtAddsToTheConnectorAndLowersNothing(t *testing.T) {
 	for extra, want := range map[string]string{`{"a":1}`: `{"a":1,"num_threads":2}`, `{"num_threads":8}`: `{"num_threads":8}`} {
 		path := save(t, t.TempDir(), "decode.sh", `vllm serve m --kv-transfer-config '{"kv_connector":"NixlConnector","`+extraConfig+`":`+extra+"}'\n")
 		r := withConnector(2, engine.SplitBatchSize)
-		r.Doubt = "inconclusive"
+		r.Uncertainty = "inconclusive"
 		inject(t, r, path)
 		assert.Contains(t, load(t, path), want+"}'")
 	}

@@ -25,7 +25,7 @@ func (p *Plan) aimConnector(goals []*goal, request Request) {
 		if w.Role != setting.Role {
 			continue
 		}
-		described := w.describe(nil, worker.Unshown)
+		described := w.describe(nil, worker.NoRedaction)
 		variant := cmp.Or(described.Variant(), w.engine, request.Engine, engine.VLLM)
 		editable := slices.DeleteFunc(slices.Clone(e.goals), func(g *goal) bool { return g.connector == nil || g.fixed })
 		switch release := described.Option(engine.ImageRelease); {

@@ -67,7 +67,7 @@ func (b Block) Patches(folder string) (*Plan, error) {
 		inputs = append(inputs, patch)
 	}
 	plan := &Plan{}
-	return plan, plan.edit(l.withBases(inputs, Request{}), Request{Tuning: Tuning{Env: b.Env, Doubt: b.Doubt}, Rollout: b.Rollout})
+	return plan, plan.edit(l.withBases(inputs, Request{}), Request{Tuning: Tuning{Env: b.Env, Uncertainty: b.Uncertainty}, Rollout: b.Rollout})
 }
 
 // openPatch reads the patch of an earlier run. It starts anew if there is none for this Deployment and container.

@@ -194,7 +194,7 @@ func (r *rewrite) addSetUps() (revision, error) {
 func (r *rewrite) editHomes(homes []netHome, edit func(*yamldoc.Editor, netHome)) (revision, error) {
 	e := r.edit()
 	for _, home := range homes {
-		e.yaml.Vouch(home.node())
+		e.yaml.AllowShared(home.node())
 		edit(e.yaml, home)
 	}
 	return e.apply()

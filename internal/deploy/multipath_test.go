@@ -203,7 +203,7 @@ func TestASetUpIsWholeWhateverTheFileOrTheResultHad(t *testing.T) {
 	const own = "          env: [{name: UCX_TCP_RCVBUF, value: 4m}, {name: UCX_TCP_SNDBUF, value: 16m}, {name: LD_PRELOAD, value: /a.so}]\n"
 	original := workerPod("prefill", "", own)
 	path, r := save(t, t.TempDir(), "p.yaml", original), usualMultipath
-	r.Doubt, r.MultipathImage = "modelled", "mine"
+	r.Uncertainty, r.MultipathImage = "modelled", "mine"
 	inject(t, r, path)
 	assert.Equal(t, ucxenv.Set{ucxenv.RecvBuffer: "auto", ucxenv.SendBuffer: "1m", "LD_PRELOAD": podLibrary + ":/a.so"}, envOf(t, path).Prefill)
 	inject(t, withMultipath(5, 0), path)

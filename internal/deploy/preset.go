@@ -29,8 +29,8 @@ func (t Tuning) prompt(roles []unit.Role) (string, error) {
 		"and keep the lines in the final service."}
 	if len(t.Env.Prefill)+len(t.Env.Decode) == 0 {
 		lines, roles = []string{"For PD trials that use NIXL over TCP, no UCX setting beat the defaults on this link, so none is needed."}, nil
-		if t.Doubt != "" {
-			return promptOpen + "\nFor PD trials that use NIXL over TCP, the result of tuning was " + t.Doubt +
+		if t.Uncertainty != "" {
+			return promptOpen + "\nFor PD trials that use NIXL over TCP, the result of tuning was " + t.Uncertainty +
 				", and does not show which UCX settings pay. Keep any that you were given.\n" + promptClose, nil
 		}
 	}
@@ -135,8 +135,8 @@ func (p *Plan) changePreset(in *input, request Request) (*Change, error) {
 		}
 		text = change.after
 	}
-	if request.Doubt != "" && !covers(request.Env, promptEnv(text)) {
-		p.warnf("%s keeps the settings in its prompt, since the result is %s, and so lowers and removes nothing", change.Path, request.Doubt)
+	if request.Uncertainty != "" && !covers(request.Env, promptEnv(text)) {
+		p.warnf("%s keeps the settings in its prompt, since the result is %s, and so lowers and removes nothing", change.Path, request.Uncertainty)
 		change.Workers = nil
 		return change, nil
 	}

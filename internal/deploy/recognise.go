@@ -45,7 +45,7 @@ func (known descriptions) describe(w *Server, env worker.Env) *description {
 	if known[key] == nil {
 		server, _ := engine.InImage(w.Image)
 		serves, routes := worker.Starts(words)
-		known[key] = &description{w.describe(variables, worker.Unshown), serves, routes, server != ""}
+		known[key] = &description{w.describe(variables, worker.NoRedaction), serves, routes, server != ""}
 	}
 	return known[key]
 }

@@ -110,12 +110,12 @@ func (r *rewrite) edit() *editor {
 	for nodes, all := range edited {
 		for _, node := range *nodes {
 			if all {
-				e.yaml.Vouch(node)
+				e.yaml.AllowShared(node)
 			}
 		}
 	}
 	for _, node := range r.file.inert {
-		e.yaml.Vouch(node)
+		e.yaml.AllowShared(node)
 	}
 	return e
 }

@@ -83,7 +83,7 @@ func (p *Plan) keepPairRules(goals []*goal, request Request) error {
 	if rollout == StageRX {
 		return p.stageRX(d)
 	}
-	if request.Doubt != "" {
+	if request.Uncertainty != "" {
 		p.onlyAdd(&d, request)
 	}
 	if rollout != Together {
@@ -126,8 +126,8 @@ func (p *Plan) holdRX(d workerSet) error {
 		if err := e.checkOldRX(); err != nil {
 			return err
 		}
-		if e.largestRX.source.Name == "" && e.asksFor(ucxenv.RXSegSize) && rx.size < ucxenv.PastedSegment && e.hasUnreadEnv() {
-			e.set(ucxenv.RXSegSize, ucxenv.PastedSegment)
+		if e.largestRX.source.Name == "" && e.asksFor(ucxenv.RXSegSize) && rx.size < ucxenv.ForumSegment && e.hasUnreadEnv() {
+			e.set(ucxenv.RXSegSize, ucxenv.ForumSegment)
 			continue
 		}
 		// An image or a launch script may give the running workers a TX segment that no file shows.
@@ -241,7 +241,7 @@ func (p *Plan) onlyAdd(d *workerSet, request Request) {
 	}
 	if len(kept) > 0 {
 		d.absentTX, d.absentRX = 0, 0 // the other role keeps its values too, and they are not known
-		p.warnf("the workers keep their %s, since the result is %s, and so lowers and removes nothing", someOf(kept), request.Doubt)
+		p.warnf("the workers keep their %s, since the result is %s, and so lowers and removes nothing", someOf(kept), request.Uncertainty)
 	}
 }
 

@@ -50,7 +50,7 @@ func TestOldAndNewWorkersCanMeet(t *testing.T) {
 			for range rapid.IntRange(1, 2).Draw(t, "edits") {
 				old, wanted := envOf(t, path), soundPair(t)
 				r := request(wanted, Rolling)
-				r.Doubt = rapid.SampledFrom([]string{"", "modelled"}).Draw(t, "doubt")
+				r.Uncertainty = rapid.SampledFrom([]string{"", "modelled"}).Draw(t, "doubt")
 				if _, err := Inject([]string{path}, r); err != nil {
 					require.ErrorContains(t, err, "crashes the receiver")
 					continue
@@ -60,7 +60,7 @@ func TestOldAndNewWorkersCanMeet(t *testing.T) {
 				require.NoError(t, now.Check())
 				require.NoError(t, mixed(running, now), load(t, path))
 				for _, role := range unit.Roles() {
-					if was, is := segmentsOf(t, old, role), segmentsOf(t, now, role); r.Doubt != "" {
+					if was, is := segmentsOf(t, old, role), segmentsOf(t, now, role); r.Uncertainty != "" {
 						require.True(t, is.TX >= was.TX && is.RX >= was.RX, "a result in doubt lowered a size")
 					}
 				}
@@ -70,7 +70,7 @@ func TestOldAndNewWorkersCanMeet(t *testing.T) {
 					running = envOf(t, path)
 					require.NoError(t, mixed(now, running))
 					for _, role := range unit.Roles() {
-						if size := wanted.Of(role)[tx]; size != "" && r.Doubt == "" {
+						if size := wanted.Of(role)[tx]; size != "" && r.Uncertainty == "" {
 							require.Equal(t, segmentsOf(t, wanted, role).TX, segmentsOf(t, running, role).TX)
 						}
 					}
@@ -110,14 +110,14 @@ func TestAResultInDoubtOnlyAdds(t *testing.T) {
 	before := [2]string{load(t, path), load(t, preset)}
 	lower := ucxenv.Both(ucxenv.SegmentsOf(64 * unit.KiB)).With(ucxenv.Pair{Decode: ucxenv.Set{ucxenv.PutEnable: "y"}})
 	for _, env := range []ucxenv.Pair{{}, lower} {
-		inject(t, Request{Tuning: Tuning{Env: env, Doubt: "modelled", Evidence: []string{"A rate."}}, Rollout: Together}, path, preset)
+		inject(t, Request{Tuning: Tuning{Env: env, Uncertainty: "modelled", Evidence: []string{"A rate."}}, Rollout: Together}, path, preset)
 		assert.Equal(t, before, [2]string{load(t, path), load(t, preset)})
 	}
 	more := ucxenv.Both(ucxenv.SegmentsOf(unit.MiB).With(ucxenv.Set{ucxenv.UseMutex: "y"}))
-	inject(t, Request{Tuning: Tuning{Env: more, Doubt: "modelled"}, Rollout: Together}, path)
+	inject(t, Request{Tuning: Tuning{Env: more, Uncertainty: "modelled"}, Rollout: Together}, path)
 	assert.Equal(t, tuned.With(more), envOf(t, path))
 
-	text, err := Block{Tuning: Tuning{Doubt: "inconclusive"}, Format: DstackPrompt}.Text()
+	text, err := Block{Tuning: Tuning{Uncertainty: "inconclusive"}, Format: DstackPrompt}.Text()
 	require.NoError(t, err)
 	assert.NotContains(t, text, "defaults")
 }

@@ -115,7 +115,7 @@ var imageHardware = regexp.MustCompile(`[-_](cpu|xpu|tpu|hpu|gaudi)\b`)
 // Worker describes the server, and teaches r its secrets.
 func (w *Server) Worker(r *redact.Redactor) worker.Worker { return w.describe(w.Env().List(), r) }
 
-func (w *Server) describe(env []worker.Variable, r worker.Censor) worker.Worker {
+func (w *Server) describe(env []worker.Variable, r worker.Redactor) worker.Worker {
 	described := worker.Worker{Source: finding.Printable(w.File), Line: w.Line, Origin: worker.File, Complete: w.unread == "" && !w.partial}
 	described.SetEnv(env, r)
 	described.ReadCommand(slices.Concat(w.fields, []worker.Setting{{Value: strings.ReplaceAll(w.Image, "$", "")}}, w.words), r)

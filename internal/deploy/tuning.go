@@ -21,8 +21,8 @@ type Tuning struct {
 	Engine    engine.Name           // that was replayed, or "" if that is not known
 	// Evidence is sentences on what was measured, for the agent of a dstack preset.
 	Evidence []string
-	// Doubt, such as "inconclusive", is why the env is no ground to lower or remove a setting. It is "" for a firm one.
-	Doubt string
+	// Uncertainty, such as "inconclusive", is why the env is no ground to lower or remove a setting. It is "" for a firm one.
+	Uncertainty string
 	// Running is what the workers had when the env was found. It is zero unless all of them were listed.
 	Running result.Running
 	Found   time.Time
@@ -30,7 +30,7 @@ type Tuning struct {
 
 // TuningOf is what a result recommends, without what may be a secret. It names those variables for a message.
 func TuningOf(r *result.Result) (t Tuning, leftOut string) {
-	t = Tuning{Engine: engine.Name(r.TunedEngine()), Doubt: r.Doubt()}
+	t = Tuning{Engine: engine.Name(r.TunedEngine()), Uncertainty: r.Doubt()}
 	if r.Running != nil && r.Running.SmallestRX > 0 {
 		t.Running, t.Found = *r.Running, r.Time
 	}

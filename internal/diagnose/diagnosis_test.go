@@ -159,7 +159,7 @@ func TestFaultsInCombination(t *testing.T) {
 			facts := all[index]
 			for _, role := range unit.Roles() {
 				side, more := mixed.Workers.Of(role), facts.Workers.Of(role)
-				side.Sheets, side.Logs = append(side.Sheets, more.Sheets...), append(side.Logs, more.Logs...)
+				side.Configs, side.Logs = append(side.Configs, more.Configs...), append(side.Logs, more.Logs...)
 				side.Metrics, side.Processes = append(side.Metrics, more.Metrics...), append(side.Processes, more.Processes...)
 			}
 			mixed.Link, mixed.Tuned = cmp.Or(mixed.Link, facts.Link), cmp.Or(mixed.Tuned, facts.Tuned)

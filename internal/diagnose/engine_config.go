@@ -21,9 +21,9 @@ func (f *Facts) withEngineConfig() *Facts {
 	applied := *f
 	for _, role := range unit.Roles() {
 		side := applied.Workers.Of(role)
-		side.Sheets, side.Processes, side.Logs = slices.Clone(side.Sheets), slices.Clone(side.Processes), slices.Clone(side.Logs)
+		side.Configs, side.Processes, side.Logs = slices.Clone(side.Configs), slices.Clone(side.Processes), slices.Clone(side.Logs)
 		for i := range side.Logs {
-			side.Logs[i].Sheets = slices.Clone(side.Logs[i].Sheets)
+			side.Logs[i].Configs = slices.Clone(side.Logs[i].Configs)
 		}
 		ofRole := f.option(engine.EngineConfig, role)
 		for _, sheet := range applied.sheets(role) {

@@ -43,7 +43,7 @@ type Facts struct {
 
 // A Side is what is known of the workers of one role.
 type Side struct {
-	Sheets    []worker.Worker    `json:"settings,omitempty"`
+	Configs   []worker.Worker    `json:"settings,omitempty"`
 	Logs      []logs.Summary     `json:"logs,omitempty"`
 	Metrics   []metrics.Reading  `json:"metrics,omitempty"`
 	Processes []process.Snapshot `json:"processes,omitempty"`
@@ -96,23 +96,23 @@ func (f *Facts) sides(roles []unit.Role) []*Side {
 func (f *Facts) sheets(role ...unit.Role) []*worker.Worker {
 	var all []*worker.Worker
 	for _, side := range f.sides(role) {
-		for i := range side.Sheets {
-			all = append(all, &side.Sheets[i])
+		for i := range side.Configs {
+			all = append(all, &side.Configs[i])
 		}
 		for i := range side.Processes {
-			all = append(all, &side.Processes[i].Sheet)
+			all = append(all, &side.Processes[i].Config)
 		}
 		for _, log := range side.Logs {
-			for i := range log.Sheets {
-				all = append(all, &log.Sheets[i])
+			for i := range log.Configs {
+				all = append(all, &log.Configs[i])
 			}
 		}
 	}
 	return all
 }
 
-// Accounts gives every account of each role's settings.
-func (f *Facts) Accounts() (accounts unit.PerRole[[]worker.Worker]) {
+// Configs gives every account of each role's settings.
+func (f *Facts) Configs() (accounts unit.PerRole[[]worker.Worker]) {
 	for _, role := range unit.Roles() {
 		for _, w := range f.sheets(role) {
 			*accounts.Of(role) = append(*accounts.Of(role), *w)
@@ -230,7 +230,7 @@ func (f *Facts) VariableNames() []string {
 // Empty reports whether there is nothing to judge.
 func (f *Facts) Empty() bool {
 	for _, side := range f.sides(nil) {
-		if len(side.Sheets)+len(side.Metrics)+len(side.Processes) > 0 ||
+		if len(side.Configs)+len(side.Metrics)+len(side.Processes) > 0 ||
 			slices.ContainsFunc(side.Logs, func(log logs.Summary) bool { return !log.Empty() }) {
 			return false
 		}

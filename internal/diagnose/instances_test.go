@@ -29,7 +29,7 @@ func pods(change func(*worker.Instance, *worker.Worker, *snapshot, *traffic.Tran
 				ucxenv.TXSegSize: {Value: "1m"}, ucxenv.RXSegSize: {Value: "1m"}, "VLLM_NIXL_SIDE_CHANNEL_PORT": {Value: fmt.Sprint(5600 + n)},
 			}}
 			p := running(func(p *snapshot, _ *socket) {
-				p.Instance, p.Source, p.Sheet.Source = name, name+" pid 1", name+" pid 1"
+				p.Instance, p.Source, p.Config.Source = name, name+" pid 1", name+" pid 1"
 			})
 			moved := &traffic.Transfers{
 				At: finding.Evidence{Source: name + " metrics"}, Count: 10, Size: 200 * unit.MiB, Time: unit.Duration(300 * time.Millisecond), Window: unit.Duration(10 * time.Second),
@@ -38,7 +38,7 @@ func pods(change func(*worker.Instance, *worker.Worker, *snapshot, *traffic.Tran
 				change(&i, &spec, p, moved)
 			}
 			side := &f.Workers.Decode
-			side.Instances, side.Sheets = append(side.Instances, i), append(side.Sheets, spec)
+			side.Instances, side.Configs = append(side.Instances, i), append(side.Configs, spec)
 			if i.Running {
 				side.Processes, side.Metrics = append(side.Processes, *p), append(side.Metrics, metrics.Reading{Source: moved.At.Source, Transfers: moved})
 			}
@@ -58,7 +58,7 @@ func exited(restarts int, ago time.Duration, oom bool) scene {
 
 func podSets(name, value string) scene {
 	return pods(func(_ *worker.Instance, _ *worker.Worker, p *snapshot, _ *traffic.Transfers) {
-		p.Sheet.Variables[name] = worker.Setting{Value: value}
+		p.Config.Variables[name] = worker.Setting{Value: value}
 	})
 }
 

@@ -120,7 +120,7 @@ func (f *Facts) checkPorts() findingList {
 	most := 32
 	for _, p := range filtered(f.processes(), func(p process.Snapshot) bool { return p.OutOfPorts && p.Library != "" && len(p.Threads) > 0 }) {
 		// Over RDMA, an agent that has started needs no TCP connection.
-		spins := found.add(errorIf(len(p.RDMA) == 0), quoted(p.Sheet.Quote(ucxenv.PortRange), finding.Evidence{
+		spins := found.add(errorIf(len(p.RDMA) == 0), quoted(p.Config.Quote(ucxenv.PortRange), finding.Evidence{
 			Source: p.Source, Text: "every port of that range is taken, none has a connection, and a thread is busy",
 		}), "NIXL spins without a word while it waits for a free port. It needs one for each of its workers, which is num_threads + 1 for each rank.")
 		spins.verdict = ucxenv.PortRange + " has too few ports, so NIXL never finishes starting"

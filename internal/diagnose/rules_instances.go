@@ -102,14 +102,14 @@ func (f *Facts) checkSiblings() (found findingList) {
 	for _, role := range unit.Roles() {
 		side, written, running := f.Workers.Of(role), map[string]traits{}, map[string]traits{}
 		for _, i := range side.Instances {
-			if spec := slices.IndexFunc(side.Sheets, func(s worker.Worker) bool { return s.Source == i.Name }); spec >= 0 {
-				written[i.Name] = traitsOf(&side.Sheets[spec], variables)
+			if spec := slices.IndexFunc(side.Configs, func(s worker.Worker) bool { return s.Source == i.Name }); spec >= 0 {
+				written[i.Name] = traitsOf(&side.Configs[spec], variables)
 				written[i.Name]["image"] = i.Image
 			}
 		}
 		for _, p := range slices.Backward(side.Processes) {
 			if written[p.Instance] != nil {
-				running[p.Instance] = traitsOf(&p.Sheet, variables)
+				running[p.Instance] = traitsOf(&p.Config, variables)
 				running[p.Instance]["UCX library"] = p.Library
 			}
 		}

@@ -96,8 +96,8 @@ func usesMultipath(p process.Snapshot) bool {
 
 // askingSheet is the process's own env, or that of the file or spec which starts it, if that names the library.
 func (f *Facts) askingSheet(role unit.Role, p process.Snapshot) *worker.Worker {
-	for _, sheet := range append([]*worker.Worker{&p.Sheet}, filtered(f.sheets(role), isWritten)...) {
-		if preloadsMultipath(sheet) && (sheet == &p.Sheet || f.instanceOf(sheet.Source) == p.Instance) {
+	for _, sheet := range append([]*worker.Worker{&p.Config}, filtered(f.sheets(role), isWritten)...) {
+		if preloadsMultipath(sheet) && (sheet == &p.Config || f.instanceOf(sheet.Source) == p.Instance) {
 			return sheet
 		}
 	}

@@ -17,7 +17,7 @@ import (
 
 func onMultipath(flows int, counters multipath.Counters) scene {
 	return scene{process: running(func(p *snapshot, s *socket) {
-		p.Multipath, p.Sheet.Variables[ucxenv.SendBuffer] = &counters, worker.Setting{Value: "1m"}
+		p.Multipath, p.Config.Variables[ucxenv.SendBuffer] = &counters, worker.Setting{Value: "1m"}
 		if flows > 1 {
 			s.Flows, s.Opened = flows, flows
 		}

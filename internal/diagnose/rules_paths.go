@@ -112,8 +112,8 @@ func (f *Facts) checkRDMA() findingList {
 		}
 	}
 	for _, p := range f.processes() {
-		if asked := filtered(pinnedDevices(&p.Sheet), rdmaDevice.MatchString); len(asked) > 0 && len(p.RDMA) == 0 {
-			found.add(finding.Warning, quoted(p.Sheet.Quote(ucxenv.NetDevices), finding.Evidence{Source: p.Source, Text: "sees no active RDMA device"}),
+		if asked := filtered(pinnedDevices(&p.Config), rdmaDevice.MatchString); len(asked) > 0 && len(p.RDMA) == 0 {
+			found.add(finding.Warning, quoted(p.Config.Quote(ucxenv.NetDevices), finding.Evidence{Source: p.Source, Text: "sees no active RDMA device"}),
 				"The RDMA device %s was asked for, and UCX sees only TCP devices."+causes, strings.Join(asked, ","))
 		}
 	}

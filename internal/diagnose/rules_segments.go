@@ -82,7 +82,7 @@ func (f *Facts) checkSegmentSize() findingList {
 	if timed {
 		found[0].Evidence = append(found[0].Evidence, typical.At)
 	}
-	env := ucxenv.SegmentsOf(ucxenv.PastedSegment)
+	env := ucxenv.SegmentsOf(ucxenv.ForumSegment)
 	switch flow := f.flowLimit().rate; {
 	case f.Tuned != nil:
 		found[0].Gain = f.Tuned.gain()
@@ -144,7 +144,7 @@ func (f *Facts) checkTXOverRX() findingList {
 	if events := f.events(logs.RXBelowTX); len(events) > 0 && len(found) > 0 {
 		found[0].Evidence = append(found[0].Evidence, quoteEvents(events...)...)
 	} else if len(events) > 0 {
-		largest = ucxenv.PastedSegment
+		largest = ucxenv.ForumSegment
 		found.add(finding.Error, quoteEvents(events...), "The worker cannot start: %s is above %s, which is 64k by default.",
 			ucxenv.TXSegSize, ucxenv.RXSegSize)
 	}
@@ -212,7 +212,7 @@ func (f *Facts) checkSegmentPairs() findingList {
 			verdict = "A worker was probably sent a message larger than its RX segment"
 	}
 	if largest < ampleSegment {
-		largest = ucxenv.PastedSegment
+		largest = ucxenv.ForumSegment
 	}
 	return found.fixedBy("Give every prefill and decode worker the same two sizes. "+restartTogether, shell.ExportLines(ucxenv.SegmentsOf(largest))...)
 }
@@ -235,7 +235,7 @@ func (f *Facts) checkLargeSegments() findingList {
 		}
 	}
 	return found.fixedBy("Use smaller segments. Lower TX everywhere before RX, or restart all workers together.",
-		shell.ExportLines(ucxenv.SegmentsOf(ucxenv.PastedSegment))...)
+		shell.ExportLines(ucxenv.SegmentsOf(ucxenv.ForumSegment))...)
 }
 
 // tightBuffer holds less than a millisecond of a 10 Gbit/s flow.

@@ -57,9 +57,9 @@ func (s scene) facts(t *testing.T) *diagnose.Facts {
 	require.NoError(t, err)
 	facts.LinkRate, facts.FlowRate, facts.Link, facts.Tuned, facts.Workload = s.link, s.flow, s.probe, s.tuned, s.workload
 	for _, role := range unit.Roles() {
-		for i := range facts.Workers.Of(role).Sheets {
+		for i := range facts.Workers.Of(role).Configs {
 			for option, setting := range s.options {
-				facts.Workers.Of(role).Sheets[i].SetOption(option, setting)
+				facts.Workers.Of(role).Configs[i].SetOption(option, setting)
 			}
 		}
 	}
@@ -152,7 +152,7 @@ func running(change func(*process.Snapshot, *process.Socket)) *process.Snapshot 
 	p := &process.Snapshot{
 		PID: 77, Source: "pid 77", Library: "/site/nixl_cu12.libs/libucp-0a1b2c3d.so.0.0.0", CUDADriver: true, CUDAModule: true,
 		Window: unit.Duration(2 * time.Second), CPUs: 8, Threads: []process.Thread{{Name: "python3", Running: 1}},
-		Sheet: worker.Worker{Source: "pid 77", Origin: worker.Process, Complete: true, Variables: map[string]worker.Setting{
+		Config: worker.Worker{Source: "pid 77", Origin: worker.Process, Complete: true, Variables: map[string]worker.Setting{
 			ucxenv.TXSegSize: {Value: "1m"}, ucxenv.RXSegSize: {Value: "1m"},
 		}},
 		Sockets: []process.Socket{{

@@ -7,12 +7,12 @@ import (
 	"sync"
 )
 
-// A Figure is what a series of metrics measures, whatever the engine calls it.
-type Figure int
+// A Metric is what a series of metrics measures, whatever the engine calls it.
+type Metric int
 
 // The figures.
 const (
-	Started Figure = iota
+	Started Metric = iota
 	// Gauges. Every rank of an engine may repeat one, so the largest counts.
 	Running
 	Waiting
@@ -53,13 +53,13 @@ const (
 // A Series is the meaning of a metric's name, in which any colon is an underscore.
 // Where the meaning depends on a "reason" or "source" label, a slash and that label's value follow the name.
 type Series struct {
-	Figure
+	Metric
 	Scale float64 // to seconds or bytes
 }
 
 // MetricsOf gives the names under which the engine has a figure, in order.
-func (e *Engine) MetricsOf(figure Figure) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(e.Metrics)), func(name string) bool { return e.Metrics[name].Figure != figure })
+func (e *Engine) MetricsOf(figure Metric) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(e.Metrics)), func(name string) bool { return e.Metrics[name].Metric != figure })
 }
 
 // An Event is a sort of log message. Saved diagnoses hold these names.
@@ -106,18 +106,18 @@ const (
 
 // A Message is one wording of an Event.
 type Message struct {
-	Event  Event
-	Needle string
+	Event     Event
+	Substring string
 	// Pattern is the part of the line to quote, with the values as groups. A line that it does not match is skipped.
 	// Without one, the quote starts at the needle.
 	// It is compiled when a log first needs it, since every run of kvtune would otherwise pay for all of them.
 	Pattern func() *regexp.Regexp
 }
 
-// Says is the Message of a needle and a pattern, which may be "".
-func Says(event Event, needle, pattern string) Message {
+// NewMessage is the Message of a needle and a pattern, which may be "".
+func NewMessage(event Event, needle, pattern string) Message {
 	if pattern == "" {
-		return Message{Event: event, Needle: needle}
+		return Message{Event: event, Substring: needle}
 	}
 	return Message{event, needle, sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })}
 }

@@ -29,13 +29,13 @@ var tensorRT = Engine{
 			"each rank writes one buffer.",
 	},
 	Messages: []Message{
-		Says(TransferFailed, "wait returned non-SUCCESS state", ""),
-		Says(WaitTimedOut, "Timed out waiting for ", `Timed out waiting for \w+ KV cache transfer.*`),
-		Says(WaitTimedOut, "due to KV cache transfer timeout", ""),
-		Says(BufferTooSmall, "may use dynamic buffer", `bufferCoverTargetNum.*?may use dynamic buffer[^.]*`),
-		Says(UnreadError, "[TensorRT-LLM][ERROR]", aboutTransfers),
-		Says(UnreadError, "[TRT-LLM] [E]", aboutTransfers),
-		Says(UnreadError, "[RANK 0] [E]", aboutTransfers),
+		NewMessage(TransferFailed, "wait returned non-SUCCESS state", ""),
+		NewMessage(WaitTimedOut, "Timed out waiting for ", `Timed out waiting for \w+ KV cache transfer.*`),
+		NewMessage(WaitTimedOut, "due to KV cache transfer timeout", ""),
+		NewMessage(BufferTooSmall, "may use dynamic buffer", `bufferCoverTargetNum.*?may use dynamic buffer[^.]*`),
+		NewMessage(UnreadError, "[TensorRT-LLM][ERROR]", aboutTransfers),
+		NewMessage(UnreadError, "[TRT-LLM] [E]", aboutTransfers),
+		NewMessage(UnreadError, "[RANK 0] [E]", aboutTransfers),
 	},
 }
 

@@ -183,7 +183,7 @@ func (n *node) execute(ctx context.Context, o order, orders wire.Channel, end tr
 func (n *node) survey(ctx context.Context, job tune.Job, end trial.End) *survey {
 	s := &survey{Rank: n.Roster.Rank}
 	s.Name, _ = os.Hostname() // only a label
-	for _, q := range trial.Questions(job.Transport, job.Memory == tune.CUDA) {
+	for _, q := range trial.SurveyRequests(job.Transport, job.Memory == tune.CUDA) {
 		if s.Survey = end.Survey(ctx, q); s.Unusable == "" {
 			break
 		}

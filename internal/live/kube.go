@@ -217,7 +217,7 @@ func (p *inPod) explain(ctx context.Context, err error) error {
 		return err
 	case exit.NoFolder():
 		return finding.WithHint(errors.New("no folder in its container can hold a program, so only an ephemeral container would do"), "%s", p.debugCommand(p.container.Image))
-	case noShell.MatchString(exit.Said):
+	case noShell.MatchString(exit.Output):
 		return finding.WithHint(errors.New("its image has no shell with the usual tools, so only an ephemeral container would do"), "%s", p.debugCommand("IMAGE_WITH_SH_AND_NIXL"))
 	}
 	return cmp.Or(p.fate(ctx), err)

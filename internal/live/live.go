@@ -247,8 +247,8 @@ func (r *Replica) Explain(ctx context.Context, err error) error {
 }
 
 // Look is what to watch in the replica.
-func (r *Replica) Look(window time.Duration) remote.Look {
-	look := remote.Look{Name: r.Name, Window: window, Spec: r.Spec, Contained: !r.beside}
+func (r *Replica) Look(window time.Duration) remote.InspectRequest {
+	look := remote.InspectRequest{Name: r.Name, Window: window, Spec: r.Spec, Contained: !r.beside}
 	for _, address := range []netip.Addr{r.address, netip.AddrFrom4([4]byte{127, 0, 0, 1})} {
 		for _, port := range r.ports {
 			if at := netip.AddrPortFrom(address, port); address.IsValid() && !slices.Contains(look.Metrics, at) {
@@ -272,10 +272,10 @@ func (r *Replica) ReadLog(ctx context.Context, previous bool, read func(io.Reade
 }
 
 // account is the worker's spec, with the env and the command line of its process as far as those were seen.
-func (r *Replica) account(view remote.View) worker.Worker {
+func (r *Replica) account(view remote.Inspection) worker.Worker {
 	account := r.Spec
-	if i := slices.IndexFunc(view.Processes, func(p process.Snapshot) bool { return p.Sheet.Complete }); i >= 0 {
-		running := view.Processes[i].Sheet
+	if i := slices.IndexFunc(view.Processes, func(p process.Snapshot) bool { return p.Config.Complete }); i >= 0 {
+		running := view.Processes[i].Config
 		account.Variables, account.Complete = running.Variables, true
 		if running.Has(engine.Launcher) {
 			account.Engine, account.Options = running.Engine, maps.Clone(running.Options)

@@ -31,7 +31,7 @@ type Pair struct {
 type end struct {
 	*Replica
 	visit *remote.End
-	view  remote.View
+	view  remote.Inspection
 }
 
 // lookWindow is long enough to see a request in a deployment that has users.
@@ -129,7 +129,7 @@ func (p *Pair) Look(ctx context.Context, announce func(string)) error {
 		look := e.Look(lookWindow)
 		look.GPU = true
 		looking.Go(func() (err error) {
-			e.view, err = e.visit.Look(ctx, look)
+			e.view, err = e.visit.Inspect(ctx, look)
 			return e.failure(e.Explain(ctx, err))
 		})
 	}
@@ -203,7 +203,7 @@ func (p *Pair) Run(ctx context.Context, run Run) (r *result.Result, err error) {
 	if leader == nil {
 		r, err = invitation.Run(ctx, leads, config, run.Task, run.Progress)
 	} else {
-		r, err = leader.visit.Lead(ctx, settings(leader), leads, invitation, run.Task, run.Progress)
+		r, err = leader.visit.RunTask(ctx, settings(leader), leads, invitation, run.Task, run.Progress)
 	}
 	if err != nil {
 		return nil, p.explain(ctx, err, leader)

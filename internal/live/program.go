@@ -47,7 +47,7 @@ func stream(ctx context.Context, command []string, read func(io.Reader) error) e
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return fmt.Errorf("%s did not end within %s\n%s", command[0], longestCall, &complaint)
 	case err != nil: // dstack prints its errors on stdout
-		return &remote.Exit{Said: cmp.Or(complaint.String(), lastLine(&last), err.Error()), Code: cmd.ProcessState.ExitCode()}
+		return &remote.Exit{Output: cmp.Or(complaint.String(), lastLine(&last), err.Error()), Code: cmd.ProcessState.ExitCode()}
 	}
 	return readErr
 }

@@ -26,8 +26,8 @@ type attendant struct {
 	devices   []string
 }
 
-// Attend obeys the orders on stdin until that ends or falls silent. It leaves no process.
-func Attend(ctx context.Context, version string) {
+// ServeRequests obeys the orders on stdin until that ends or falls silent. It leaves no process.
+func ServeRequests(ctx context.Context, version string) {
 	// Short of memory, the kernel is to kill this process and its trials first. Neither write matters enough to fail for.
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0)
 	_ = os.WriteFile("/proc/self/comm", []byte("kvtune"), 0)
@@ -80,7 +80,7 @@ func (a *attendant) config(ctx context.Context, s Settings) (agent.Config, error
 	return agent.Config{Key: key, Version: a.version, Ports: s.Ports, Local: local}, cmp.Or(err, keyErr)
 }
 
-func (a *attendant) serve(ctx context.Context, s serve) (*Invitation, error) {
+func (a *attendant) serve(ctx context.Context, s serve) (*AgentAddresses, error) {
 	config, err := a.config(ctx, s.Settings)
 	if err != nil {
 		return nil, err

@@ -28,11 +28,11 @@ const (
 
 // An Exit is the end of a shell's command while it was still needed.
 type Exit struct {
-	Said string // its last lines
-	Code int
+	Output string // its last lines
+	Code   int
 }
 
-func (e *Exit) Error() string { return e.Said }
+func (e *Exit) Error() string { return e.Output }
 
 // NoFolder reports whether the shell ran, and found no place for the binary.
 func (e *Exit) NoFolder() bool { return e.Code == 73 }
@@ -119,9 +119,9 @@ func (p *command) stop() {
 
 // exit says how a stopped command ended.
 func (p *command) exit() *Exit {
-	exit := &Exit{Said: p.complaint.String(), Code: p.cmd.ProcessState.ExitCode()}
-	if exit.Said == "" {
-		exit.Said = fmt.Sprintf("the connection ended (%s)", p.cmd.ProcessState)
+	exit := &Exit{Output: p.complaint.String(), Code: p.cmd.ProcessState.ExitCode()}
+	if exit.Output == "" {
+		exit.Output = fmt.Sprintf("the connection ended (%s)", p.cmd.ProcessState)
 	}
 	return exit
 }

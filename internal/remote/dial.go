@@ -20,15 +20,15 @@ import (
 
 const knockWait = 5 * time.Second
 
-// An Invitation is where an agent listens.
-type Invitation struct {
+// An AgentAddresses is where an agent listens.
+type AgentAddresses struct {
 	Port   uint16
 	Pinned []string // the addresses of the devices that the worker there is held to
 	Hosts  []string // the others, the likeliest first
 }
 
-func invitationTo(port uint16, pinnedDevices []string) *Invitation {
-	invitation := &Invitation{Port: port}
+func invitationTo(port uint16, pinnedDevices []string) *AgentAddresses {
+	invitation := &AgentAddresses{Port: port}
 	for _, address := range agent.LikelyAddresses() {
 		invitation.Hosts = append(invitation.Hosts, address.String())
 	}
@@ -42,7 +42,7 @@ func invitationTo(port uint16, pinnedDevices []string) *Invitation {
 
 // startingWith puts first the addresses that the platform or the user chose. A loopback one goes last:
 // it is as likely to be the end of a tunnel as to mean that both ends are one host.
-func (i Invitation) startingWith(chosen ...netip.Addr) Invitation {
+func (i AgentAddresses) startingWith(chosen ...netip.Addr) AgentAddresses {
 	var first, last []string
 	for _, address := range chosen {
 		if address = address.Unmap(); address.IsGlobalUnicast() {
@@ -62,7 +62,7 @@ func (i Invitation) startingWith(chosen ...netip.Addr) Invitation {
 }
 
 // Run does a task with the agent, straight over the network that is to be measured.
-func (i Invitation) Run(ctx context.Context, role unit.Role, config agent.Config, task tune.Task, progress func(string)) (*result.Result, error) {
+func (i AgentAddresses) Run(ctx context.Context, role unit.Role, config agent.Config, task tune.Task, progress func(string)) (*result.Result, error) {
 	client, err := i.dial(ctx, role, config)
 	if err != nil {
 		return nil, err
@@ -72,7 +72,7 @@ func (i Invitation) Run(ctx context.Context, role unit.Role, config agent.Config
 }
 
 // dial takes the likeliest address that answers. All are tried at once, so that many behind a firewall cost one wait.
-func (i Invitation) dial(ctx context.Context, role unit.Role, config agent.Config) (*agent.Client, error) {
+func (i AgentAddresses) dial(ctx context.Context, role unit.Role, config agent.Config) (*agent.Client, error) {
 	port := strconv.Itoa(int(i.Port))
 	knocking, stop := context.WithTimeout(ctx, knockWait)
 	defer stop()

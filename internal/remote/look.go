@@ -25,8 +25,8 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// A Look says what to watch at an end.
-type Look struct {
+// A InspectRequest says what to watch at an end.
+type InspectRequest struct {
 	Name   string // that each source is to start with
 	Window time.Duration
 	// Spec is what its platform says of the worker.
@@ -38,8 +38,8 @@ type Look struct {
 	GPU       bool // read the GPUs' free memory
 }
 
-// A View is what a Look saw. Beside each part stands why it is missing.
-type View struct {
+// A Inspection is what a Look saw. Beside each part stands why it is missing.
+type Inspection struct {
 	Processes   []process.Snapshot
 	NoProcesses string
 	Metrics     []metrics.Reading
@@ -52,8 +52,8 @@ type View struct {
 	Model   *profiles.Model // nil unless the worker's can be sized there
 }
 
-func (a *attendant) look(ctx context.Context, l Look) *View {
-	var view View
+func (a *attendant) look(ctx context.Context, l InspectRequest) *Inspection {
+	var view Inspection
 	var scraping sync.WaitGroup
 	why := func(err error) string { return new(redact.Redactor).Text(err.Error()) }
 	scraping.Go(func() {
@@ -76,7 +76,7 @@ func (a *attendant) look(ctx context.Context, l Look) *View {
 	scraping.Wait()
 	var accounts []worker.Worker
 	for _, p := range view.Processes {
-		accounts = append(accounts, p.Sheet)
+		accounts = append(accounts, p.Config)
 	}
 	load, _ := worker.WorkloadOf(unit.PerRole[[]worker.Worker]{Prefill: append(accounts, l.Spec)}) // the caller meets the same error
 	view.Model = load.Model
@@ -88,7 +88,7 @@ func (a *attendant) look(ctx context.Context, l Look) *View {
 	return &view
 }
 
-func (a *attendant) watchWorker(ctx context.Context, l Look, r *redact.Redactor) ([]process.Snapshot, error) {
+func (a *attendant) watchWorker(ctx context.Context, l InspectRequest, r *redact.Redactor) ([]process.Snapshot, error) {
 	table, err := process.Open("/proc")
 	if err != nil {
 		return nil, err
@@ -122,7 +122,7 @@ func (a *attendant) imitate(s process.Snapshot) {
 	if s.NIXL != "" {
 		a.libraries.NIXL = filepath.Join(filepath.Dir(s.NIXL), "libnixl_capi.so")
 	}
-	devices, _ := s.Sheet.Value(ucxenv.NetDevices)
+	devices, _ := s.Config.Value(ucxenv.NetDevices)
 	a.devices = strings.Split(devices, ",")
 }
 

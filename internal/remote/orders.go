@@ -29,7 +29,7 @@ type hello struct {
 
 // An order has one field set.
 type order struct {
-	Look  *Look
+	Look  *InspectRequest
 	Serve *serve
 	Lead  *lead
 }
@@ -37,8 +37,8 @@ type order struct {
 // A reply has one field set. Any number with Progress come before the answer.
 type reply struct {
 	Progress   string
-	View       *View
-	Invitation *Invitation
+	View       *Inspection
+	Invitation *AgentAddresses
 	Result     *result.Result
 }
 
@@ -60,21 +60,21 @@ type serve struct {
 type lead struct {
 	Settings
 	Role       unit.Role
-	Invitation Invitation
+	Invitation AgentAddresses
 	Task       tune.Task
 }
 
 // Serve starts an agent for one run, on port if that is free. If known is valid, it is the likeliest address of that end.
-func (e *End) Serve(ctx context.Context, s Settings, port uint16, known netip.Addr) (Invitation, error) {
+func (e *End) Serve(ctx context.Context, s Settings, port uint16, known netip.Addr) (AgentAddresses, error) {
 	r, err := e.call(ctx, order{Serve: &serve{s, port}}, nil)
 	if err != nil || r.Invitation == nil {
-		return Invitation{}, orNoAnswer(err)
+		return AgentAddresses{}, orNoAnswer(err)
 	}
 	return r.Invitation.startingWith(known, e.sshAddress), nil
 }
 
-// Lead has this end do a task with the agent of another. None of the measured traffic comes this way.
-func (e *End) Lead(ctx context.Context, s Settings, role unit.Role, agent Invitation, task tune.Task, progress func(string)) (*result.Result, error) {
+// RunTask has this end do a task with the agent of another. None of the measured traffic comes this way.
+func (e *End) RunTask(ctx context.Context, s Settings, role unit.Role, agent AgentAddresses, task tune.Task, progress func(string)) (*result.Result, error) {
 	r, err := e.call(ctx, order{Lead: &lead{s, role, agent, task}}, progress)
 	if err != nil || r.Result == nil {
 		return nil, orNoAnswer(err)
@@ -82,11 +82,11 @@ func (e *End) Lead(ctx context.Context, s Settings, role unit.Role, agent Invita
 	return r.Result, nil
 }
 
-// Look watches the worker there. It loads no link.
-func (e *End) Look(ctx context.Context, l Look) (View, error) {
+// Inspect watches the worker there. It loads no link.
+func (e *End) Inspect(ctx context.Context, l InspectRequest) (Inspection, error) {
 	r, err := e.call(ctx, order{Look: &l}, nil)
 	if err != nil || r.View == nil {
-		return View{}, orNoAnswer(err)
+		return Inspection{}, orNoAnswer(err)
 	}
 	return *r.View, nil
 }

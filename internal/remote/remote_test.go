@@ -28,14 +28,14 @@ import (
 // The tests against a real sshd and a real cluster are in cmd/kvtune. Here the test program is what gets copied.
 func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == Command {
-		Attend(context.Background(), "test")
+		ServeRequests(context.Background(), "test")
 		return
 	}
 	m.Run()
 }
 
 func TestLikelyHosts(t *testing.T) {
-	invited := Invitation{Hosts: []string{"10.77.0.1", "10.77.1.1", "fd77::1"}}
+	invited := AgentAddresses{Hosts: []string{"10.77.0.1", "10.77.1.1", "fd77::1"}}
 	for sshAddress, want := range map[string][]string{
 		"10.77.1.1":        {"10.77.1.1", "10.77.0.1", "fd77::1"},
 		"::ffff:10.77.1.1": {"10.77.1.1", "10.77.0.1", "fd77::1"},

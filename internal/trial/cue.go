@@ -6,8 +6,8 @@ import (
 	"github.com/kvtune/kvtune/internal/wire"
 )
 
-// OnCue wraps the channel to the peer, so that each step of a trial, once warmed up, is timed only after hold has returned.
-func OnCue(peer wire.Channel, hold func()) wire.Channel { return cued{peer, hold} }
+// WithBarrier wraps the channel to the peer, so that each step of a trial, once warmed up, is timed only after hold has returned.
+func WithBarrier(peer wire.Channel, hold func()) wire.Channel { return cued{peer, hold} }
 
 // cued watches both directions, since either end can be the one that posts.
 type cued struct {
@@ -27,7 +27,7 @@ func (c cued) Receive(ctx context.Context) ([]byte, error) {
 }
 
 func (c cued) watch(message []byte) {
-	if n, err := wire.Parse[note](message); err == nil && wire.IsCue(n.Data) {
+	if n, err := wire.Parse[note](message); err == nil && wire.IsBarrier(n.Data) {
 		c.hold()
 	}
 }

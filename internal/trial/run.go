@@ -45,8 +45,8 @@ type Report struct {
 	Multipath    multipath.Traffic       // zero on plain TCP
 }
 
-// Held is what a trial's env gets besides the options under test.
-func Held(gpu bool, device string, ports unit.PortRange) ucxenv.Set {
+// FixedEnv is what a trial's env gets besides the options under test.
+func FixedEnv(gpu bool, device string, ports unit.PortRange) ucxenv.Set {
 	// In a process with threads, UCX pauses 50 ms for each function that it hooks, which would take most of a
 	// trial. The mmap hooks serve only RDMA's registration cache; CUDA's are needed, but not the pause.
 	held := ucxenv.Set{ucxenv.TLS: "tcp", ucxenv.NetDevices: device, ucxenv.BridgeEnable: "y", "UCX_MEM_MMAP_HOOK_MODE": "none"}
@@ -96,7 +96,7 @@ func (e End) admit(r Request) (undo func() error, err error) {
 }
 
 func (e End) env(r Request) ucxenv.Set {
-	return Held(r.GPU, e.Device, e.Network.Ports).With(r.Env.Of(e.Role))
+	return FixedEnv(r.GPU, e.Device, e.Network.Ports).With(r.Env.Of(e.Role))
 }
 
 // run tells the peer of a refusal as it would of a failure.
@@ -168,7 +168,7 @@ func (e End) launch(ctx context.Context, r Request) (child *process, err error) 
 func (e End) task(transport Transport, gpu bool) task {
 	t := task{
 		Transport: transport, Library: e.UCX, GPU: gpu, GPUIndex: e.GPUIndex, Role: e.Role,
-		Network: e.Network, Env: Held(gpu, e.Device, e.Network.Ports),
+		Network: e.Network, Env: FixedEnv(gpu, e.Device, e.Network.Ports),
 	}
 	if transport == NIXL {
 		t.Library = e.NIXL

@@ -121,15 +121,15 @@ func TestATrialListensOnlyOnNamedDevices(t *testing.T) {
 }
 
 func TestSurveySaysWhatIsMissing(t *testing.T) {
-	assert.Contains(t, loopbackEnd(unit.Decode, "/no/libucp.so").Survey(t.Context(), Question{Transport: UCX}).Unusable, "/no/libucp.so")
+	assert.Contains(t, loopbackEnd(unit.Decode, "/no/libucp.so").Survey(t.Context(), SurveyRequest{Transport: UCX}).Unusable, "/no/libucp.so")
 
 	u := testenv.NewestUCX(t)
 	t.Setenv("LD_LIBRARY_PATH", u.StandInDir())
 	end := loopbackEnd(unit.Decode, u.Library())
-	assert.Equal(t, "cudasim", end.Survey(t.Context(), Question{Transport: UCX, GPU: true}).GPU)
+	assert.Equal(t, "cudasim", end.Survey(t.Context(), SurveyRequest{Transport: UCX, GPU: true}).GPU)
 
 	end.GPUIndex = 5
-	survey := end.Survey(t.Context(), Question{Transport: UCX, GPU: true})
+	survey := end.Survey(t.Context(), SurveyRequest{Transport: UCX, GPU: true})
 	assert.Contains(t, survey.NoGPU, "opening GPU 5: invalid device ordinal")
 	assert.Equal(t, "1.22.0", survey.Version, "host memory still works")
 }

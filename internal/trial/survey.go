@@ -22,26 +22,26 @@ type Survey struct {
 	Gaps     []confine.Gap `json:"gaps,omitempty"`     // in the confinement of its trials
 }
 
-// A Question asks a host whether a transport works.
-type Question struct {
+// A SurveyRequest asks a host whether a transport works.
+type SurveyRequest struct {
 	Transport Transport `json:"transport"` // NIXL or UCX
 	GPU       bool      `json:"gpu"`
 	Auto      bool      `json:"auto"` // the transport was not asked for by name
 }
 
-// Questions lists what a wish allows besides the builtin transport, the most faithful first.
-func Questions(wish Transport, gpu bool) []Question {
-	var questions []Question
+// SurveyRequests lists what a wish allows besides the builtin transport, the most faithful first.
+func SurveyRequests(wish Transport, gpu bool) []SurveyRequest {
+	var questions []SurveyRequest
 	for _, t := range []Transport{NIXL, UCX} {
 		if wish == t || wish == Auto {
-			questions = append(questions, Question{Transport: t, GPU: gpu, Auto: wish == Auto})
+			questions = append(questions, SurveyRequest{Transport: t, GPU: gpu, Auto: wish == Auto})
 		}
 	}
 	return questions
 }
 
 // Survey starts a worker in a child, with GPU memory if asked, and failing that without.
-func (e End) Survey(ctx context.Context, q Question) Survey {
+func (e End) Survey(ctx context.Context, q SurveyRequest) Survey {
 	switch {
 	case q.Transport != NIXL && q.Transport != UCX:
 		return Survey{Unusable: fmt.Sprintf("%.20q is no library", q.Transport)}

@@ -19,7 +19,7 @@ type choice struct {
 	surveys   unit.PerRole[trial.Survey]
 	gpu       bool // trials use CUDA memory
 
-	untried    []trial.Question
+	untried    []trial.SurveyRequest
 	passedOver []string // why each better transport is not used
 	noGPU      string
 }
@@ -122,7 +122,7 @@ func (r *harness) setup() result.Setup {
 		survey := r.surveys.Of(role)
 		e := result.End{
 			NIXL: survey.NIXL, Library: survey.Library, Version: survey.Version, Untested: survey.Untested(),
-			Held: trial.Held(r.gpu, *r.devices.Of(role), r.client.Ports()).With(r.forced()),
+			Held: trial.FixedEnv(r.gpu, *r.devices.Of(role), r.client.Ports()).With(r.forced()),
 		}
 		for _, gap := range survey.Gaps {
 			e.Unconfined = append(e.Unconfined, string(gap))

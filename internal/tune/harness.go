@@ -42,7 +42,7 @@ const slowestUnprobed unit.Rate = 0.4
 func newHarness(client *agent.Client, job Job) (*harness, error) {
 	r := &harness{
 		Job: job, client: client, devices: client.Devices(), slowest: slowestUnprobed,
-		choice: choice{untried: trial.Questions(job.Transport, job.Memory == CUDA)},
+		choice: choice{untried: trial.SurveyRequests(job.Transport, job.Memory == CUDA)},
 		rates:  newRateEstimator(0),
 	}
 	return r, r.chooseTransport()

@@ -106,7 +106,7 @@ func TryMultipath(client *agent.Client, setup multipath.Setup, link *probe.Link)
 		return &result.MultipathTrial{Outcome: result.MultipathOneHost}, nil
 	}
 	const duration, deadline, tries = 300 * time.Millisecond, 20 * time.Second, 2
-	s := offered.buffersFor(sendBufferFor(link), link).over(settings{env: ucxenv.Both(ucxenv.SegmentsOf(ucxenv.PastedSegment))}, setup)
+	s := offered.buffersFor(sendBufferFor(link), link).over(settings{env: ucxenv.Both(ucxenv.SegmentsOf(ucxenv.ForumSegment))}, setup)
 	plan := transport.Plan{Op: profiles.Read, Pairs: 1, Steps: []transport.Step{{
 		List: profiles.List{{Count: 16, Size: 2 * unit.MiB}}, Inflight: 8, Duration: unit.Duration(duration), LeadIn: unit.Duration(multipathLeadIn(link)),
 	}}}

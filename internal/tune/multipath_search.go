@@ -110,7 +110,7 @@ func (t *tuning) onMultipath(offered *offers, widest multipath.Setup, rate unit.
 	harness.leadIn, harness.rates, harness.devices = leadIn{longest: multipathLeadIn(t.link)}, newRateEstimator(rate), t.client.Devices()
 	send := sendBufferFor(t.link)
 	usual := offered.buffersFor(send, t.link)
-	m := &tuning{harness: &harness, link: t.link, samples: map[string][]sample{}, origin: usual.over(t.untuned().with(segmentKnob(ucxenv.PastedSegment)), widest)}
+	m := &tuning{harness: &harness, link: t.link, samples: map[string][]sample{}, origin: usual.over(t.untuned().with(segmentKnob(ucxenv.ForumSegment)), widest)}
 	if len(t.link.Paths) > 1 {
 		// The extra ports are on one address, so UCX has to keep to its device.
 		m.origin = m.origin.with(deviceKnob(probe.Path{PrefillDevice: harness.devices.Prefill, DecodeDevice: harness.devices.Decode}))

@@ -69,7 +69,7 @@ func propose(r *harness, link *probe.Link, maxPinned unit.Bytes) *proposals {
 func (p *proposals) segments() []knob {
 	var sizes []knob
 	for _, kib := range []unit.Bytes{1024, 256, 2048, 64, 4096, 512, 128} {
-		if size := kib * unit.KiB; size == ucxenv.PastedSegment || size <= 256*unit.KiB || size/4 <= largest(p.Transfer.Fresh) {
+		if size := kib * unit.KiB; size == ucxenv.ForumSegment || size <= 256*unit.KiB || size/4 <= largest(p.Transfer.Fresh) {
 			sizes = append(sizes, segmentKnob(size))
 		}
 	}

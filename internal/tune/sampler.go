@@ -57,7 +57,7 @@ func (g Sampler) TrialOnCue(env ucxenv.Pair, threads profiles.Threads, senders i
 	untimed.Duration = unit.Duration(longestLeadIn)
 	request.Plan.Steps, request.Deadline = []transport.Step{untimed, timed}, min(Cues*request.Deadline, unit.Duration(trial.MaxDeadline))
 	var cues atomic.Int32
-	report, err := g.harness.client.TrialOnCue(request, func() { hold(int(cues.Add(1)-1) % Cues) })
+	report, err := g.harness.client.TrialWithBarrier(request, func() { hold(int(cues.Add(1)-1) % Cues) })
 	if err != nil {
 		return 0, 0, err
 	}

@@ -65,7 +65,7 @@ func (t Task) LeastMemory(role unit.Role) unit.Bytes {
 		return 0
 	}
 	s := t.Job.untuned()
-	s.env = ucxenv.Both(ucxenv.SegmentsOf(ucxenv.PastedSegment))
+	s.env = ucxenv.Both(ucxenv.SegmentsOf(ucxenv.ForumSegment))
 	if t.Bench != nil {
 		s.env, s.threads = ucxenv.Both(nil).With(t.Bench.Env), t.Bench.Threads
 	}

@@ -190,7 +190,7 @@ func (t *tuning) trialOf(r race.Config) (race.Sample, error) {
 // racePlan is what to race, once the transport is settled.
 func (t *tuning) racePlan() race.Plan {
 	p := propose(t.harness, t.link, t.options.MaxPinned)
-	t.proposed, t.pasted = p, t.knobs.config(segmentKnob(ucxenv.PastedSegment))
+	t.proposed, t.pasted = p, t.knobs.config(segmentKnob(ucxenv.ForumSegment))
 	racePlan := race.Plan{
 		Start: t.knobs.config(p.start...), Stages: [][]race.Knob{t.knobs.add(p.first...), t.knobs.add(p.second...)},
 		Baselines: []race.Config{t.pasted}, Extras: t.knobs.add(p.extras...),

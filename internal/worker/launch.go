@@ -16,10 +16,10 @@ type Launch struct {
 	Call  shell.Call // in the outermost script; zero without one
 	Words []Setting  // the server's own command line, not yet filled in
 	Env   []Definition
-	// Barrier is a program on the way to the server that does not pass the env on, or "".
-	Barrier string
-	Unread  string   // a file that may set more variables, or ""
-	Hints   []string // text around the command that may name its role, the nearest first
+	// EnvDroppedBy is a program on the way to the server that does not pass the env on, or "".
+	EnvDroppedBy string
+	Unread       string   // a file that may set more variables, or ""
+	Hints        []string // text around the command that may name its role, the nearest first
 }
 
 // The limits on one script. A node has at most a few dozen GPUs.
@@ -88,7 +88,7 @@ func innerLaunches(script *shell.Script, placeOf func(int) Setting, hasOthers bo
 		}
 		if inner, err := shell.Parse(text); err == nil {
 			for _, l := range launchesIn(inner, func(offset int) Setting { return placeOf(span.Start + offset) }, 1) {
-				l.Call, l.Barrier = shell.Call{Span: span, Statement: span}, through
+				l.Call, l.EnvDroppedBy = shell.Call{Span: span, Statement: span}, through
 				launches = append(launches, l)
 			}
 		}

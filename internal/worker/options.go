@@ -28,7 +28,7 @@ var (
 )
 
 // ReadCommand takes the options from the words of a command line.
-func (w *Worker) ReadCommand(words []Setting, r Censor) {
+func (w *Worker) ReadCommand(words []Setting, r Redactor) {
 	var line strings.Builder
 	ends := make([]int, len(words))
 	for i, word := range words {
@@ -66,7 +66,7 @@ func laterModel(words []string) int {
 }
 
 // ReadText finds options in any text, such as an engine's dump of its arguments. It starts at the given line, or has none with 0.
-func (w *Worker) ReadText(text string, line int, r Censor) {
+func (w *Worker) ReadText(text string, line int, r Redactor) {
 	text, counted := commentLine.ReplaceAllString(text, ""), 0
 	w.scan(text, func(offset int) Setting {
 		if line > 0 && offset > counted {
@@ -76,7 +76,7 @@ func (w *Worker) ReadText(text string, line int, r Censor) {
 	}, r)
 }
 
-func (w *Worker) scan(text string, placeOf func(offset int) Setting, r Censor) {
+func (w *Worker) scan(text string, placeOf func(offset int) Setting, r Redactor) {
 	set := func(option engine.Option, value Setting, offset int) {
 		at := placeOf(offset)
 		value.File, value.Line, value.Unknown = at.File, at.Line, value.Unknown || (at.Unknown && option.SizesKV())
@@ -109,7 +109,7 @@ func (w *Worker) scan(text string, placeOf func(offset int) Setting, r Censor) {
 		}
 		start, end, isFlag := at+max(match[2], match[4]), at+max(match[3], match[5]), match[2] >= 0
 		name, rest := text[start:end], text[at+match[1]:]
-		if r != Unshown && redact.IsSecretName(strings.ReplaceAll(name[strings.LastIndexByte(name, '.')+1:], "-", "_")) {
+		if r != NoRedaction && redact.IsSecretName(strings.ReplaceAll(name[strings.LastIndexByte(name, '.')+1:], "-", "_")) {
 			r.Learn(strings.TrimLeft(secretValue.FindString(rest), `\'"[`))
 		}
 		inParameters = strings.Contains(name, engine.VLLMExtraConfig) || (inParameters && !isFlag)

@@ -65,14 +65,14 @@ func preloadsMultipath(v Variable) bool {
 	return v.Name == multipath.PreloadVariable && multipath.IsLibrary(v.Value)
 }
 
-// A Censor keeps secrets out of a Worker. A [redact.Redactor] is one.
-type Censor interface {
+// A Redactor keeps secrets out of a Worker. A [redact.Redactor] is one.
+type Redactor interface {
 	Learn(secret string)
 	Text(text string) string
 }
 
-// Unshown saves that work for a Worker of which no value is printed or saved.
-var Unshown Censor = verbatim{}
+// NoRedaction saves that work for a Worker of which no value is printed or saved.
+var NoRedaction Redactor = verbatim{}
 
 type verbatim struct{}
 
@@ -83,7 +83,7 @@ func (verbatim) Text(text string) string { return text }
 const maxVariables = 2000
 
 // SetEnv keeps the variables that bear on transfers, and teaches r the values of secrets.
-func (w *Worker) SetEnv(env []Variable, r Censor) {
+func (w *Worker) SetEnv(env []Variable, r Redactor) {
 	isSecret := func(name string) bool { return redact.IsSecretName(name) && !ucxenv.IsOption(name) }
 	// Secrets are learnt first, since another value may repeat one.
 	for _, v := range env {
@@ -108,7 +108,7 @@ func (w *Worker) SetEnv(env []Variable, r Censor) {
 	}
 }
 
-func (w *Worker) kept(s Setting, r Censor) Setting {
+func (w *Worker) kept(s Setting, r Redactor) Setting {
 	if s.Value, s.File = r.Text(s.Value), finding.Printable(s.File); s.File == w.Source {
 		s.File = ""
 	}

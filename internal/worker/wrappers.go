@@ -126,7 +126,7 @@ func (l *Launch) readWrapper(words []string, i int, at Setting) {
 
 // stopAt takes the env so far to end at a program.
 func (l *Launch) stopAt(program string) {
-	l.Barrier, l.Env = cmp.Or(l.Barrier, program), slices.Clone(l.Env)
+	l.EnvDroppedBy, l.Env = cmp.Or(l.EnvDroppedBy, program), slices.Clone(l.Env)
 	for i := range l.Env {
 		l.Env[i].Outside = true
 	}
@@ -139,11 +139,11 @@ func (l Launch) around(launches []Launch) []Launch {
 	}
 	for i, inner := range launches {
 		outer := l
-		if inner.Barrier != "" {
-			outer.stopAt(inner.Barrier)
+		if inner.EnvDroppedBy != "" {
+			outer.stopAt(inner.EnvDroppedBy)
 		}
 		launches[i] = Launch{
-			Words: inner.Words, Env: slices.Concat(outer.Env, inner.Env), Barrier: outer.Barrier,
+			Words: inner.Words, Env: slices.Concat(outer.Env, inner.Env), EnvDroppedBy: outer.EnvDroppedBy,
 			Unread: cmp.Or(inner.Unread, l.Unread), Hints: slices.Concat(inner.Hints, l.Hints),
 		}
 	}

@@ -1,8 +1,8 @@
 package yamldoc
 
-// Vouch says that a change to n, or to anything in it, is meant for the place where the caller found n.
+// AllowShared says that a change to n, or to anything in it, is meant for the place where the caller found n.
 // A node that several places show through aliases can change once each of them is vouched for.
-func (e *Editor) Vouch(n *Node) {
+func (e *Editor) AllowShared(n *Node) {
 	if n != nil && e.file.aliased.nodes > 0 {
 		n.eachUse(func(used *Node) { e.vouched[used]++ })
 	}

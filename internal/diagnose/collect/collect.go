@@ -79,7 +79,7 @@ func Facts(ctx context.Context, sources Sources) (*diagnose.Facts, error) {
 		}
 	}
 	for _, role := range unit.Roles() {
-		if side := c.facts.Workers.Of(role); max(len(side.Sheets), len(side.Metrics), len(side.Logs)) > maxWorkers {
+		if side := c.facts.Workers.Of(role); max(len(side.Configs), len(side.Metrics), len(side.Logs)) > maxWorkers {
 			return nil, finding.WithHint(fmt.Errorf("the evidence is of more than the limit of %d %s workers", maxWorkers, role), "diagnose one deployment at a time")
 		}
 	}
@@ -128,7 +128,7 @@ func (c *collector) env(context.Context) error {
 
 func (c *collector) add(role unit.Role, workers ...worker.Worker) {
 	side := c.facts.Workers.Of(role)
-	side.Sheets = append(side.Sheets, workers...)
+	side.Configs = append(side.Configs, workers...)
 }
 
 func (c *collector) logs(ctx context.Context) error {
@@ -185,7 +185,7 @@ func (c *collector) processes(ctx context.Context) error {
 	c.Progress(fmt.Sprintf("watching the workers for %s", window))
 	snapshots, err := table.Watch(ctx, slices.Compact(pids), window, &c.redactor)
 	for _, snapshot := range snapshots {
-		side := c.facts.Workers.Of(cmp.Or(snapshot.Sheet.Role(), c.Role))
+		side := c.facts.Workers.Of(cmp.Or(snapshot.Config.Role(), c.Role))
 		side.Processes = append(side.Processes, snapshot)
 	}
 	if c.Library == "" {

@@ -30,7 +30,7 @@ const watchedAtOnce, copiesAtOnce, logsAtOnce = 64, 16, 8
 // A workerEvidence is what is collected of one running worker.
 type workerEvidence struct {
 	*live.Replica
-	view      remote.View
+	view      remote.Inspection
 	logs      []logs.Summary
 	reachErr  error // why kvtune could not run in it
 	logErr    error // why its log was not read
@@ -115,7 +115,7 @@ func (g *workerEvidence) watch(ctx context.Context, d *live.Deployment, copies *
 		end, err := d.Visit(ctx, g.Replica)
 		copies.Release(1)
 		if err == nil {
-			g.view, err = end.Look(ctx, g.Look(window))
+			g.view, err = end.Inspect(ctx, g.Look(window))
 			end.Stop()
 			err = g.Explain(ctx, err)
 		}
@@ -173,11 +173,11 @@ func (c *collector) addWorkerEvidence(g *workerEvidence) {
 	}
 	g.Spec.Served = g.view.Model
 	for i := range g.view.Processes {
-		side.Processes[len(side.Processes)-1-i].Sheet.Served = g.view.Model
+		side.Processes[len(side.Processes)-1-i].Config.Served = g.view.Model
 	}
 	instance := g.Instance
 	instance.Image, instance.Node, instance.State = c.redactor.Text(g.Image), finding.Printable(g.Node), finding.Printable(g.State)
-	side.Sheets, side.Instances = append(side.Sheets, g.Spec), append(side.Instances, instance)
+	side.Configs, side.Instances = append(side.Configs, g.Spec), append(side.Instances, instance)
 	if !g.Running {
 		c.skip(g.Name, fmt.Errorf("it is %s", g.Condition()))
 	} else if g.view.NoProcesses != "" {

@@ -39,7 +39,7 @@ func LoggedShape(path string) (Shape, error) {
 	}
 	size /= count
 	shape := Shape{Size: unit.Bytes(math.Round(size)), Fewest: max(1, int(math.Round(size/largest))), Most: max(1, int(math.Round(size/smallest))), Ranks: 1}
-	for _, w := range log.Sheets {
+	for _, w := range log.Configs {
 		if ranks, err := strconv.Atoi(w.Option(engine.TP)); err == nil {
 			shape.Ranks = ranks
 		}

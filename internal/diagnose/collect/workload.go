@@ -30,7 +30,7 @@ type ResolvedWorkload struct {
 // describe keeps only what the user or the workers gave, since a diagnosis must not rest on a default workload.
 // The workload is nil if they gave nothing.
 func (s WorkloadStatement) describe(facts *diagnose.Facts) (*diagnose.Workload, error) {
-	read, unreadable := worker.WorkloadOf(facts.Accounts())
+	read, unreadable := worker.WorkloadOf(facts.Configs())
 	if unreadable == nil {
 		read.Warnings = nil // they are about replaying the workload, which a diagnosis does not do
 		unreadable = s.Fill(read)

@@ -21,8 +21,8 @@ type Summary struct {
 	Source string  `json:"source"`
 	Lines  int     `json:"lines"`
 	Events []Event `json:"events,omitempty"`
-	// Sheets has the engine's options, and the last list of variables that UCX printed on each host.
-	Sheets []worker.Worker `json:"sheets,omitempty"`
+	// Configs has the engine's options, and the last list of variables that UCX printed on each host.
+	Configs []worker.Worker `json:"sheets,omitempty"`
 	// Transfers and Loads are spread evenly over the log.
 	Transfers []traffic.Transfers `json:"transfers,omitempty"`
 	Loads     []traffic.Load      `json:"loads,omitempty"` // only moments with requests
@@ -37,7 +37,7 @@ type Summary struct {
 
 // Empty reports whether no line was one that a rule reads.
 func (s *Summary) Empty() bool {
-	return len(s.Events)+len(s.Sheets)+len(s.Transfers)+len(s.Loads)+s.Idle == 0
+	return len(s.Events)+len(s.Configs)+len(s.Transfers)+len(s.Loads)+s.Idle == 0
 }
 
 // An Event is the first sight of a message, and how often it came with the same values: in a flood, roughly.
@@ -79,7 +79,7 @@ var needles = func() *needleSet {
 		all = append(all, form.needle)
 	}
 	for _, form := range eventForms {
-		all = append(all, form.Needle)
+		all = append(all, form.Substring)
 	}
 	return newNeedleSet(append(all, promptSigns...))
 }()
@@ -226,7 +226,7 @@ func (s *scanner) quote(text []byte) finding.Evidence {
 func (s *scanner) finish() *Summary {
 	s.endLog()
 	if len(s.options.Options) > 0 || s.options.Engine != "" {
-		s.Sheets = append(s.Sheets, s.options)
+		s.Configs = append(s.Configs, s.options)
 	}
 	s.Transfers, s.Loads = s.transfers.items, s.loads.items
 	return &s.Summary

@@ -113,10 +113,10 @@ func TestACutLineGivesNoWrongValue(t *testing.T) {
 		for _, line := range []string{variablesLine, laneLine, reportLine} {
 			for cut := 1; cut < len(line)-1; cut++ {
 				s := read(t, line[:cut]+intruder+line[cut:])
-				for _, sheet := range s.Sheets {
+				for _, sheet := range s.Configs {
 					assert.False(t, sheet.Complete && len(sheet.Variables) < 2, line[:cut])
 					for name, setting := range sheet.Variables {
-						assert.Equal(t, whole.Sheets[0].Variables[name].Value, setting.Value, line[:cut])
+						assert.Equal(t, whole.Configs[0].Variables[name].Value, setting.Value, line[:cut])
 					}
 				}
 				for _, event := range s.Events {
@@ -239,7 +239,7 @@ func BenchmarkRead(b *testing.B) {
 func TestEveryPatternCompiles(t *testing.T) {
 	for _, form := range eventForms {
 		if form.Pattern != nil {
-			assert.NotPanics(t, func() { form.Pattern() }, form.Needle)
+			assert.NotPanics(t, func() { form.Pattern() }, form.Substring)
 		}
 	}
 }

@@ -56,9 +56,9 @@ func (s *scanner) ucxVariables(line []byte, at int) {
 	switch index := slices.Index(s.hosts, host); {
 	case len(sheet.Variables) == 0:
 	case index < 0 && len(s.hosts) < keptHosts:
-		s.hosts, s.Sheets = append(s.hosts, host), append(s.Sheets, sheet)
-	case index >= 0 && (sheet.Complete || !s.Sheets[index].Complete):
-		s.Sheets[index] = sheet
+		s.hosts, s.Configs = append(s.hosts, host), append(s.Configs, sheet)
+	case index >= 0 && (sheet.Complete || !s.Configs[index].Complete):
+		s.Configs[index] = sheet
 	}
 }
 

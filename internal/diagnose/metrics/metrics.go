@@ -64,12 +64,12 @@ const startTime = "process_start_time_seconds"
 // figures gives the meaning of NIXL's series, and of each engine's.
 var figures = func() map[string]engine.Series {
 	all := map[string]engine.Series{
-		startTime:                  {Figure: engine.Started, Scale: 1},
-		"agent_xfer_time_us_sum":   {Figure: engine.AgentSeconds, Scale: 1e-6},
-		"agent_xfer_time_us_count": {Figure: engine.AgentCount, Scale: 1},
-		"agent_tx_bytes_total":     {Figure: engine.AgentBytes, Scale: 1},
-		"agent_rx_bytes_total":     {Figure: engine.AgentBytes, Scale: 1},
-		"agent_errors_total":       {Figure: engine.Failures, Scale: 1},
+		startTime:                  {Metric: engine.Started, Scale: 1},
+		"agent_xfer_time_us_sum":   {Metric: engine.AgentSeconds, Scale: 1e-6},
+		"agent_xfer_time_us_count": {Metric: engine.AgentCount, Scale: 1},
+		"agent_tx_bytes_total":     {Metric: engine.AgentBytes, Scale: 1},
+		"agent_rx_bytes_total":     {Metric: engine.AgentBytes, Scale: 1},
+		"agent_errors_total":       {Metric: engine.Failures, Scale: 1},
 	}
 	for _, e := range engine.All() {
 		maps.Copy(all, e.Metrics)
@@ -90,9 +90,9 @@ var families = func() map[string]bool {
 // A tally gathers the figures of one Reading.
 type tally struct {
 	Reading
-	totals map[engine.Figure]float64
-	ever   map[engine.Figure]float64 // counters since the engine's start
-	first  map[engine.Figure]sample  // the series to quote
+	totals map[engine.Metric]float64
+	ever   map[engine.Metric]float64 // counters since the engine's start
+	first  map[engine.Metric]sample  // the series to quote
 }
 
 // Read turns successive scrapes of one page, taken interval apart, into a reading for each engine on it.
@@ -106,12 +106,12 @@ func Read(scrapes []*Scrape, interval time.Duration, r *redact.Redactor) []Readi
 	byName := map[[2]string]*tally{}
 	for _, key := range keys {
 		now, meaning := last.series[key], figures[key.name]
-		if meaning.Figure == engine.Started {
+		if meaning.Metric == engine.Started {
 			continue
 		}
 		e, base := byName[[2]string{now.worker, now.engine}], since[now.worker]
 		if e == nil {
-			e = &tally{totals: map[engine.Figure]float64{}, ever: map[engine.Figure]float64{}, first: map[engine.Figure]sample{}}
+			e = &tally{totals: map[engine.Metric]float64{}, ever: map[engine.Metric]float64{}, first: map[engine.Metric]sample{}}
 			e.Source, e.Worker, e.Restarted = last.source, r.Text(now.worker), base > 0
 			e.Window = unit.Duration(interval) * unit.Duration(len(scrapes)-1-base)
 			engines, byName[[2]string{now.worker, now.engine}] = append(engines, e), e
@@ -120,17 +120,17 @@ func Read(scrapes []*Scrape, interval time.Duration, r *redact.Redactor) []Readi
 		if name, _, _ := strings.Cut(key.name, "_"); engine.Of(engine.Name(name)).Name != "" {
 			e.Engine = engine.Name(name)
 		}
-		if _, seen := e.first[meaning.Figure]; !seen || (meaning.Figure < engine.FirstCounter && now.value*meaning.Scale > e.totals[meaning.Figure]) {
-			e.first[meaning.Figure] = now
+		if _, seen := e.first[meaning.Metric]; !seen || (meaning.Metric < engine.FirstCounter && now.value*meaning.Scale > e.totals[meaning.Metric]) {
+			e.first[meaning.Metric] = now
 		}
-		e.ever[meaning.Figure] += now.value * meaning.Scale
+		e.ever[meaning.Metric] += now.value * meaning.Scale
 		switch {
-		case meaning.Figure < engine.FirstCounter:
-			e.totals[meaning.Figure] = max(e.totals[meaning.Figure], now.value*meaning.Scale)
+		case meaning.Metric < engine.FirstCounter:
+			e.totals[meaning.Metric] = max(e.totals[meaning.Metric], now.value*meaning.Scale)
 		case e.Window > 0:
-			e.totals[meaning.Figure] += max(now.value-scrapes[base].series[key].value, 0) * meaning.Scale
+			e.totals[meaning.Metric] += max(now.value-scrapes[base].series[key].value, 0) * meaning.Scale
 		default:
-			e.totals[meaning.Figure] += now.value * meaning.Scale
+			e.totals[meaning.Metric] += now.value * meaning.Scale
 		}
 	}
 	readings := make([]Reading, len(engines))
@@ -146,7 +146,7 @@ func sinceRestart(scrapes []*Scrape) map[string]int {
 	for i := 1; i < len(scrapes); i++ {
 		for key, now := range scrapes[i].series {
 			before, known := scrapes[i-1].series[key]
-			meaning := figures[key.name].Figure
+			meaning := figures[key.name].Metric
 			if known && ((meaning > engine.FirstCounter && now.value < before.value) || (meaning == engine.Started && now.value > before.value+1)) {
 				since[now.worker] = i
 			}
@@ -169,7 +169,7 @@ func (e *tally) reading() Reading {
 	if deferred := e.level(engine.Deferred); deferred != nil {
 		e.Load.Transferring, e.Load.Waiting = deferred, new(max(e.totals[engine.Waiting]-*deferred, 0))
 	}
-	for _, f := range []engine.Figure{
+	for _, f := range []engine.Metric{
 		engine.Running, engine.Waiting, engine.Preallocating, engine.Transferring, engine.Deferred, engine.KVUsage, engine.Preemptions, engine.Retracted,
 	} {
 		if e.level(f) != nil {
@@ -190,14 +190,14 @@ func (e *tally) reading() Reading {
 	return e.Reading
 }
 
-func (e *tally) level(f engine.Figure) *float64 {
+func (e *tally) level(f engine.Metric) *float64 {
 	if value, ok := e.totals[f]; ok {
 		return &value
 	}
 	return nil
 }
 
-func (e *tally) quote(f engine.Figure) finding.Evidence {
+func (e *tally) quote(f engine.Metric) finding.Evidence {
 	first, value := e.first[f], strconv.FormatFloat(e.totals[f], 'g', 6, 64)
 	text := first.name + " " + value
 	if f > engine.FirstCounter && e.Window > 0 {
@@ -206,14 +206,14 @@ func (e *tally) quote(f engine.Figure) finding.Evidence {
 	return finding.Evidence{Source: e.Source, Line: first.line, Text: text}
 }
 
-func (e *tally) count(f engine.Figure) *Count {
+func (e *tally) count(f engine.Metric) *Count {
 	if e.level(f) == nil {
 		return nil
 	}
 	return &Count{At: e.quote(f), Value: e.totals[f]}
 }
 
-func (e *tally) mean(seconds, count engine.Figure) *Mean {
+func (e *tally) mean(seconds, count engine.Metric) *Mean {
 	if e.totals[count] == 0 || e.level(seconds) == nil {
 		return nil
 	}
@@ -222,7 +222,7 @@ func (e *tally) mean(seconds, count engine.Figure) *Mean {
 	return mean
 }
 
-func (e *tally) transfers(seconds, size engine.Figure, count float64) *traffic.Transfers {
+func (e *tally) transfers(seconds, size engine.Metric, count float64) *traffic.Transfers {
 	if count == 0 || e.totals[seconds] == 0 || e.totals[size] == 0 {
 		return nil
 	}

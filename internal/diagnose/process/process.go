@@ -33,7 +33,7 @@ import (
 type Snapshot struct {
 	PID    int           `json:"pid"`
 	Source string        `json:"source"`
-	Sheet  worker.Worker `json:"sheet"`
+	Config worker.Worker `json:"sheet"`
 	// Instance names the pod or replica that it runs in, where that is known.
 	Instance string `json:"instance,omitempty"`
 
@@ -204,7 +204,7 @@ func (s *Snapshot) compare(before, after counters, r *redact.Redactor) {
 	if s.Multipath != nil || slices.ContainsFunc(s.Sockets, func(socket Socket) bool { return socket.Opened > 1 }) {
 		s.Multipath = &multipath.Counters{Fallbacks: after.multipath.Fallbacks, Drops: after.multipath.Since(before.multipath).Drops}
 	}
-	value, _ := s.Sheet.Value(ucxenv.PortRange)
+	value, _ := s.Config.Value(ucxenv.PortRange)
 	if ports, err := unit.ParsePortRange(value); err == nil {
 		s.OutOfPorts = outOfPorts(before.sockets, ports) && outOfPorts(after.sockets, ports)
 	}
@@ -244,7 +244,7 @@ const ancestors = 4
 
 // readSettings takes the env and the command line from the nearest of the process and its ancestors that still has them.
 func (t Table) readSettings(s *Snapshot, r *redact.Redactor) {
-	s.Sheet = worker.Worker{Source: s.Source, Origin: worker.Process}
+	s.Config = worker.Worker{Source: s.Source, Origin: worker.Process}
 	program, _ := os.Readlink(t.path(s.PID, "exe")) // if unknown, no ancestor counts as the same program
 	haveEnv := false
 	for pid, depth := s.PID, 0; pid > 0 && depth <= ancestors; pid, depth = t.parent(pid), depth+1 {
@@ -257,20 +257,20 @@ func (t Table) readSettings(s *Snapshot, r *redact.Redactor) {
 			for i := range entries {
 				entries[i].Line = 0
 			}
-			s.Sheet.SetEnv(worker.Variables("", entries), r)
-			haveEnv, s.Sheet.Complete, s.Environ = true, sameProgram, entries
+			s.Config.SetEnv(worker.Variables("", entries), r)
+			haveEnv, s.Config.Complete, s.Environ = true, sameProgram, entries
 			if pid != s.PID {
-				s.Sheet.Source = t.sourcef("pid %d (ancestor of %d)", pid, s.PID)
+				s.Config.Source = t.sourcef("pid %d (ancestor of %d)", pid, s.PID)
 			}
 		}
 		if !sameProgram {
 			break
 		}
-		if words, err := textfile.ReadBytes(t.path(pid, "cmdline"), envfile.MaxSize); err == nil && len(s.Sheet.Options) == 0 {
-			s.Sheet.ReadText(strings.ReplaceAll(string(words), "\x00", " "), 0, r)
+		if words, err := textfile.ReadBytes(t.path(pid, "cmdline"), envfile.MaxSize); err == nil && len(s.Config.Options) == 0 {
+			s.Config.ReadText(strings.ReplaceAll(string(words), "\x00", " "), 0, r)
 		}
 	}
-	if !s.Sheet.Complete {
+	if !s.Config.Complete {
 		s.skip("environment", "the process has overwritten it with its title, and no ancestor of the same program has it whole",
 			logs.MoreFromUCX+"  # restart the worker with this, then pass its log")
 	}

@@ -55,7 +55,7 @@ func TestFindAndDescribe(t *testing.T) {
 	s, err := table.describe(10, new(redact.Redactor))
 	require.NoError(t, err)
 	assert.Equal(t, wheelUCX, s.Library)
-	assert.Equal(t, []bool{true, false, false}, []bool{s.CUDADriver, s.CUDAModule, s.Sheet.Complete})
+	assert.Equal(t, []bool{true, false, false}, []bool{s.CUDADriver, s.CUDAModule, s.Config.Complete})
 	assert.Equal(t, 2.5, s.CPUs)
 	assert.Equal(t, []string{"mlx5_0:1"}, s.RDMA)
 
@@ -92,15 +92,15 @@ func watchPerl(t *testing.T, script string, args ...string) Snapshot {
 
 func TestARenamedWorkerHasItsParentsSettings(t *testing.T) {
 	s := watchPerl(t, `if (!fork) { $0 = "sglang::scheduler"; print "$$\n" }`, "--disaggregation-mode", "prefill")
-	assert.True(t, s.Sheet.Complete)
-	assert.Contains(t, s.Sheet.Source, "ancestor of")
-	assert.Equal(t, []string{ucxenv.TXSegSize}, s.Sheet.Names())
-	assert.Equal(t, ucxenv.Prefill, s.Sheet.Role())
+	assert.True(t, s.Config.Complete)
+	assert.Contains(t, s.Config.Source, "ancestor of")
+	assert.Equal(t, []string{ucxenv.TXSegSize}, s.Config.Names())
+	assert.Equal(t, ucxenv.Prefill, s.Config.Role())
 }
 
 func TestAnOverwrittenEnvironIsUnknownAndNotTheDefaults(t *testing.T) {
 	s := watchPerl(t, `$0 = "VLLM::EngineCore"; print "$$\n"`)
-	assert.False(t, s.Sheet.Unset(ucxenv.TXSegSize))
+	assert.False(t, s.Config.Unset(ucxenv.TXSegSize))
 	assert.Contains(t, s.Unchecked[0].What, "the environment of")
 }
 
