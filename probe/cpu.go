@@ -62,7 +62,7 @@ func (s *survey) readCPULoad(ctx context.Context) {
 	if busy, _, known := s.ticks().since(before); known {
 		s.host.CPU.Busy = &busy
 	} else {
-		s.miss("CPU load", errors.New("/proc/stat does not count it"))
+		s.markUnchecked("CPU load", errors.New("/proc/stat does not count it"))
 	}
 }
 
@@ -72,7 +72,7 @@ type cgroup string
 func (s *survey) readCgroup(proc procfs.FS) {
 	mount, group, err := s.findCgroup(proc)
 	if err != nil {
-		s.miss("CPU quota and throttling", err)
+		s.markUnchecked("CPU quota and throttling", err)
 		return
 	}
 	// Any ancestor may set the quota. In a container the group's own directory is often the mount itself.

@@ -23,11 +23,11 @@ func (a adapter) holds(address netip.Addr) bool {
 func (s *survey) readDevices(network dataport.Network) {
 	adapters, err := listAdapters()
 	if err != nil {
-		s.miss("network devices", err)
+		s.markUnchecked("network devices", err)
 	}
 	route, err := findRoute(network.Local, network.Peer)
 	if err != nil {
-		s.miss("the route to the peer", err)
+		s.markUnchecked("the route to the peer", err)
 	}
 	route.Source, route.Peer = network.Local, network.Peer
 	oneHost := onOneHost(network)
@@ -55,7 +55,7 @@ func (s *survey) readDevices(network dataport.Network) {
 	}
 	if extra := len(s.host.Devices) - maxDevices; extra > 0 {
 		s.host.Devices = s.host.Devices[:maxDevices]
-		s.miss(fmt.Sprintf("%d more devices", extra), fmt.Errorf("the limit is %d", maxDevices))
+		s.markUnchecked(fmt.Sprintf("%d more devices", extra), fmt.Errorf("the limit is %d", maxDevices))
 	}
 }
 

@@ -63,18 +63,18 @@ func findRoute(from, to netip.Addr) (Route, error) {
 func (s *survey) describeDevices(devices []Device) {
 	links, err := netstat.Dump(netlink.LinkList)
 	if err != nil {
-		s.miss("the kinds of devices", err)
+		s.markUnchecked("the kinds of devices", err)
 	}
 	qdiscs, err := netstat.Dump(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(nil) })
 	if err != nil {
-		s.miss("queueing disciplines", err)
+		s.markUnchecked("queueing disciplines", err)
 	}
 	for i := range devices {
 		describeLink(&devices[i], links, qdiscs)
 	}
 	tool, err := ethtool.NewEthtool()
 	if err != nil {
-		s.miss("link speeds and offloads", err)
+		s.markUnchecked("link speeds and offloads", err)
 		return
 	}
 	defer tool.Close()
@@ -91,13 +91,13 @@ func (s *survey) describeDevices(devices []Device) {
 			noOffloads = append(noOffloads, d.Name)
 		}
 	}
-	s.missFromDriver("link speed", noSpeed)
-	s.missFromDriver("offloads", noOffloads)
+	s.markUnreported("link speed", noSpeed)
+	s.markUnreported("offloads", noOffloads)
 }
 
-func (s *survey) missFromDriver(what string, devices []string) {
+func (s *survey) markUnreported(what string, devices []string) {
 	if len(devices) > 0 {
-		s.miss(fmt.Sprintf("the %s of %s", what, strings.Join(devices, ", ")), errors.New("the driver does not say"))
+		s.markUnchecked(fmt.Sprintf("the %s of %s", what, strings.Join(devices, ", ")), errors.New("the driver does not say"))
 	}
 }
 

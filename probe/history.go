@@ -10,8 +10,8 @@ import (
 // steadyWithin is how far the two halves of a window may differ for its rate to stand.
 const steadyWithin = 0.04
 
-// A moment is one look at all the flows of a load. Counts are totals so far, and times are means over the flows.
-type moment struct {
+// A snapshot is one look at all the flows of a load. Counts are totals so far, and times are means over the flows.
+type snapshot struct {
 	at            time.Time
 	received      Bytes
 	cpu           time.Duration
@@ -22,7 +22,7 @@ type moment struct {
 }
 
 // A history is the moments of a load, oldest first.
-type history []moment
+type history []snapshot
 
 func (h history) span() time.Duration { return h[len(h)-1].at.Sub(h[0].at) }
 
@@ -78,7 +78,7 @@ func (h history) medianRTT() time.Duration {
 }
 
 // mean weighs each moment by the time before it, since a process that lacks CPU also looks less often.
-func (h history) mean(share func(moment) float64) float64 {
+func (h history) mean(share func(snapshot) float64) float64 {
 	var seconds float64
 	for i, m := range h[1:] {
 		seconds += share(m) * m.at.Sub(h[i].at).Seconds()

@@ -113,8 +113,8 @@ func (m *meter) watch(ctx context.Context, l load) {
 	}
 }
 
-func (m *meter) observe() moment {
-	now := moment{received: Bytes(m.received.Load()), at: time.Now(), cpu: processCPUTime()}
+func (m *meter) observe() snapshot {
+	now := snapshot{received: Bytes(m.received.Load()), at: time.Now(), cpu: processCPUTime()}
 	flows := time.Duration(len(m.conns))
 	each := 1 / float64(flows)
 	for _, conn := range m.conns {
@@ -154,8 +154,8 @@ func (m *meter) report(l load) loadReport {
 		PeerFull:    min(share(last.peerFull-first.peerFull), 1),
 		Effort: Effort{
 			Cores:      share(last.cpu - first.cpu),
-			Behind:     h.mean(func(m moment) float64 { return m.behind }),
-			BufferFull: h.mean(func(m moment) float64 { return m.bufferFull }),
+			Behind:     h.mean(func(m snapshot) float64 { return m.behind }),
+			BufferFull: h.mean(func(m snapshot) float64 { return m.bufferFull }),
 		},
 	}
 }

@@ -54,18 +54,18 @@ func call[T any](ctx context.Context, d *driver, r request, meanwhile func()) (T
 	return wire.Receive[T](ctx, d.session.Control)
 }
 
-func (d *driver) tell(format string, args ...any) {
+func (d *driver) progressf(format string, args ...any) {
 	if d.progress != nil {
 		d.progress(fmt.Sprintf(format, args...))
 	}
 }
 
-func (d *driver) miss(what, why string) {
+func (d *driver) markUnchecked(what, why string) {
 	d.link.Unchecked = append(d.link.Unchecked, Unchecked{What: what, Why: why})
 }
 
 func (d *driver) run(ctx context.Context) error {
-	d.tell("reading both hosts")
+	d.progressf("reading both hosts")
 	peer, err := call[greeting](ctx, d, request{Start: true}, func() { d.survey = surveyHost(ctx, d.control.network) })
 	if err != nil {
 		return err
@@ -101,16 +101,16 @@ func (d *driver) adopt(role Role, host Host, unchecked []Unchecked) {
 }
 
 func (d *driver) measureLink(ctx context.Context, udpPort uint16) error {
-	d.tell("trying the data ports")
+	d.progressf("trying the data ports")
 	if err := d.checkPorts(ctx); err != nil {
 		return err
 	}
 	reachable := d.link.From(d.session.Role).Blocked == ""
 	if reachable {
-		d.tell("measuring the round trip and the path MTU")
+		d.progressf("measuring the round trip and the path MTU")
 		rtt, err := d.control.roundTrip(ctx)
 		if d.link.RTT = Duration(rtt); err != nil {
-			d.miss("round-trip time", err.Error())
+			d.markUnchecked("round-trip time", err.Error())
 		}
 		d.measureMTU(ctx, udpPort)
 	}
@@ -119,10 +119,10 @@ func (d *driver) measureLink(ctx context.Context, udpPort uint16) error {
 	}
 	switch {
 	case !reachable:
-		d.miss("path MTU, round-trip time and bandwidth", "no data connection came about")
+		d.markUnchecked("path MTU, round-trip time and bandwidth", "no data connection came about")
 		return nil
 	case d.link.BlackHole():
-		d.miss("bandwidth and loss", "full-size packets do not arrive")
+		d.markUnchecked("bandwidth and loss", "full-size packets do not arrive")
 		return nil
 	case d.link.PathMTU > 0 && d.link.FromPrefill.Vanished+d.link.FromDecode.Vanished > 0:
 		// The kernel's own MTU probing gets there too, but only after seconds.
@@ -139,7 +139,7 @@ func (d *driver) checkPorts(ctx context.Context) error {
 		dial()
 		return nil
 	}
-	own := newStation(ctx, d.control.network)
+	own := newDataServer(ctx, d.control.network)
 	defer own.close()
 	var err error
 	if in.Port, err = own.listen(d.control.network.Local); err != nil {

@@ -52,7 +52,7 @@ func (d *driver) measureMTU(ctx context.Context, udpPort uint16) {
 	}
 	directions.Wait()
 	if err := cmp.Or(errs.Prefill, errs.Decode); err != nil {
-		d.miss("path MTU", err.Error())
+		d.markUnchecked("path MTU", err.Error())
 		// A black hole in one direction still stands, and needs its size.
 		d.link.PathMTU = max(d.link.FromPrefill.holeMTU(), d.link.FromDecode.holeMTU())
 		return
@@ -146,7 +146,7 @@ func (s segmentTrial) send(conn *net.TCPConn, size Bytes) (sent Bytes, arrived b
 	}
 	length := min(size-headers, mss)
 	if s.outbound {
-		if _, err := ask(conn, order{verbPush, uint32(length)}); err != nil {
+		if _, err := ask(conn, dataRequest{opPush, uint32(length)}); err != nil {
 			return 0, false, err
 		}
 	}
@@ -170,9 +170,9 @@ func (s segmentTrial) move(conn *net.TCPConn, length Bytes) error {
 	var err error
 	if s.outbound {
 		if _, err = conn.Write(payload()[:length]); err == nil {
-			_, err = readReceipt(conn)
+			_, err = readAck(conn)
 		}
-	} else if err = binary.Write(conn, binary.BigEndian, order{verbPull, uint32(length)}); err == nil {
+	} else if err = binary.Write(conn, binary.BigEndian, dataRequest{opPull, uint32(length)}); err == nil {
 		_, err = io.CopyN(io.Discard, conn, int64(length))
 	}
 	return cmp.Or(err, conn.SetDeadline(time.Now().Add(connectWait)))
@@ -185,7 +185,7 @@ func (s segmentTrial) segmentSize(conn *net.TCPConn) (mss, headers Bytes, err er
 		return 0, 0, errNoSegmentSize
 	}
 	if mss = state.mss; err == nil && !s.outbound {
-		mss, err = ask(conn, order{Verb: verbPing})
+		mss, err = ask(conn, dataRequest{Op: opPing})
 	}
 	if err == nil && mss == 0 {
 		err = errNoSegmentSize

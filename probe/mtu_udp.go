@@ -46,7 +46,7 @@ func (e echo) packed(peer netip.Addr, size Bytes) []byte {
 }
 
 // echo starts to answer the peer's datagrams, and gives the port, or 0 if there is none to be had.
-func (s *station) echo() uint16 {
+func (s *dataServer) echo() uint16 {
 	mailbox, err := s.network.ListenUDP(s.ctx, neverFragment)
 	if err != nil {
 		return 0
@@ -68,8 +68,8 @@ func (s *station) echo() uint16 {
 	return port
 }
 
-// A sounder finds the path MTU with datagrams that must not be fragmented. It needs no ICMP.
-type sounder struct {
+// A udpMTUProber finds the path MTU with datagrams that must not be fragmented. It needs no ICMP.
+type udpMTUProber struct {
 	mailbox *dataport.DatagramConn
 	peer    netip.Addr
 	port    uint16
@@ -91,7 +91,7 @@ func (d *driver) udpMTUs(ctx context.Context, port uint16, ceiling Bytes) (mtus 
 		return mtus, err
 	}
 	defer mailbox.Close()
-	s := sounder{mailbox: mailbox, peer: network.Peer, port: port, wait: 100*time.Millisecond + 2*d.link.RTT.Std()}
+	s := udpMTUProber{mailbox: mailbox, peer: network.Peer, port: port, wait: 100*time.Millisecond + 2*d.link.RTT.Std()}
 	for _, sender := range unit.Roles() {
 		*mtus.Of(sender), err = largestPassing(smallestPacket, ceiling, 1, func(sizes []Bytes) (Bytes, error) {
 			for _, size := range sizes {
@@ -110,7 +110,7 @@ func (d *driver) udpMTUs(ctx context.Context, port uint16, ceiling Bytes) (mtus 
 
 // passes sends datagrams of the size in question with small ones behind them. A small one that comes
 // back alone settles the matter in one round trip, with no timeout to wait for.
-func (s *sounder) passes(size Bytes, outbound bool) (bool, error) {
+func (s *udpMTUProber) passes(size Bytes, outbound bool) (bool, error) {
 	const attempts = 4
 	out, back := size, smallestPacket
 	if !outbound {
@@ -133,13 +133,13 @@ func (s *sounder) passes(size Bytes, outbound bool) (bool, error) {
 	return false, errUDPFiltered
 }
 
-func (s *sounder) send(data []byte) {
+func (s *udpMTUProber) send(data []byte) {
 	for range datagramCopies {
 		_ = s.mailbox.Send(s.port, data) // too large to send is too large to arrive
 	}
 }
 
-func (s *sounder) await(wait time.Duration, a, b echo) (echo, error) {
+func (s *udpMTUProber) await(wait time.Duration, a, b echo) (echo, error) {
 	deadline := time.Now().Add(wait)
 	for {
 		data, _, err := s.mailbox.Receive(deadline)

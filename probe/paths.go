@@ -43,7 +43,7 @@ func (d *driver) findPaths(ctx context.Context, reachable bool) error {
 		return err != nil || route.Device == from.Name
 	})
 	if reachable && len(pairings) > 0 {
-		d.tell("trying the other devices")
+		d.progressf("trying the other devices")
 		if err := d.tryPairings(ctx, pairings[:min(len(pairings), maxPairings)]); err != nil {
 			return err
 		}
@@ -181,13 +181,13 @@ func (d *driver) noteUntried(pairings []pairing) {
 		}
 	}
 	if untriedPairs > 0 {
-		d.miss(fmt.Sprintf("%d more of the pairs of devices that share a subnet", untriedPairs),
+		d.markUnchecked(fmt.Sprintf("%d more of the pairs of devices that share a subnet", untriedPairs),
 			fmt.Sprintf("that takes an open data port and a system that tells TCP's segment size, and at most %d pairs are tried", maxPairings))
 	}
 	for _, role := range unit.Roles() {
 		host := d.link.Host(role)
 		if device := host.Device(host.Route.Device); device != nil && device.Address != host.Route.Source {
-			d.miss(fmt.Sprintf("the path to %s, which UCX would use on %s of %s", device.Address, device.Name, role),
+			d.markUnchecked(fmt.Sprintf("the path to %s, which UCX would use on %s of %s", device.Address, device.Name, role),
 				fmt.Sprintf("the probe ran over %s", host.Route.Source))
 		}
 	}

@@ -18,7 +18,7 @@ import (
 type schedule struct {
 	budget        time.Duration
 	first, others time.Duration // for the first single flow, and for each later load
-	ladder        []int         // numbers of flows that are always tried
+	flowCounts    []int         // numbers of flows that are always tried
 	further       []int         // and those tried while the rate keeps growing
 	thorough      bool          // both directions, and a second try for a single flow that the CPU held back
 }
@@ -26,11 +26,11 @@ type schedule struct {
 var (
 	fullSchedule = schedule{
 		budget: 9200 * time.Millisecond, first: time.Second, others: 400 * time.Millisecond,
-		ladder: []int{1, 2, 4, 8}, further: []int{16, 32, maxFlows}, thorough: true,
+		flowCounts: []int{1, 2, 4, 8}, further: []int{16, 32, maxFlows}, thorough: true,
 	}
 	quickSchedule = schedule{
 		budget: 4600 * time.Millisecond, first: 700 * time.Millisecond, others: 400 * time.Millisecond,
-		ladder: []int{1, 8}, further: []int{32},
+		flowCounts: []int{1, 8}, further: []int{32},
 	}
 )
 
@@ -56,7 +56,7 @@ func (d *driver) measureRates(ctx context.Context) error {
 		pathLoads = min(len(d.others), 3) + 1
 	}
 	if d.schedule.thorough {
-		reverseLoads = len(d.schedule.ladder) + 1
+		reverseLoads = len(d.schedule.flowCounts) + 1
 	}
 	var err error
 	if d.link.Flows, err = d.measureDirection(ctx, unit.Prefill, pathLoads+reverseLoads); err != nil {
@@ -82,7 +82,7 @@ func (l *Link) summarise() {
 
 // measureDirection leaves time for the given number of later loads.
 func (d *driver) measureDirection(ctx context.Context, sender Role, later int) ([]FlowSample, error) {
-	samples, err := d.climb(ctx, sender, later+1)
+	samples, err := d.measureFlowCounts(ctx, sender, later+1)
 	if err != nil {
 		return nil, err
 	}
@@ -98,24 +98,24 @@ func (d *driver) measureDirection(ctx context.Context, sender Role, later int) (
 	return samples, nil
 }
 
-func (d *driver) climb(ctx context.Context, sender Role, later int) ([]FlowSample, error) {
+func (d *driver) measureFlowCounts(ctx context.Context, sender Role, later int) ([]FlowSample, error) {
 	var samples []FlowSample
-	ladder := d.schedule.ladder
-	for i, flows := range slices.Concat(ladder, d.schedule.further) {
+	counts := d.schedule.flowCounts
+	for i, flows := range slices.Concat(counts, d.schedule.further) {
 		what := describeFlows(flows, sender)
-		if i >= len(ladder) && (!stillScaling(samples) || d.spare(later+2) < 0) {
+		if i >= len(counts) && (!stillScaling(samples) || d.spare(later+2) < 0) {
 			break
 		}
 		// One flow and many, the way that KV goes, are measured however late it is.
-		if needed := sender == unit.Prefill && (i == 0 || i == len(ladder)-1); !needed && d.spare(1) < 0 {
-			d.miss(what, outOfTime)
+		if needed := sender == unit.Prefill && (i == 0 || i == len(counts)-1); !needed && d.spare(1) < 0 {
+			d.markUnchecked(what, outOfTime)
 			continue
 		}
 		window := d.schedule.others
 		if i == 0 && sender == unit.Prefill {
 			window = d.schedule.first
 		}
-		sample, err := d.sample(ctx, what, d.repeated(flows), d.plan(sender, window, later+max(len(ladder)-i-1, 0)))
+		sample, err := d.sample(ctx, what, d.repeated(flows), d.plan(sender, window, later+max(len(counts)-i-1, 0)))
 		if err != nil {
 			return nil, err
 		}
@@ -169,13 +169,13 @@ func (d *driver) measureLoss(ctx context.Context, sender Role, samples []FlowSam
 	case len(samples) == 0:
 		return nil
 	case total.Sent == 0:
-		d.miss(what+", and what limits the flows", "the system does not count TCP's segments")
+		d.markUnchecked(what+", and what limits the flows", "the system does not count TCP's segments")
 		return nil
 	case total.Lost == 0 || d.link.Loopback:
 		d.link.From(sender).Loss = Loss{Sent: total.Sent}
 		return nil
 	case sender == unit.Decode && d.spare(1) < 0:
-		d.miss(what, outOfTime)
+		d.markUnchecked(what, outOfTime)
 		return nil
 	}
 	// Several flows, so that one that waits for a timeout does not stop the count.
@@ -206,7 +206,7 @@ func (d *driver) measurePaths(ctx context.Context, later int) error {
 		path := &d.link.Paths[i+1]
 		what := fmt.Sprintf("the rate from %s to %s", path.PrefillDevice, path.DecodeDevice)
 		if i > 0 && d.spare(later+1) < 0 {
-			d.miss(what, outOfTime)
+			d.markUnchecked(what, outOfTime)
 			continue
 		}
 		alone, err := d.sample(ctx, what, []target{t}, d.plan(unit.Prefill, d.schedule.others, later+len(d.others)-i-1))
@@ -239,10 +239,10 @@ func (d *driver) plan(sender Role, window time.Duration, later int) load {
 
 // sample runs one flow to each target. A load that breaks is listed as unchecked, and gives the zero sample.
 func (d *driver) sample(ctx context.Context, what string, targets []target, l load) (FlowSample, error) {
-	d.tell("measuring %s", what)
+	d.progressf("measuring %s", what)
 	sample, err := d.runLoad(ctx, targets, l)
 	if broken, ok := errors.AsType[brokenLoad](err); ok {
-		d.miss(what, string(broken))
+		d.markUnchecked(what, string(broken))
 		return FlowSample{}, context.Cause(ctx)
 	}
 	return sample, err
@@ -294,7 +294,7 @@ func park(ctx context.Context, targets []target, round uint32) ([]*net.TCPConn, 
 			conns[i] = conn
 			defer context.AfterFunc(ctx, func() { abort(conn) })()
 			if err = conn.SetDeadline(time.Now().Add(connectWait)); err == nil {
-				_, err = ask(conn, order{verbPark, round})
+				_, err = ask(conn, dataRequest{opPark, round})
 			}
 			return err
 		})

@@ -41,7 +41,7 @@ func TestSearchIsExactDespiteChanceLoss(t *testing.T) {
 func recorded(span time.Duration, received func(time.Duration) Bytes) (h history) {
 	start := time.Now()
 	for at := time.Duration(0); at <= span; at += sampleEvery {
-		h = append(h, moment{at: start.Add(at), received: received(at)})
+		h = append(h, snapshot{at: start.Add(at), received: received(at)})
 	}
 	return h
 }

@@ -19,14 +19,14 @@ func Respond(ctx context.Context, session Session) error {
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, maxProbeTime, fmt.Errorf("the probe ran past its limit of %s", maxProbeTime))
 	defer cancel()
-	r := responder{session: session, station: newStation(ctx, session.network())}
-	defer r.station.close()
+	r := responder{session: session, server: newDataServer(ctx, session.network())}
+	defer r.server.close()
 	return session.end(r.serve(ctx))
 }
 
 type responder struct {
 	session Session
-	station *station
+	server  *dataServer
 	survey  *survey // nil until the start
 
 	dialled, listened bool
@@ -65,14 +65,14 @@ func (r *responder) answer(ctx context.Context, next request) error {
 }
 
 func (r *responder) start(ctx context.Context) error {
-	network := r.station.network
-	port, err := r.station.listen(network.Local)
+	network := r.server.network
+	port, err := r.server.listen(network.Local)
 	if err != nil {
 		return noDataPort(err)
 	}
 	r.survey = surveyHost(ctx, network)
 	return wire.Send(r.session.Control, greeting{
-		Role: r.session.Role, Host: r.survey.host, Unchecked: r.survey.unchecked, TCPPort: port, UDPPort: r.station.echo(),
+		Role: r.session.Role, Host: r.survey.host, Unchecked: r.survey.unchecked, TCPPort: port, UDPPort: r.server.echo(),
 	})
 }
 
@@ -80,7 +80,7 @@ func (r *responder) dialBack(ctx context.Context, port uint16) error {
 	if !r.session.Ports.Contains(port) {
 		return fmt.Errorf("the peer named port %d, which this run does not allow", port)
 	}
-	return wire.Send(r.session.Control, target{network: r.station.network, port: port}.obstacle(ctx))
+	return wire.Send(r.session.Control, target{network: r.server.network, port: port}.obstacle(ctx))
 }
 
 func (r *responder) listen(addresses []netip.Addr) error {
@@ -92,7 +92,7 @@ func (r *responder) listen(addresses []netip.Addr) error {
 		if !slices.ContainsFunc(r.survey.host.Devices, func(d Device) bool { return d.Address == address }) {
 			return fmt.Errorf("the peer asked for a port on %s, which is not the address of a device here", address)
 		}
-		ports[i], _ = r.station.listen(address) // the driver lists a 0 as unchecked
+		ports[i], _ = r.server.listen(address) // the driver lists a 0 as unchecked
 	}
 	return wire.Send(r.session.Control, ports)
 }
@@ -101,11 +101,11 @@ func (r *responder) load(ctx context.Context, l load) error {
 	if err := l.check(); err != nil {
 		return err
 	}
-	return wire.Send(r.session.Control, runLoad(ctx, r.station.takeParked(l.Round), l, r.session.Role, r.survey))
+	return wire.Send(r.session.Control, runLoad(ctx, r.server.takeParked(l.Round), l, r.session.Role, r.survey))
 }
 
 func (r *responder) finish() error {
-	r.station.close()
+	r.server.close()
 	drops := map[string]uint64{}
 	if r.survey != nil {
 		drops = r.survey.drops()

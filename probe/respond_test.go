@@ -146,7 +146,7 @@ func TestResponderCapsFlowsAndPackets(t *testing.T) {
 	require.Error(t, err)
 
 	require.Error(t, port.use(t.Context(), time.Minute, func(conn *net.TCPConn) error {
-		_, err := ask(conn, order{verbPull, uint32(maxPacket + 1)})
+		_, err := ask(conn, dataRequest{opPull, uint32(maxPacket + 1)})
 		return err
 	}))
 
@@ -213,7 +213,7 @@ func TestPathIsNotCalledSilentWhereTheSystemHidesSegmentSizes(t *testing.T) {
 		for conn, err := listener.Accept(t.Context()); err == nil; conn, err = listener.Accept(t.Context()) {
 			answerers.Go(func() {
 				defer abort(conn)
-				for binary.Read(conn, binary.BigEndian, &order{}) == nil {
+				for binary.Read(conn, binary.BigEndian, &dataRequest{}) == nil {
 					_ = binary.Write(conn, binary.BigEndian, uint32(0))
 				}
 			})

@@ -31,7 +31,7 @@ func surveyHost(ctx context.Context, network dataport.Network) *survey {
 	s.host.CPU.Cores = runtime.NumCPU()
 	s.readDevices(network)
 	if proc, err := s.proc(); err != nil {
-		s.miss("TCP settings, CPU limits, drop counters, RDMA devices and GPUs", err)
+		s.markUnchecked("TCP settings, CPU limits, drop counters, RDMA devices and GPUs", err)
 	} else {
 		s.readSysctls(proc)
 		s.readCgroup(proc)
@@ -39,7 +39,7 @@ func surveyHost(ctx context.Context, network dataport.Network) *survey {
 		s.readGPUs()
 		s.readCPULoad(ctx)
 		if s.counters, err = s.readCounters(); err != nil {
-			s.miss("drop counters", err)
+			s.markUnchecked("drop counters", err)
 		}
 	}
 	return s
@@ -51,7 +51,7 @@ func (s *survey) path(elements ...string) string {
 	return filepath.Join(append([]string{s.root}, elements...)...)
 }
 
-func (s *survey) miss(what string, err error) {
+func (s *survey) markUnchecked(what string, err error) {
 	s.unchecked = append(s.unchecked, Unchecked{What: what, Why: err.Error()})
 }
 
@@ -105,7 +105,7 @@ func (s *survey) list(what string, elements ...string) []string {
 		_, err = os.Stat(s.path(elements[0]))
 	}
 	if err != nil {
-		s.miss(what, err)
+		s.markUnchecked(what, err)
 	}
 	names := make([]string, len(entries))
 	for i, entry := range entries {
@@ -128,7 +128,7 @@ func (s *survey) readRDMA() {
 			name := adapter + ":" + port
 			state, err := readLine(s.path(dir, "ports", port, "state"))
 			if err != nil {
-				s.miss("the state of "+name, err)
+				s.markUnchecked("the state of "+name, err)
 			}
 			s.host.RDMA = append(s.host.RDMA, RDMADevice{Name: name, Active: strings.HasSuffix(state, ": ACTIVE"), NoAccess: noAccess})
 		}
@@ -140,7 +140,7 @@ func (s *survey) readGPUs() {
 	for _, slot := range s.list("NVIDIA GPUs", "proc", "driver/nvidia/gpus") {
 		information, err := readLine(s.path("proc/driver/nvidia/gpus", slot, "information"))
 		if err != nil {
-			s.miss("the GPU at "+slot, err)
+			s.markUnchecked("the GPU at "+slot, err)
 		}
 		for line := range strings.Lines(information) {
 			if model, ok := strings.CutPrefix(line, "Model:"); ok {

@@ -21,7 +21,7 @@ func findRoute(netip.Addr, netip.Addr) (Route, error)     { return Route{}, errN
 func deviceDrops(string) map[string]uint64                { return nil }
 
 func (s *survey) describeDevices([]Device) {
-	s.miss("device speeds, offloads and queues", errNeedsLinux)
+	s.markUnchecked("device speeds, offloads and queues", errNeedsLinux)
 }
 
 func listAddresses(interfaces []net.Interface) (map[int][]netip.Prefix, error) {

@@ -81,7 +81,7 @@ func (t target) attempt(ctx context.Context) (*net.TCPConn, error) {
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { abort(conn) })
-	_, err = ask(conn, order{Verb: verbPing})
+	_, err = ask(conn, dataRequest{Op: opPing})
 	if !stop() {
 		err = context.Cause(ctx)
 	}
@@ -123,7 +123,7 @@ func (t target) roundTrip(ctx context.Context) (time.Duration, error) {
 	err := t.use(ctx, connectWait, func(conn *net.TCPConn) error {
 		for start := time.Now(); len(times) < most && (len(times) < fewest || time.Since(start) < enough); {
 			sent := time.Now()
-			if _, err := ask(conn, order{Verb: verbPing}); err != nil {
+			if _, err := ask(conn, dataRequest{Op: opPing}); err != nil {
 				return err
 			}
 			times = append(times, time.Since(sent))
@@ -137,14 +137,14 @@ func (t target) roundTrip(ctx context.Context) (time.Duration, error) {
 }
 
 // ask sends an order and reads its first receipt.
-func ask(conn *net.TCPConn, o order) (mss Bytes, err error) {
+func ask(conn *net.TCPConn, o dataRequest) (mss Bytes, err error) {
 	if err := binary.Write(conn, binary.BigEndian, o); err != nil {
 		return 0, err
 	}
-	return readReceipt(conn)
+	return readAck(conn)
 }
 
-func readReceipt(conn *net.TCPConn) (mss Bytes, err error) {
+func readAck(conn *net.TCPConn) (mss Bytes, err error) {
 	var receipt uint32
 	err = binary.Read(conn, binary.BigEndian, &receipt)
 	return min(Bytes(receipt), maxPacket), err

@@ -59,7 +59,7 @@ func LoadModel(name string) (Model, error) {
 // unknownModel is the error for a name as it was written, of which id is the part that was looked up.
 func unknownModel(name, id string) error {
 	err := fmt.Errorf("%w %.200q: it is not built in, and not in the Hugging Face cache", ErrUnknownModel, name)
-	if meant, ok := meantModel(id); ok {
+	if meant, ok := suggestModel(id); ok {
 		return finding.WithHint(err, "if you meant %s, write that; for another model, give its config.json with --model", meant)
 	}
 	return finding.WithHint(err, "give its config.json with --model; kvtune models lists the built-in names")

@@ -104,7 +104,7 @@ func TestANameWithAnotherNumberIsNeverTakenForTheOriginal(t *testing.T) {
 		if model, ok := builtinModel(name); ok {
 			require.Equal(t, name, model.Name)
 		} else {
-			meant, _ := meantModel(name)
+			meant, _ := suggestModel(name)
 			require.Empty(t, meant, name)
 		}
 	})

@@ -103,9 +103,9 @@ func BuiltinLike(m Model) (Model, bool) {
 // longestCompared keeps the comparison of names cheap. No model's name is as long.
 const longestCompared = 200
 
-// meantModel finds the built-in model that name stands for but for a slip of the fingers, a missing B or a missing
+// suggestModel finds the built-in model that name stands for but for a slip of the fingers, a missing B or a missing
 // count of active parameters. Another number, or another short word, makes another model.
-func meantModel(name string) (meant string, ok bool) {
+func suggestModel(name string) (meant string, ok bool) {
 	if len(name) > longestCompared {
 		return "", false
 	}
@@ -114,7 +114,7 @@ func meantModel(name string) (meant string, ok bool) {
 		words = append(words, letterRun.FindAllString(strings.ToLower(model.Name), -1)...)
 	}
 	key := parseName(letterRun.ReplaceAllStringFunc(strings.ToLower(name), func(typed string) string {
-		i := slices.IndexFunc(words, func(word string) bool { return isSlip(typed, word) })
+		i := slices.IndexFunc(words, func(word string) bool { return isTypo(typed, word) })
 		if i < 0 || slices.Contains(words, typed) {
 			return typed
 		}
@@ -129,9 +129,9 @@ func meantModel(name string) (meant string, ok bool) {
 	return "", false
 }
 
-// isSlip reports a long word with a letter dropped or doubled, or with two swapped. A letter that was changed or
+// isTypo reports a long word with a letter dropped or doubled, or with two swapped. A letter that was changed or
 // added can make a real name, as Llava and MLlama are.
-func isSlip(typed, word string) bool {
+func isTypo(typed, word string) bool {
 	const shortest = 4
 	distance, have, want := levenshtein.ComputeDistance(typed, word), []byte(typed), []byte(word)
 	switch {

@@ -38,8 +38,8 @@ func IsOption(name string) bool {
 	return ok
 }
 
-// maxSlips is how many letters of a name may be wrong before a suggestion becomes a guess.
-const maxSlips = 3
+// maxTypos is how many letters of a name may be wrong before a suggestion becomes a guess.
+const maxTypos = 3
 
 // NearestOption is the option that name was probably meant to be, or "" if none is close.
 func NearestOption(name string) string {
@@ -51,13 +51,13 @@ func NearestOption(name string) string {
 		}
 	}
 	name = strings.NewReplacer("SEGMENT", "SEG", "THRESHOLD", "THRESH").Replace(name)
-	nearest, fewest := "", min(maxSlips, (len(name)-len("UCX_"))/3)+1
+	nearest, fewest := "", min(maxTypos, (len(name)-len("UCX_"))/3)+1
 	for _, candidate := range slices.Sorted(maps.Keys(options())) {
 		if gap := len(candidate) - len(name); gap >= fewest || -gap >= fewest {
 			continue
 		}
-		if slips := levenshtein.ComputeDistance(name, candidate); slips < fewest {
-			nearest, fewest = candidate, slips
+		if typos := levenshtein.ComputeDistance(name, candidate); typos < fewest {
+			nearest, fewest = candidate, typos
 		}
 	}
 	return nearest

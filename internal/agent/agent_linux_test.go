@@ -97,8 +97,8 @@ func TestOneRunGoesAtATime(t *testing.T) {
 func TestAnotherProtocolVersionIsNamed(t *testing.T) {
 	conn, err := tls.Dial("tcp", startAgent(t, testConfig, time.Minute), clientTLS())
 	require.NoError(t, err)
-	require.NoError(t, testConfig.Key.admitAgent(t.Context(), conn))
-	_, err = introduce(wire.NewConn(t.Context(), conn), hello{Protocol: 99, Version: "v9"})
+	require.NoError(t, testConfig.Key.authenticateAgent(t.Context(), conn))
+	_, err = exchangeHello(wire.NewConn(t.Context(), conn), hello{Protocol: 99, Version: "v9"})
 	assert.EqualError(t, err, "the agent (kvtune test) speaks protocol 4, and this kvtune (v9) speaks 99")
 }
 

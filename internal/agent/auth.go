@@ -46,8 +46,8 @@ func (k Key) proof(conn *tls.Conn, side string) (proof, error) {
 	return proof(mac.Sum(nil)), err
 }
 
-// checks reads the peer's proof, which is all that is read from a peer that has not authenticated.
-func (k Key) checks(conn *tls.Conn, side string) error {
+// verifyProof reads the peer's proof, which is all that is read from a peer that has not authenticated.
+func (k Key) verifyProof(conn *tls.Conn, side string) error {
 	var shown proof
 	if _, err := io.ReadFull(conn, shown[:]); err != nil {
 		return err
@@ -59,7 +59,7 @@ func (k Key) checks(conn *tls.Conn, side string) error {
 	return err
 }
 
-func (k Key) shows(conn *tls.Conn, side string) error {
+func (k Key) sendProof(conn *tls.Conn, side string) error {
 	p, err := k.proof(conn, side)
 	if err == nil {
 		_, err = conn.Write(p[:])
@@ -80,26 +80,26 @@ func authenticate(ctx context.Context, conn *tls.Conn, exchange func() error) er
 	return conn.SetDeadline(time.Time{})
 }
 
-// admitClient has the client prove itself first, so that a stranger gets nothing to test guesses against.
-func (k Key) admitClient(ctx context.Context, conn *tls.Conn) error {
+// authenticateClient has the client prove itself first, so that a stranger gets nothing to test guesses against.
+func (k Key) authenticateClient(ctx context.Context, conn *tls.Conn) error {
 	return authenticate(ctx, conn, func() error {
-		err := k.checks(conn, "client")
+		err := k.verifyProof(conn, "client")
 		if errors.Is(err, ErrWrongToken) {
 			_, _ = conn.Write(make([]byte, sha256.Size)) // no valid proof, and so the client knows why
 		}
 		if err != nil {
 			return err
 		}
-		return k.shows(conn, "agent")
+		return k.sendProof(conn, "agent")
 	})
 }
 
-func (k Key) admitAgent(ctx context.Context, conn *tls.Conn) error {
+func (k Key) authenticateAgent(ctx context.Context, conn *tls.Conn) error {
 	return authenticate(ctx, conn, func() error {
-		if err := k.shows(conn, "client"); err != nil {
+		if err := k.sendProof(conn, "client"); err != nil {
 			return err
 		}
-		return k.checks(conn, "agent")
+		return k.verifyProof(conn, "agent")
 	})
 }
 
@@ -121,7 +121,7 @@ func agentTLS() (*tls.Config, error) {
 	}, err
 }
 
-// abruptly closes the socket under a TLS connection. TLS's own Close can wait five seconds for a dead peer.
-type abruptly struct{ *tls.Conn }
+// abortingConn closes the socket under a TLS connection. TLS's own Close can wait five seconds for a dead peer.
+type abortingConn struct{ *tls.Conn }
 
-func (a abruptly) Close() error { return a.NetConn().Close() }
+func (a abortingConn) Close() error { return a.NetConn().Close() }

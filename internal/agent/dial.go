@@ -41,14 +41,14 @@ func Dial(ctx context.Context, address string, role unit.Role, config Config) (*
 
 func dial(ctx context.Context, address string, h hello, config Config) (*Client, error) {
 	h.Protocol, h.Version, h.Ports = protocolVersion, config.Version, config.Ports
-	dialer := net.Dialer{Timeout: connectWait, Control: smallSegments}
+	dialer := net.Dialer{Timeout: connectWait, Control: clampMSS}
 	dialer.SetMultipathTCP(false)
 	socket, err := dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, explainDial(address, err)
 	}
 	conn := tls.Client(socket, clientTLS())
-	if err := config.Key.admitAgent(ctx, conn); err != nil {
+	if err := config.Key.authenticateAgent(ctx, conn); err != nil {
 		_ = socket.Close()
 		if errors.Is(err, ErrWrongToken) {
 			return nil, finding.WithHint(fmt.Errorf("%s: %w", address, err),
@@ -57,8 +57,8 @@ func dial(ctx context.Context, address string, h hello, config Config) (*Client,
 		return nil, finding.WithHint(fmt.Errorf("%s does not answer as a kvtune agent: %w", address, err),
 			"check the host and port against the line that kvtune serve printed")
 	}
-	control := wire.NewConn(ctx, abruptly{conn})
-	w, err := introduce(control, h)
+	control := wire.NewConn(ctx, abortingConn{conn})
+	w, err := exchangeHello(control, h)
 	if err != nil {
 		control.Close()
 		return nil, fmt.Errorf("%s: %w", address, err)
@@ -66,7 +66,7 @@ func dial(ctx context.Context, address string, h hello, config Config) (*Client,
 	return &Client{address: address, control: control, end: endOf(conn, config.Local, h.Role, w), agent: w}, nil
 }
 
-func introduce(control *wire.Conn, h hello) (welcome, error) {
+func exchangeHello(control *wire.Conn, h hello) (welcome, error) {
 	if err := wire.Send(control, h); err != nil {
 		return welcome{}, err
 	}

@@ -68,9 +68,9 @@ func commonPorts(a, b unit.PortRange) (unit.PortRange, error) {
 	return common, nil
 }
 
-// smallSegments clamps the control connection's segments in both directions,
+// clampMSS clamps the control connection's segments in both directions,
 // so that it survives any MTU black hole and can report it.
-func smallSegments(_, _ string, socket syscall.RawConn) error {
+func clampMSS(_, _ string, socket syscall.RawConn) error {
 	const maxSegment = 400
 	return socket.Control(func(fd uintptr) {
 		// Where this is refused, the connection works on every path but a black hole.

@@ -24,8 +24,8 @@ import (
 const (
 	// DefaultMaxRun is how long one client may hold the agent.
 	DefaultMaxRun = 10 * time.Minute
-	// handover lets a run that has just ended finish cleaning up before the next client is told "busy".
-	handover = 500 * time.Millisecond
+	// busyGrace lets a run that has just ended finish cleaning up before the next client is told "busy".
+	busyGrace = 500 * time.Millisecond
 )
 
 // ServerConfig is how an agent behaves.
@@ -51,7 +51,7 @@ func Listen(ctx context.Context, address string, config ServerConfig) (*Server, 
 	if err != nil {
 		return nil, err
 	}
-	listenConfig := net.ListenConfig{Control: smallSegments}
+	listenConfig := net.ListenConfig{Control: clampMSS}
 	listenConfig.SetMultipathTCP(false) // an MPTCP socket refuses a segment size
 	listener, err := listenConfig.Listen(ctx, "tcp", address)
 	if errors.Is(err, syscall.EADDRINUSE) {
@@ -94,21 +94,21 @@ func (s *Server) Serve(ctx context.Context) {
 	_ = dataport.AcceptLoop(ctx, s.listener, func(socket *net.TCPConn, admit func() bool) {
 		defer func() { _ = socket.Close() }()
 		conn := tls.Server(socket, s.tls)
-		if err := s.config.Key.admitClient(ctx, conn); err != nil || !admit() {
+		if err := s.config.Key.authenticateClient(ctx, conn); err != nil || !admit() {
 			logrus.Debugf("turned away %s: %v", socket.RemoteAddr(), err)
 			return
 		}
-		if s.host(ctx, conn) && s.config.Once {
+		if s.serveClient(ctx, conn) && s.config.Once {
 			stop()
 		}
 	})
 }
 
-// host serves an authenticated client, and reports whether it had a run.
-func (s *Server) host(ctx context.Context, conn *tls.Conn) bool {
+// serveClient serves an authenticated client, and reports whether it had a run.
+func (s *Server) serveClient(ctx context.Context, conn *tls.Conn) bool {
 	ctx, cancel := context.WithTimeoutCause(ctx, s.config.MaxRun, fmt.Errorf("the run reached the limit of %s", s.config.MaxRun))
 	defer cancel()
-	control := wire.NewConn(ctx, abruptly{conn})
+	control := wire.NewConn(ctx, abortingConn{conn})
 	defer control.Close()
 	ctx = control.Context()
 
@@ -174,7 +174,7 @@ func (s *Server) greet(ctx context.Context, control *wire.Conn) (hello, welcome,
 	}
 	select {
 	case s.slot <- struct{}{}:
-	case <-time.After(handover):
+	case <-time.After(busyGrace):
 		w.Busy = true
 		_ = wire.Send(control, w)
 		return h, w, ErrBusy

@@ -31,8 +31,8 @@ func promDuration(d time.Duration) string { return fmt.Sprintf("%.0fm", d.Minute
 type metrics struct{ *engine.Engine }
 
 // selectors has one for each name of a figure. The engines put a colon after their prefix, and some exporters an underscore.
-func (m metrics) selectors(figure engine.Metric, matchers ...string) (all []string) {
-	for _, key := range m.MetricsOf(figure) {
+func (m metrics) selectors(metric engine.Metric, matchers ...string) (all []string) {
+	for _, key := range m.MetricsOf(metric) {
 		name, value, labelled := strings.Cut(key, "/")
 		parts := []string{fmt.Sprintf("__name__=~%q", strings.Replace(name, "_", "[:_]", 1))}
 		if labelled {
@@ -45,7 +45,7 @@ func (m metrics) selectors(figure engine.Metric, matchers ...string) (all []stri
 }
 
 // of selects a figure that has one name.
-func (m metrics) of(figure engine.Metric) string { return m.selectors(figure)[0] }
+func (m metrics) of(metric engine.Metric) string { return m.selectors(metric)[0] }
 
 // inRole selects a gauge that every worker of a role has.
 func (m metrics) inRole(role unit.Role) string {
@@ -54,10 +54,10 @@ func (m metrics) inRole(role unit.Role) string {
 
 // anyRose gives the workers on which a counter of these figures rose. Each name has a term of its own,
 // since increase drops the name, and fails on series that differ in nothing else.
-func (m metrics) anyRose(figures ...engine.Metric) string {
+func (m metrics) anyRose(wanted ...engine.Metric) string {
 	var terms []string
-	for _, figure := range figures {
-		for _, selector := range m.selectors(figure) {
+	for _, metric := range wanted {
+		for _, selector := range m.selectors(metric) {
 			terms = append(terms, worker.rise(selector)+" > 0")
 		}
 	}

@@ -20,8 +20,8 @@ import (
 const (
 	// A real peer sends the credential with its first packet; this allows for a few retransmissions.
 	credentialWait = 2 * time.Second
-	// maxUnproven caps the connections that have yet to show the credential. The oldest gives way.
-	maxUnproven = 256
+	// maxUnauthenticated caps the connections that have yet to show the credential. The oldest gives way.
+	maxUnauthenticated = 256
 )
 
 // A Credential is a random value that is good for one run. It says nothing about the token.
@@ -35,7 +35,9 @@ func NewCredential() Credential {
 }
 
 // Matches compares in constant time.
-func (c Credential) Matches(shown []byte) bool { return subtle.ConstantTimeCompare(c[:], shown) == 1 }
+func (c Credential) Matches(presented []byte) bool {
+	return subtle.ConstantTimeCompare(c[:], presented) == 1
+}
 
 // SocketOptions runs on a socket before it binds or connects.
 type SocketOptions func(network, address string, socket syscall.RawConn) error
@@ -81,10 +83,10 @@ func (n Network) Dial(ctx context.Context, port uint16, options SocketOptions) (
 
 // A Listener hands out only connections that showed the credential.
 type Listener struct {
-	port   uint16
-	proven chan *net.TCPConn
-	ctx    context.Context
-	close  func()
+	port          uint16
+	authenticated chan *net.TCPConn
+	ctx           context.Context
+	close         func()
 }
 
 // Listen opens a port on the local address, until Close or the end of ctx. options may be nil.
@@ -98,17 +100,17 @@ func (n Network) Listen(ctx context.Context, options SocketOptions) (*Listener, 
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	l := &Listener{port: AddrPort(socket.Addr()).Port(), proven: make(chan *net.TCPConn), ctx: ctx}
+	l := &Listener{port: AddrPort(socket.Addr()).Port(), authenticated: make(chan *net.TCPConn), ctx: ctx}
 	l.close = func() { cancel(); _ = socket.Close() }
 	context.AfterFunc(ctx, l.close)
 	go func() {
 		_ = AcceptLoop(ctx, socket, func(conn *net.TCPConn, admit func() bool) {
-			if !n.shows(conn) || !admit() {
+			if !n.checkCredential(conn) || !admit() {
 				_ = conn.Close()
 				return
 			}
 			select {
-			case l.proven <- conn:
+			case l.authenticated <- conn:
 			case <-ctx.Done():
 				_ = conn.Close()
 			}
@@ -117,11 +119,11 @@ func (n Network) Listen(ctx context.Context, options SocketOptions) (*Listener, 
 	return l, nil
 }
 
-func (n Network) shows(conn *net.TCPConn) bool {
-	var shown Credential
+func (n Network) checkCredential(conn *net.TCPConn) bool {
+	var presented Credential
 	_ = conn.SetReadDeadline(time.Now().Add(credentialWait))
-	_, err := io.ReadFull(conn, shown[:])
-	return err == nil && n.Credential.Matches(shown[:]) && conn.SetReadDeadline(time.Time{}) == nil
+	_, err := io.ReadFull(conn, presented[:])
+	return err == nil && n.Credential.Matches(presented[:]) && conn.SetReadDeadline(time.Time{}) == nil
 }
 
 // Port is the port to tell the peer.
@@ -130,7 +132,7 @@ func (l *Listener) Port() uint16 { return l.port }
 // Accept waits for the next connection that showed the credential.
 func (l *Listener) Accept(ctx context.Context) (*net.TCPConn, error) {
 	select {
-	case conn := <-l.proven:
+	case conn := <-l.authenticated:
 		return conn, nil
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)

@@ -52,7 +52,7 @@ func TestOnlyTheCredentialGetsIn(t *testing.T) {
 func TestIdleConnectionsDoNotKeepThePeerOut(t *testing.T) {
 	n := onLoopback()
 	listener := listen(t, n)
-	for range maxUnproven + 20 {
+	for range maxUnauthenticated + 20 {
 		idle, err := net.Dial("tcp", netip.AddrPortFrom(n.Local, listener.Port()).String())
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = idle.Close() })

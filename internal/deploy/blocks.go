@@ -120,8 +120,8 @@ func (b Block) Text() (string, error) {
 	if err := checkPair(b.Env); err != nil {
 		return "", err
 	}
-	reader := map[Format]*dialect{
-		Dotenv: dotenvDialect, Dstack: dstackDialect, Kubernetes: kubernetesDialect, Kustomize: kubernetesDialect, Compose: composeDialect,
+	reader := map[Format]*interpolation{
+		Dotenv: dotenvInterpolation, Dstack: dstackInterpolation, Kubernetes: kubernetesInterpolation, Kustomize: kubernetesInterpolation, Compose: composeInterpolation,
 	}[b.Format]
 	for _, role := range b.roles() {
 		if reader == nil {

@@ -17,34 +17,34 @@ import (
 // commands is a shell script that is a file, or is written in one or more YAML scalars.
 type commands struct {
 	*shell.Script
-	list    *yamldoc.Node // dstack's commands; nil for the one argument of sh -c
-	pieces  []piece
-	dialect *dialect
-	clauses map[*shell.Clause][]*shell.Assignment
-	lines   map[int]int // by offset; counted once, however many servers ask
+	list          *yamldoc.Node // dstack's commands; nil for the one argument of sh -c
+	parts         []scriptPart
+	interpolation *interpolation
+	clauses       map[*shell.Clause][]*shell.Assignment
+	lines         map[int]int // by offset; counted once, however many servers ask
 }
 
-// A piece is one scalar's part of the script.
-type piece struct {
+// A scriptPart is one scalar's part of the script.
+type scriptPart struct {
 	shell.Span
-	passage
+	editableText
 	index int // in the list
 	lead  int // the white space trimmed from the scalar's start
 }
 
 // local turns an offset in the script into one in the scalar's text.
-func (p piece) local(offset int) int { return min(offset, p.End) - p.Start + p.lead }
+func (p scriptPart) local(offset int) int { return min(offset, p.End) - p.Start + p.lead }
 
 // readCommands joins items as dstack does: trimmed, with && between them, and in braces where one ends in &.
 // A nil item is the whole file.
-func (f *File) readCommands(list *yamldoc.Node, items []*yamldoc.Node, d *dialect) (*commands, error) {
+func (f *File) readCommands(list *yamldoc.Node, items []*yamldoc.Node, d *interpolation) (*commands, error) {
 	if c := f.scripts[cmp.Or(list, items[0])]; c != nil {
 		return c, nil // through an alias, so its places are the same
 	}
-	c := &commands{list: list, dialect: d, lines: map[int]int{}, clauses: map[*shell.Clause][]*shell.Assignment{}}
+	c := &commands{list: list, interpolation: d, lines: map[int]int{}, clauses: map[*shell.Clause][]*shell.Assignment{}}
 	var joined strings.Builder
 	for i, item := range items {
-		source := passage{f, item}
+		source := editableText{f, item}
 		text := strings.TrimSpace(source.text())
 		if i > 0 {
 			joined.WriteString(" && ")
@@ -54,7 +54,7 @@ func (f *File) readCommands(list *yamldoc.Node, items []*yamldoc.Node, d *dialec
 			opening, closing = "{ ", " }"
 		}
 		start := joined.Len() + len(opening)
-		c.pieces = append(c.pieces, piece{shell.Span{Start: start, End: start + len(text)}, source, i, strings.Index(source.text(), text)})
+		c.parts = append(c.parts, scriptPart{shell.Span{Start: start, End: start + len(text)}, source, i, strings.Index(source.text(), text)})
 		joined.WriteString(opening + text + closing)
 	}
 	var err error
@@ -72,8 +72,8 @@ func (f *File) readCommands(list *yamldoc.Node, items []*yamldoc.Node, d *dialec
 
 // excerpt is the text of a span. It ends with the piece in which it starts.
 func (c *commands) excerpt(span, statement shell.Span) excerpt {
-	p := c.pieceAt(span.Start)
-	e := excerpt{passage: p.passage, Span: shell.Span{Start: p.local(span.Start), End: p.local(span.End)}}
+	p := c.partAt(span.Start)
+	e := excerpt{editableText: p.editableText, Span: shell.Span{Start: p.local(span.Start), End: p.local(span.End)}}
 	if p.node == nil {
 		e.keyLine = c.lineAt(statement.Start)
 	} else {
@@ -82,13 +82,13 @@ func (c *commands) excerpt(span, statement shell.Span) excerpt {
 	return e
 }
 
-func (c *commands) pieceAt(offset int) piece {
-	return c.pieces[max(sort.Search(len(c.pieces), func(i int) bool { return c.pieces[i].Start > offset })-1, 0)]
+func (c *commands) partAt(offset int) scriptPart {
+	return c.parts[max(sort.Search(len(c.parts), func(i int) bool { return c.parts[i].Start > offset })-1, 0)]
 }
 
 func (c *commands) lineAt(offset int) int {
 	if _, known := c.lines[offset]; !known {
-		p := c.pieceAt(offset)
+		p := c.partAt(offset)
 		c.lines[offset] = p.lineAt(max(p.local(offset), 0))
 	}
 	return c.lines[offset]
@@ -103,22 +103,22 @@ func (c *commands) servers(f *File, base Server) []*Server {
 	for _, mention := range c.Hidden {
 		base.hidden = append(base.hidden, variable(mention.Name, "", f.Path, c.lineAt(mention.Offset), true))
 	}
-	accompanied := len(slices.DeleteFunc(slices.Clone(launches), func(l worker.Launch) bool { return worker.IsRouter(worker.Texts(l.Words)) })) > 1
+	hasOtherServers := len(slices.DeleteFunc(slices.Clone(launches), func(l worker.Launch) bool { return worker.IsRouter(worker.Texts(l.Words)) })) > 1
 	var servers []*Server
 	for _, l := range launches {
-		if !f.afford(len(c.Assignments)) {
+		if !f.countVariables(len(c.Assignments)) {
 			break
 		}
 		w := base.launched(l, c)
 		// What one server of a manifest waits for, or logs to, says less than that the manifest gives it no role.
-		if w.excerpts = []excerpt{c.excerpt(l.Call.Span, l.Call.Statement)}; accompanied || base.site == nil {
+		if w.excerpts = []excerpt{c.excerpt(l.Call.Span, l.Call.Statement)}; hasOtherServers || base.manifest == nil {
 			w.hints = slices.Concat(l.Hints, w.hints)
 		}
-		if len(l.Call.Words) > 0 && l.Call.Words[0] == "eval" && accompanied && w.home == nil && !bashScript.MatchString(c.Text) {
+		if len(l.Call.Words) > 0 && l.Call.Words[0] == "eval" && hasOtherServers && w.insertAt == nil && !bashScript.MatchString(c.Text) {
 			w.refusal = uneditable{fmt.Errorf("%s:%d: the server starts through eval, to which only bash exports a prefix", f.Path, c.lineAt(l.Call.Start)), "inside that command"}
 		}
-		if w.home == nil {
-			w.home = launch{c, l.Call.Span, l.Call.Statement, accompanied}
+		if w.insertAt == nil {
+			w.insertAt = launch{c, l.Call.Span, l.Call.Statement, hasOtherServers}
 		}
 		servers = append(servers, w)
 	}
@@ -155,7 +155,7 @@ func (w Server) launched(l worker.Launch, c *commands) *Server {
 }
 
 // commandServers reads a command and its arguments, which may be sh -c SCRIPT. Each is a list of words, or one string to be split.
-func (f *File) commandServers(base Server, command, args *yamldoc.Node, d *dialect) (servers []*Server) {
+func (f *File) commandServers(base Server, command, args *yamldoc.Node, d *interpolation) (servers []*Server) {
 	var words []worker.Setting
 	for _, part := range []*yamldoc.Node{command, args} {
 		base.excerpts = slices.Concat(base.excerpts, f.excerptsOf(append(part.Items(), part)...))

@@ -15,7 +15,7 @@ import (
 func (f *File) readCompose(root *yamldoc.Node) {
 	for _, entry := range root.Entries() {
 		if strings.HasPrefix(entry.Name(), "x-") {
-			f.inert = append(f.inert, entry.Value)
+			f.anchorHolders = append(f.anchorHolders, entry.Value)
 		}
 	}
 	envFiles := map[string][]*setting{}
@@ -24,8 +24,8 @@ func (f *File) readCompose(root *yamldoc.Node) {
 		if !service.IsMap() {
 			continue
 		}
-		env := envKey{owner: service, key: "environment", form: valueMap, dialect: composeDialect}
-		base := Server{Name: entry.Name(), Line: entry.Key.Line(), Image: service.Get("image").Text(), home: env, owned: &owned{service}}
+		env := envKey{owner: service, key: "environment", form: valueMap, interpolation: composeInterpolation}
+		base := Server{Name: entry.Name(), Line: entry.Key.Line(), Image: service.Get("image").Text(), insertAt: env, owned: &owned{service}}
 		if name := service.Get("container_name").Text(); name != "" {
 			base.aliases = []string{name}
 		}
@@ -34,7 +34,7 @@ func (f *File) readCompose(root *yamldoc.Node) {
 		}
 		f.readEnvFiles(&base, service.Get("env_file"), envFiles)
 		base.settings = append(base.settings, env.settings(f.Path)...)
-		f.add("", f.commandServers(base, service.Get("entrypoint"), service.Get("command"), composeDialect)...)
+		f.add("", f.commandServers(base, service.Get("entrypoint"), service.Get("command"), composeInterpolation)...)
 	}
 }
 
@@ -54,7 +54,7 @@ func (f *File) readEnvFiles(w *Server, list *yamldoc.Node, read map[string][]*se
 		if read[path] == nil {
 			w.unread = path
 		}
-		if f.afford(len(read[path])) {
+		if f.countVariables(len(read[path])) {
 			w.settings = append(w.settings, read[path]...)
 		}
 	}

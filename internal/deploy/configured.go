@@ -14,12 +14,12 @@ import (
 )
 
 // outerEnv gives the env of a map that is no container.
-func outerEnv(s *site) (envKey, bool) {
+func outerEnv(s *manifestNode) (envKey, bool) {
 	switch node := s.node; {
 	case s.parent != nil && s.parent.key == "services" && s.object.node.Get("kind") != nil: // Dynamo
 		return kubernetesEnv(node, "envs"), true
 	case node.Get("runtime_env") != nil, node.Get("engine_kwargs") != nil, node.Get("model_loading_config") != nil: // Ray Serve
-		return envKey{owner: node, within: "runtime_env", key: "env_vars", form: valueMap, dialect: plainDialect}, true
+		return envKey{owner: node, within: "runtime_env", key: "env_vars", form: valueMap, interpolation: plainInterpolation}, true
 	case s.key == "modelSpec", node.Get("modelURI") != nil: // production-stack, and Kthena's backend
 		return kubernetesEnv(node, "env"), true
 	}
@@ -32,7 +32,7 @@ func outerEnv(s *site) (envKey, bool) {
 }
 
 // configured reads a member that has no container, and gives an engine's options as keys, for an operator or a chart to pass on.
-func (f *File) configured(s *site) []*Server {
+func (f *File) configured(s *manifestNode) []*Server {
 	base, node := s.server(), s.node
 	base.Image = cmp.Or(node.Get("image").Text(), node.Get("image", "repository").Text(), node.Get("repository").Text())
 	if tag := cmp.Or(node.Get("tag"), node.Get("image", "tag")); tag != nil {
@@ -44,9 +44,9 @@ func (f *File) configured(s *site) []*Server {
 	if server := recipeEngine(s); server != "" {
 		// srt-slurm starts the engine through Dynamo. Its top-level environment wins over a role's.
 		base.fields = append(base.fields, f.field("launcher", "dynamo."+string(server), node), f.field(string(engine.Mode), s.key, node))
-		own := envKey{owner: s.parent.parent.node, key: s.key + "_environment", form: valueMap, dialect: recipeDialect}
+		own := envKey{owner: s.parent.parent.node, key: s.key + "_environment", form: valueMap, interpolation: srtSlurmInterpolation}
 		recipe := cmp.Or(s.parent.parent.parent, s).node
-		envs, isKnownForm = []envKey{own, {owner: recipe, key: "environment", form: valueMap, dialect: recipeDialect}}, true
+		envs, isKnownForm = []envKey{own, {owner: recipe, key: "environment", form: valueMap, interpolation: srtSlurmInterpolation}}, true
 		base.Image, base.owned = recipe.Get("model", "container").Text(), &owned{node, own.collection()}
 	}
 	if lmcache := node.Get("lmcacheConfig", "kvRole"); lmcache != nil {
@@ -58,18 +58,18 @@ func (f *File) configured(s *site) []*Server {
 	if !isServer || (s.parent == nil && node.Get("kind") == nil) { // the second may be an engine's own config file
 		return nil
 	}
-	base.home = noHome{node, "it has no env of its own that kvtune knows of", "where this operator or chart takes that worker's env"}
+	base.insertAt = noInsertionPoint{node, "it has no env of its own that kvtune knows of", "where this operator or chart takes that worker's env"}
 	for _, env := range slices.Backward(envs) {
-		base.settings, base.home = append(env.settings(f.Path), base.settings...), env
+		base.settings, base.insertAt = append(env.settings(f.Path), base.settings...), env
 	}
 	if len(envs) == 0 && s.common != nil {
-		s.common.home = s.common.key
+		s.common.insertAt = s.common.key
 	}
 	return f.recognised(s, &base)
 }
 
 // recipeEngine is "" unless s is a role in an srt-slurm recipe, such as backend.vllm_config.prefill.
-func recipeEngine(s *site) engine.Name {
+func recipeEngine(s *manifestNode) engine.Name {
 	if s.parent == nil || s.parent.parent == nil || s.parent.parent.key != "backend" || worker.RoleNamed(s.key) == "" {
 		return ""
 	}
@@ -77,7 +77,7 @@ func recipeEngine(s *site) engine.Name {
 }
 
 // isOverride reports a variant of an srt-slurm recipe, which gets its env from the base. It records what the variant would override.
-func (f *File) isOverride(s *site) bool {
+func (f *File) isOverride(s *manifestNode) bool {
 	if s.parent != s.object || s.parent == nil || !strings.Contains(s.key, "override_") || s.parent.node.Get("base") == nil {
 		return false
 	}
@@ -130,8 +130,8 @@ func snakeCase(key string) string {
 	return strings.ReplaceAll(out.String(), "-", "_")
 }
 
-// stated gives the options that the maps around a server state for all below them, as flags, the outermost first.
-func (f *File) stated(server *site) (fields []worker.Setting) {
+// inheritedOptions gives the options that the maps around a server state for all below them, as flags, the outermost first.
+func (f *File) inheritedOptions(server *manifestNode) (fields []worker.Setting) {
 	inMember := true
 	for s := server; s.parent != nil; s = s.parent {
 		inMember = inMember && s != server.member.site
@@ -147,7 +147,7 @@ func (f *File) stated(server *site) (fields []worker.Setting) {
 
 var statedKey = regexp.MustCompile(`^(?:model\w*|parallelism|accelerator|connector)$`)
 
-func (f *File) factsOf(s *site) []worker.Setting {
+func (f *File) factsOf(s *manifestNode) []worker.Setting {
 	if s.facts == nil {
 		s.facts = []worker.Setting{}
 		for _, entry := range s.node.Entries() {

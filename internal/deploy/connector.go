@@ -20,7 +20,7 @@ const extraConfig = engine.VLLMExtraConfig
 
 // A connector is the config of vLLM's NixlConnector, where it can be edited.
 type connector interface {
-	home
+	insertionPoint
 	// extra is the definition of its extraConfig, or nil.
 	extra(path string) *setting
 	quote() string
@@ -113,7 +113,7 @@ func extraSetting(at place, value, path string, line, keyLine int) *setting {
 
 func (c connectorText) add(e *editor, env ucxenv.Set) error { return c.set(e, env[extraConfig]) }
 
-func (c connectorText) restore(e *editor, was former) error { return c.set(e, was.value) }
+func (c connectorText) restore(e *editor, was originalValue) error { return c.set(e, was.value) }
 
 // set changes only what differs, so that a scalar's folded lines stay as they are.
 func (c connectorText) set(e *editor, value string) error {
@@ -144,9 +144,9 @@ func (c connectorMap) extra(path string) *setting {
 	return extraSetting(c, extra.JSON(), path, extra.Line(), c.node.KeyLine())
 }
 
-func (c connectorMap) add(e *editor, env ucxenv.Set) error { return c.set(e, env[extraConfig]) }
-func (c connectorMap) restore(e *editor, was former) error { return c.set(e, was.value) }
-func (c connectorMap) remove(e *editor)                    { e.yaml.Remove(c.node.Get(extraConfig)) }
+func (c connectorMap) add(e *editor, env ucxenv.Set) error        { return c.set(e, env[extraConfig]) }
+func (c connectorMap) restore(e *editor, was originalValue) error { return c.set(e, was.value) }
+func (c connectorMap) remove(e *editor)                           { e.yaml.Remove(c.node.Get(extraConfig)) }
 
 func (c connectorMap) set(e *editor, value string) error {
 	wanted, err := yamldoc.Parse(extraConfig, value)

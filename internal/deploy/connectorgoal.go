@@ -12,15 +12,15 @@ import (
 	"github.com/kvtune/kvtune/internal/worker"
 )
 
-// aimConnector adds the connector setting to the goals of one deployment, and records each worker that cannot be given it.
-func (p *Plan) aimConnector(goals []*goal, request Request) {
+// planConnector adds the connector setting to the goals of one deployment, and records each worker that cannot be given it.
+func (p *Plan) planConnector(goals []*goal, request Request) {
 	setting := request.Connector
 	if setting.Value == "" || request.Rollout == StageRX {
 		return
 	}
 	edited := map[connector]bool{}
 	var unseen []string // workers whose server starts out of sight, and so may be one that is edited
-	for _, e := range endsOf(goals) {
+	for _, e := range deployedWorkers(goals) {
 		w := patched(e.servers())[0]
 		if w.Role != setting.Role {
 			continue
@@ -57,7 +57,7 @@ func (p *Plan) aimConnector(goals []*goal, request Request) {
 	for _, g := range goals {
 		if edited[g.connector] {
 			quote := g.connector.quote()
-			g.env[extraConfig] = mergeJSON(g.theirs[extraConfig].Value, strings.ReplaceAll(setting.Value, `"`, quote), quote)
+			g.env[extraConfig] = mergeJSON(g.userEnv[extraConfig].Value, strings.ReplaceAll(setting.Value, `"`, quote), quote)
 			if g.Role != setting.Role {
 				p.warnf("%s shares its --kv-transfer-config with %s, and so gets %s too; it was measured on %[2]s alone", g.Server, setting.Role, setting.Value)
 			}

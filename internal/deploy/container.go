@@ -53,15 +53,15 @@ func setsTransferVariable(container *yamldoc.Node) bool {
 }
 
 func kubernetesEnv(owner *yamldoc.Node, key string) envKey {
-	return envKey{owner: owner, key: key, form: objectList, dialect: kubernetesDialect}
+	return envKey{owner: owner, key: key, form: objectList, interpolation: kubernetesInterpolation}
 }
 
 var rdmaResource = regexp.MustCompile(`(?i)rdma|roce|/efa$|/ib\b|infiniband|mellanox|hca`)
 
-func (f *File) container(s *site) []*Server {
+func (f *File) container(s *manifestNode) []*Server {
 	node, base := s.node, s.server()
 	env, name := kubernetesEnv(node, "env"), node.Get("name").Text()
-	base.Name, base.Image, base.home = cmp.Or(base.Name, name, s.key), node.Get("image").Text(), env
+	base.Name, base.Image, base.insertAt = cmp.Or(base.Name, name, s.key), node.Get("image").Text(), env
 	if name != "" {
 		base.aliases = []string{name}
 	}
@@ -74,7 +74,7 @@ func (f *File) container(s *site) []*Server {
 		if s.key == "mainContainer" {
 			base.Line, base.owned = outer.owner.Line(), &owned{outer.owner}
 			if node.Get("env") == nil || outer.collection() != nil {
-				base.home = outer
+				base.insertAt = outer
 			}
 		}
 	}
@@ -89,5 +89,5 @@ func (f *File) container(s *site) []*Server {
 			base.fields = append(base.fields, f.field(string(engine.RDMAResource), limit.Name(), limit.Key))
 		}
 	}
-	return f.recognised(s, f.commandServers(base, node.Get("command"), node.Get("args"), kubernetesDialect)...)
+	return f.recognised(s, f.commandServers(base, node.Get("command"), node.Get("args"), kubernetesInterpolation)...)
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 )
 
-// An anchor is where a worker's first line starts, before and after an edit.
-type anchor struct{ before, after int }
+// An workerOffset is where a worker's first line starts, before and after an edit.
+type workerOffset struct{ before, after int }
 
 // Diff is the change in unified form, or "". It quotes no neighbouring line, and hides the user's
 // words on a changed line that may hold a secret. The library's own text has wrong ranges without neighbours.
@@ -47,12 +47,12 @@ func lineRange(first, count int) string { return fmt.Sprintf("%d,%d", first-1+mi
 // edits compares the texts worker by worker. Past a hundred differences the library would take unchanged lines for changed ones.
 func (c *Change) edits(mark string) (edits []udiff.Edit) {
 	before, after := mark+c.source.content, mark+c.after
-	var from anchor
-	for _, to := range append(slices.Clip(c.anchors), anchor{len(c.source.content), len(c.after)}) {
+	var from workerOffset
+	for _, to := range append(slices.Clip(c.offsets), workerOffset{len(c.source.content), len(c.after)}) {
 		if to.before == 0 && len(c.source.content) > 0 {
 			continue // the mark is part of the first line
 		}
-		if to = (anchor{to.before + len(mark), to.after + len(mark)}); to.before < from.before || to.after < from.after || to.before > len(before) {
+		if to = (workerOffset{to.before + len(mark), to.after + len(mark)}); to.before < from.before || to.after < from.after || to.before > len(before) {
 			continue
 		}
 		for _, edit := range udiff.Lines(before[from.before:to.before], after[from.after:to.after]) {

@@ -27,7 +27,7 @@ func (f *File) readEnvFile() error {
 		base.settings = append(base.settings, &setting{Definition: definitionOf(f.Path, a.Entry), place: envLine{a, f.text[a.ValueStart:a.End]}, keyLine: a.Line})
 		end.exported = end.exported && a.Exported
 	}
-	base.home = end
+	base.insertAt = end
 	if line := onlyAssignments(f.text, found); line > 0 {
 		base.refusal = uneditable{fmt.Errorf("%s:%d: this line is no assignment, so this is a script and not an env file", f.Path, line), "ahead of the server's command"}
 	}
@@ -65,19 +65,19 @@ type envLine struct {
 }
 
 func (l envLine) excerpts(f *File) []excerpt {
-	return []excerpt{{passage{file: f}, shell.Span{Start: l.ValueStart, End: l.End}, l.Line}}
+	return []excerpt{{editableText{file: f}, shell.Span{Start: l.ValueStart, End: l.End}, l.Line}}
 }
 
 func (l envLine) written() string { return unlessBare("="+l.source, l.Value) }
 
-func (l envLine) restore(e *editor, was former) error {
+func (l envLine) restore(e *editor, was originalValue) error {
 	e.splices = append(e.splices, textfile.Splice{Start: l.ValueStart, End: l.End, Text: strings.TrimPrefix(was.assignment(""), "=")})
 	return nil
 }
 
 func (l envLine) set(e *editor, value string) error {
 	e.splices = append(e.splices, textfile.Splice{Start: l.ValueStart, End: l.End, Text: shell.Requote(l.source, value)})
-	return dotenvDialect.check(l.Name, value)
+	return dotenvInterpolation.check(l.Name, value)
 }
 
 func (l envLine) remove(e *editor) {
@@ -108,7 +108,7 @@ func (h envFileEnd) add(e *editor, env ucxenv.Set) error {
 		lines = "\n" + strings.TrimSuffix(lines, "\n")
 	}
 	e.splices = append(e.splices, textfile.Splice{Start: end, End: end, Text: strings.ReplaceAll(lines, "\n", lineBreak)})
-	return dotenvDialect.checkAll(env)
+	return dotenvInterpolation.checkAll(env)
 }
 
 func dotenvLines(env ucxenv.Set) string {

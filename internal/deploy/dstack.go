@@ -27,7 +27,7 @@ func (f *File) readDstack(root *yamldoc.Node) error {
 		return f.readGroup(root, root, cmp.Or(root.Get("name").Text(), "0"), common)
 	}
 	for i, group := range groups {
-		if err := cmp.Or(f.readGroup(root, group, strconv.Itoa(i), common), f.checkLoad()); err != nil {
+		if err := cmp.Or(f.readGroup(root, group, strconv.Itoa(i), common), f.checkLimits()); err != nil {
 			return err
 		}
 	}
@@ -38,7 +38,7 @@ func (f *File) readDstack(root *yamldoc.Node) error {
 func (f *File) readGroup(root, group *yamldoc.Node, index string, common *commonEnv) error {
 	base := Server{
 		Name: cmp.Or(group.Get("name").Text(), index), Line: group.Line(), aliases: []string{index}, common: common,
-		site: &site{node: group, object: &site{node: root}}, owned: &owned{group},
+		manifest: &manifestNode{node: group, object: &manifestNode{node: root}}, owned: &owned{group},
 		runsOnce: root.Get("type").Text() == "task",
 		Image:    cmp.Or(group.Get("image").Text(), root.Get("image").Text()),
 	}
@@ -47,12 +47,12 @@ func (f *File) readGroup(root, group *yamldoc.Node, index string, common *common
 	switch {
 	case root.Get("entrypoint") != nil:
 		base.words = worker.WordsAt(f.wordsOf(group)[0], slices.Concat(root.Get("entrypoint").Texts(), list.Texts()))
-		base.home = noHome{group, "with entrypoint, dstack runs no shell for the commands", "in the entrypoint's script"}
+		base.insertAt = noInsertionPoint{group, "with entrypoint, dstack runs no shell for the commands", "in the entrypoint's script"}
 	case len(list.Items()) == 0:
-		base.home = noHome{group, "the group has no commands, and adding one would replace the image's entrypoint",
+		base.insertAt = noInsertionPoint{group, "the group has no commands, and adding one would replace the image's entrypoint",
 			"under commands, ahead of the command that the image runs"}
 	default:
-		c, err := f.readCommands(list, list.Items(), dstackDialect)
+		c, err := f.readCommands(list, list.Items(), dstackInterpolation)
 		if err == nil {
 			candidates = c.servers(f, base)
 		} else if group.Get("router") == nil {
@@ -73,5 +73,5 @@ func (f *File) readGroup(root, group *yamldoc.Node, index string, common *common
 }
 
 func dstackEnv(root *yamldoc.Node) envKey {
-	return envKey{owner: root, key: "env", form: assignmentList, dialect: dstackDialect}
+	return envKey{owner: root, key: "env", form: assignmentList, interpolation: dstackInterpolation}
 }

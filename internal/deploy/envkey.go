@@ -39,11 +39,11 @@ func (form envForm) write(env ucxenv.Set) yamldoc.Value {
 
 // An envKey is the key of a map that holds env, or would.
 type envKey struct {
-	owner   *yamldoc.Node
-	within  string // the key of a map between the two, or ""
-	key     string
-	form    envForm // where the key is absent
-	dialect *dialect
+	owner         *yamldoc.Node
+	within        string // the key of a map between the two, or ""
+	key           string
+	form          envForm // where the key is absent
+	interpolation *interpolation
 }
 
 func (k envKey) holder() *yamldoc.Node {
@@ -75,19 +75,19 @@ func (k envKey) currentForm() envForm {
 
 func (k envKey) add(e *editor, env ucxenv.Set) error {
 	var before []string
-	if k.dialect == dstackDialect {
+	if k.interpolation == dstackInterpolation {
 		before = []string{"groups", "replicas", "commands"}
 	}
 	written := ucxenv.Set{}
 	for name, value := range env {
-		written[name] = k.dialect.write(value)
+		written[name] = k.interpolation.write(value)
 	}
 	if content := k.currentForm().write(written); k.holder().IsNull() {
 		e.yaml.Extend(k.owner, k.within, yamldoc.Map().With(k.key, content))
 	} else {
 		e.yaml.Extend(k.holder(), k.key, content, before...)
 	}
-	return k.dialect.checkAll(env)
+	return k.interpolation.checkAll(env)
 }
 
 // settings reads the variables under the key.
@@ -95,10 +95,10 @@ func (k envKey) settings(path string) []*setting {
 	var settings []*setting
 	env, form := k.collection(), k.currentForm()
 	found := func(node *yamldoc.Node, line int, name, value string, given bool) {
-		value = k.dialect.read(value)
+		value = k.interpolation.read(value)
 		settings = append(settings, &setting{
-			Definition: worker.Definition{Variable: variable(name, value, path, line, !given || k.dialect.active.MatchString(value))},
-			place:      envEntry{node, name, form, k.dialect},
+			Definition: worker.Definition{Variable: variable(name, value, path, line, !given || k.interpolation.special.MatchString(value))},
+			place:      envEntry{node, name, form, k.interpolation},
 			keyLine:    env.KeyLine(), passedThrough: !given,
 		})
 	}
@@ -119,10 +119,10 @@ func (k envKey) settings(path string) []*setting {
 
 // An envEntry is one variable under an envKey.
 type envEntry struct {
-	node    *yamldoc.Node // the list's item, or the map's value
-	name    string
-	form    envForm
-	dialect *dialect
+	node          *yamldoc.Node // the list's item, or the map's value
+	name          string
+	form          envForm
+	interpolation *interpolation
 }
 
 func (p envEntry) set(e *editor, value string) error {
@@ -130,13 +130,13 @@ func (p envEntry) set(e *editor, value string) error {
 	case p.form == assignmentList:
 		e.yaml.Set(p.node, p.name+"="+value)
 	case p.scalar().IsScalar():
-		e.yaml.Set(p.scalar(), p.dialect.write(value))
+		e.yaml.Set(p.scalar(), p.interpolation.write(value))
 	case p.scalar() == nil:
 		e.yaml.Extend(p.node, "value", yamldoc.Quoted(value))
 	default:
 		return p.node.Errorf("the value of %s is a list or a map, and should be text", p.name)
 	}
-	return p.dialect.check(p.name, value)
+	return p.interpolation.check(p.name, value)
 }
 
 func (p envEntry) excerpts(f *File) []excerpt { return f.excerptsOf(p.scalar()) }
@@ -163,8 +163,8 @@ func (p envEntry) written() string {
 
 const withoutValue = "without a value"
 
-func (p envEntry) restore(e *editor, was former) error {
-	text := p.dialect.write(was.value)
+func (p envEntry) restore(e *editor, was originalValue) error {
+	text := p.interpolation.write(was.value)
 	if p.form == assignmentList {
 		text = p.name + "=" + text
 	}

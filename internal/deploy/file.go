@@ -23,25 +23,25 @@ type File struct {
 	Servers []*Server // model servers, those without a P/D role included
 	Routers []*Server
 
-	text      string
-	yaml      *yamldoc.File // nil for a script or an env file
-	known     descriptions
-	syntax    syntax
-	called    string // what to call it, where its workers' names would not say
-	scripts   map[*yamldoc.Node]*commands
-	inert     []*yamldoc.Node // what is there only to hold anchors
-	images    []*yamldoc.Node // a kustomization's rules for them
-	namespace string          // that a kustomization gives all its objects
-	unedited  error           // why a script has no worker
-	preset    *yamldoc.Node
-	given     Names
-	names     []string // all that --prefill and --decode could name
-	bases     []string // what a kustomization builds on
-	advice    string   // what to try if no worker is found
+	text          string
+	yaml          *yamldoc.File // nil for a script or an env file
+	known         descriptions
+	syntax        syntax
+	called        string // what to call it, where its workers' names would not say
+	scripts       map[*yamldoc.Node]*commands
+	anchorHolders []*yamldoc.Node // what is there only to hold anchors
+	images        []*yamldoc.Node // a kustomization's rules for them
+	namespace     string          // that a kustomization gives all its objects
+	unedited      error           // why a script has no worker
+	preset        *yamldoc.Node
+	given         Names
+	names         []string // all that --prefill and --decode could name
+	bases         []string // what a kustomization builds on
+	advice        string   // what to try if no worker is found
 	// hidden are variables that something sets for workers that cannot be told. Their values say what.
-	hidden   []worker.Variable
-	roleless bool // an env file that is taken to serve both roles
-	load     int  // see afford
+	hidden        []worker.Variable
+	roleless      bool // an env file that is taken to serve both roles
+	variableCount int  // see afford
 }
 
 // Names are the workers whose role the user gave.
@@ -96,36 +96,36 @@ func read(path string, r revision, like *File) (*File, error) {
 	defer f.label()
 	switch f.syntax {
 	case envSyntax:
-		return f, cmp.Or(f.readEnvFile(), f.checkLoad())
+		return f, cmp.Or(f.readEnvFile(), f.checkLimits())
 	case scriptSyntax:
-		return f, cmp.Or(f.readScript(), f.checkLoad())
+		return f, cmp.Or(f.readScript(), f.checkLimits())
 	}
 	for _, root := range f.yaml.Documents {
 		if err := f.readDocument(root); err != nil {
 			return nil, err
 		}
 	}
-	return f, f.checkLoad()
+	return f, f.checkLimits()
 }
 
 // The limits keep the edit of any file within a few seconds.
-const maxLoad, maxWorkers = 150_000, 20_000
+const maxTotalVariables, maxWorkers = 150_000, 20_000
 
-func (f *File) checkLoad() error {
+func (f *File) checkLimits() error {
 	switch {
-	case f.load > maxLoad:
-		return fmt.Errorf("%s: its workers have more than the limit of %d variables in all", f.Path, maxLoad)
+	case f.variableCount > maxTotalVariables:
+		return fmt.Errorf("%s: its workers have more than the limit of %d variables in all", f.Path, maxTotalVariables)
 	case len(f.Servers) > maxWorkers:
 		return fmt.Errorf("%s has more than the limit of %d workers", f.Path, maxWorkers)
 	}
 	return nil
 }
 
-// afford counts the variables that reach each worker, since a small file can give many workers one long env.
+// countVariables counts the variables that reach each worker, since a small file can give many workers one long env.
 // Once it reports false, the file is refused.
-func (f *File) afford(variables int) bool {
-	f.load += variables
-	return f.load <= maxLoad && len(f.Servers) <= maxWorkers
+func (f *File) countVariables(variables int) bool {
+	f.variableCount += variables
+	return f.variableCount <= maxTotalVariables && len(f.Servers) <= maxWorkers
 }
 
 func (f *File) readDocument(root *yamldoc.Node) error {

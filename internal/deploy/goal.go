@@ -20,8 +20,8 @@ type goal struct {
 	*Server
 	leftAlone string
 	env       ucxenv.Set // to be in force afterwards
-	// theirs is what stands once all of kvtune's values are taken back. Unless the goal is additive, env goes over it.
-	theirs   worker.Env
+	// userEnv is what stands once all of kvtune's values are taken back. Unless the goal is additive, env goes over it.
+	userEnv  worker.Env
 	additive bool       // nothing is taken back
 	fixed    bool       // it is only read, as what a patch lies over
 	olderRX  unit.Bytes // for the ledger
@@ -59,13 +59,13 @@ func (p *Plan) newGoal(w *Server, marks ledger, request Request) (*goal, error) 
 	for _, s := range w.all() {
 		if !marks.manages(w, s) {
 			theirs = append(theirs, s)
-		} else if was := marks.theirs(w, s); was != nil {
+		} else if was := marks.original(w, s); was != nil {
 			restored := *s
 			restored.Value, restored.Unknown = was.value, was.computed
 			theirs = append(theirs, &restored)
 		}
 	}
-	g.theirs, g.env = inForce(theirs), request.Env.Of(w.Role).With(nil)
+	g.userEnv, g.env = inForce(theirs), request.Env.Of(w.Role).With(nil)
 	for _, s := range theirs {
 		// The ledger, or a merged value, would hold a copy of it.
 		if _, wanted := g.env[s.Name]; (wanted || (s.Name == extraConfig && request.Connector.Role == w.Role) || marks.manages(w, s)) && holdsSecret(s.Value) {
@@ -74,7 +74,7 @@ func (p *Plan) newGoal(w *Server, marks ledger, request Request) (*goal, error) 
 		}
 	}
 	for name, value := range g.env {
-		g.env[name] = mergeJSON(g.theirs[name].Value, value, `"`)
+		g.env[name] = mergeJSON(g.userEnv[name].Value, value, `"`)
 	}
 	return g, nil
 }
@@ -96,7 +96,7 @@ func (g *goal) after(name string) worker.Variable {
 	} else if g.additive {
 		return g.before(name)
 	}
-	return g.theirs[name]
+	return g.userEnv[name]
 }
 
 func rolesOf(goals []*goal) []unit.Role {

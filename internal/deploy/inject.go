@@ -41,7 +41,7 @@ type Change struct {
 	Workers []Outcome
 	source  source
 	after   string
-	anchors []anchor
+	offsets []workerOffset
 }
 
 // An Outcome is what became of one worker.
@@ -74,7 +74,7 @@ func Inject(paths []string, request Request) (*Plan, error) {
 }
 
 func (p *Plan) edit(inputs []*input, request Request) error {
-	if err := p.aim(inputs, request); err != nil {
+	if err := p.setGoals(inputs, request); err != nil {
 		return err
 	}
 	for _, in := range inputs {
@@ -105,8 +105,8 @@ type input struct {
 	goals  []*goal // one for each of File.Servers
 }
 
-// aim sets the goal of every worker.
-func (p *Plan) aim(inputs []*input, request Request) error {
+// setGoals sets the goal of every worker.
+func (p *Plan) setGoals(inputs []*input, request Request) error {
 	backends := map[string]engine.Backend{}
 	for _, in := range inputs {
 		// What ran before a file was edited does not show that the edit is live.
@@ -125,7 +125,7 @@ func (p *Plan) aim(inputs []*input, request Request) error {
 				w.backend = backends[w.identity]
 			}
 			if in.fixed {
-				in.goals = append(in.goals, &goal{Server: w, theirs: inForce(w.all()), additive: true, fixed: true})
+				in.goals = append(in.goals, &goal{Server: w, userEnv: inForce(w.all()), additive: true, fixed: true})
 				continue
 			}
 			g, err := p.newGoal(w, in.marks, request)
@@ -142,11 +142,11 @@ func (p *Plan) aim(inputs []*input, request Request) error {
 			pooled = append(pooled, active...)
 		}
 	}
-	if err := p.aimMultipath(inputs, request); err != nil {
+	if err := p.planMultipath(inputs, request); err != nil {
 		return err
 	}
 	for _, goals := range joinPatched(deployments, pooled) {
-		p.aimConnector(goals, request)
+		p.planConnector(goals, request)
 		if err := p.keepPairRules(goals, request); err != nil {
 			return err
 		}

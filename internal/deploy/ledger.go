@@ -19,8 +19,8 @@ import (
 // It is kept as a few comment lines for each scope: a comment on each variable's line could not stand in a flow
 // list, and in a dstack command it would hide all that is joined after it.
 type ledger struct {
-	owned   map[entry]bool
-	formers map[slot]former
+	owned     map[entry]bool
+	originals map[slot]originalValue
 	// olderRX is the RX segment that workers may still run with, until --stage tx says that none does. It is zero where no step waits.
 	olderRX unit.Bytes
 }
@@ -42,8 +42,8 @@ type slot struct {
 	where string
 }
 
-// A former is the user's own value, which stands again once kvtune's is taken back.
-type former struct {
+// A originalValue is the user's own value, which stands again once kvtune's is taken back.
+type originalValue struct {
 	value    string
 	written  string // with its quotes; "" where it had none
 	computed bool
@@ -52,7 +52,7 @@ type former struct {
 // emptyEnv is the name under which the ledger records an env that was there with nothing in it.
 const emptyEnv = "env"
 
-func (w *Server) homeSlot(common bool) slot {
+func (w *Server) emptyEnvSlot(common bool) slot {
 	if common {
 		return slot{entry{bothRoles, emptyEnv}, w.common.label}
 	}
@@ -116,22 +116,22 @@ func (l ledger) manages(w *Server, s *setting) bool {
 	return s.place != nil && !s.passedThrough && l.owned[s.entry(w.Role)]
 }
 
-// theirs is the definition as the user had it. It is nil where kvtune added it.
-func (l ledger) theirs(w *Server, s *setting) *former {
+// original is the definition as the user had it. It is nil where kvtune added it.
+func (l ledger) original(w *Server, s *setting) *originalValue {
 	if s.place == nil {
-		return &former{value: s.Value, computed: s.Unknown}
+		return &originalValue{value: s.Value, computed: s.Unknown}
 	}
-	var was *former
+	var was *originalValue
 	if l.manages(w, s) {
-		if recorded, replaced := l.formers[w.slot(s)]; replaced {
+		if recorded, replaced := l.originals[w.slot(s)]; replaced {
 			was = &recorded
 		}
 		// Keys that the user has put into a JSON value since then make all of it theirs.
-		if maps.Equal(foreignKeys(s.Name, s.Value), foreignKeys(s.Name, cmp.Or(was, &former{}).value)) {
+		if maps.Equal(foreignKeys(s.Name, s.Value), foreignKeys(s.Name, cmp.Or(was, &originalValue{}).value)) {
 			return was
 		}
 	}
-	return &former{s.Value, s.place.written(), s.Unknown}
+	return &originalValue{s.Value, s.place.written(), s.Unknown}
 }
 
 func (l ledger) hasForSomeRole(name string) bool {
@@ -148,7 +148,7 @@ var (
 const awaitsMark = " older workers have an RX segment of "
 
 func readLedger(path, text string) (ledger, error) {
-	l := ledger{owned: map[entry]bool{}, formers: map[slot]former{}}
+	l := ledger{owned: map[entry]bool{}, originals: map[slot]originalValue{}}
 	for _, match := range marksIn(text) {
 		kind, s, rest := text[match[4]:match[5]], scope(text[match[6]:match[7]]), text[match[8]:match[9]]
 		if !l.read(kind, s, rest) {
@@ -192,7 +192,7 @@ func (l *ledger) read(kind string, s scope, rest string) bool {
 		where, whereErr := strconv.Unquote(parts[2])
 		value, valueErr := strconv.Unquote(parts[3])
 		written, writtenErr := strconv.Unquote(cmp.Or(parts[4], `""`))
-		l.formers[slot{entryOf(s, parts[1]), where}] = former{value, written, parts[5] != ""}
+		l.originals[slot{entryOf(s, parts[1]), where}] = originalValue{value, written, parts[5] != ""}
 		return cmp.Or(whereErr, valueErr, writtenErr) == nil
 	}
 	size, err := ucxenv.ParseSize(strings.TrimPrefix(rest, awaitsMark))
@@ -211,7 +211,7 @@ func (l ledger) comments(s scope) []string {
 	if len(names) == 0 {
 		return nil
 	}
-	for at, was := range l.formers {
+	for at, was := range l.originals {
 		if at.scope != s || (!l.owned[at.entry] && at.name != emptyEnv) {
 			continue
 		}

@@ -10,13 +10,13 @@ import (
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
 
-// A site is a map in a manifest or a values file, with what the maps around it say of any server there.
+// A manifestNode is a map in a manifest or a values file, with what the maps around it say of any server there.
 // Workers are found by their shape and not by their kind, since every operator has a resource of its own.
-type site struct {
+type manifestNode struct {
 	node   *yamldoc.Node
-	parent *site
+	parent *manifestNode
 	key    string        // that it, or the list that holds it, stands under
-	object *site         // the Kubernetes object, or the document
+	object *manifestNode // the Kubernetes object, or the document
 	list   *yamldoc.Node // the List that holds the object, if any
 	member *member
 
@@ -30,7 +30,7 @@ type site struct {
 
 // A member is an object, or one of its named parts. Its templates make one server, as when some join a leader through Ray.
 type member struct {
-	site    *site
+	site    *manifestNode
 	name    string
 	helper  bool
 	servers []*Server
@@ -47,7 +47,7 @@ func (f *File) readItem(list, node *yamldoc.Node, name string) {
 		}
 		return
 	}
-	s := &site{node: node, list: list, identity: kind + "/" + name, role: declaredRole(node)}
+	s := &manifestNode{node: node, list: list, identity: kind + "/" + name, role: declaredRole(node)}
 	s.object, s.member = s, &member{site: s, name: name}
 	f.keep(f.visit(s)...)
 }
@@ -56,7 +56,7 @@ func (f *File) readItem(list, node *yamldoc.Node, name string) {
 var notSearched = []string{"metadata", "status", "initContainers", "env", "envs", "volumes", "openAPIV3Schema"}
 
 // visit gives the candidates at s and below it.
-func (f *File) visit(s *site) (found []*Server) {
+func (f *File) visit(s *manifestNode) (found []*Server) {
 	switch node := s.node; {
 	case isFalse(node.Get("create")), isFalse(node.Get("enabled")), f.isOverride(s):
 		return nil
@@ -81,12 +81,12 @@ func isFalse(n *yamldoc.Node) bool { return strings.EqualFold(n.Text(), "false")
 
 func isTrue(n *yamldoc.Node) bool { return strings.EqualFold(n.Text(), "true") }
 
-func isContainer(s *site) bool {
+func isContainer(s *manifestNode) bool {
 	return slices.Contains([]string{"mainContainer", "runner", "container"}, s.key) ||
 		worker.IsServer(slices.Concat(s.node.Get("command").Texts(), s.node.Get("args").Texts()))
 }
 
-func (f *File) descend(s *site) (found []*Server) {
+func (f *File) descend(s *manifestNode) (found []*Server) {
 	if env, has := outerEnv(s); has {
 		s.envs = append(slices.Clip(s.envs), env)
 	}
@@ -96,7 +96,7 @@ func (f *File) descend(s *site) (found []*Server) {
 			roles = append(roles, role)
 		}
 	}
-	var parts *site // s as its members see it
+	var parts *manifestNode // s as its members see it
 	for _, entry := range s.node.Entries() {
 		if slices.Contains(notSearched, entry.Name()) {
 			continue
@@ -104,10 +104,10 @@ func (f *File) descend(s *site) (found []*Server) {
 		if scriptName.MatchString(entry.Name()) && worker.IsCommand(entry.Value.Text()) {
 			f.readMountedScript(s, entry)
 		}
-		var empty []*site
+		var empty []*manifestNode
 		before := len(found)
 		for _, node := range append(entry.Value.Items(), entry.Value) {
-			if !node.IsMap() || f.checkLoad() != nil {
+			if !node.IsMap() || f.checkLimits() != nil {
 				continue
 			}
 			child := s.child(node, entry.Name())
@@ -128,7 +128,7 @@ func (f *File) descend(s *site) (found []*Server) {
 		if slices.ContainsFunc(found[before:], func(w *Server) bool { return w.Role != "" && !w.patch }) {
 			for _, child := range empty {
 				base := child.server()
-				base.home = noHome{child.node, "it has no container for the server", "in the template that it takes its container from"}
+				base.insertAt = noInsertionPoint{child.node, "it has no container for the server", "in the template that it takes its container from"}
 				found = append(found, f.recognised(child, &base)...)
 			}
 		}
@@ -136,7 +136,7 @@ func (f *File) descend(s *site) (found []*Server) {
 	return found
 }
 
-func (s *site) child(node *yamldoc.Node, key string) *site {
+func (s *manifestNode) child(node *yamldoc.Node, key string) *manifestNode {
 	child := *s
 	child.node, child.parent, child.key, child.identity, child.facts = node, s, key, s.identity+"/"+key, nil
 	child.role = cmp.Or(declaredRole(node), s.role)
@@ -144,7 +144,7 @@ func (s *site) child(node *yamldoc.Node, key string) *site {
 }
 
 // memberName is "" unless s is a named part of its object.
-func memberName(s *site, isItem bool) string {
+func memberName(s *manifestNode, isItem bool) string {
 	switch {
 	case isItem:
 		return cmp.Or(s.node.Get("name").Text(), string(declaredRole(s.node)))
@@ -154,7 +154,7 @@ func memberName(s *site, isItem bool) string {
 	return ""
 }
 
-func (s *site) enter(name string, common *commonEnv) {
+func (s *manifestNode) enter(name string, common *commonEnv) {
 	kind := s.node.Get("type").Text() + " " + s.node.Get("componentType").Text()
 	s.member = &member{site: s, name: name, helper: s.member.helper || worker.IsHelper(name+" "+kind)}
 	s.identity, s.envs, s.common, s.counterpart = s.identity+"/"+name, nil, common, ""
@@ -164,7 +164,7 @@ func (s *site) enter(name string, common *commonEnv) {
 }
 
 // shareEnv makes the env around s common to its members.
-func (f *File) shareEnv(s site) *site {
+func (f *File) shareEnv(s manifestNode) *manifestNode {
 	if len(s.envs) > 0 {
 		settings := slices.Clone(cmp.Or(s.common, &commonEnv{}).settings)
 		for _, env := range s.envs {
@@ -200,10 +200,10 @@ func (m *member) shareRole() {
 }
 
 // server is what the maps around s say of one there.
-func (s *site) server() Server {
+func (s *manifestNode) server() Server {
 	kind := s.object.node.Get("kind").Text()
 	w := Server{
-		Name: s.member.name, Line: s.node.Line(), common: s.common, identity: s.identity, site: s,
+		Name: s.member.name, Line: s.node.Line(), common: s.common, identity: s.identity, manifest: s,
 		kind: kind, runsOnce: kind == "Job", owned: &owned{s.node},
 	}
 	if s.member.site.parent != nil {
@@ -213,9 +213,9 @@ func (s *site) server() Server {
 }
 
 // recognised gives the candidates that are no router or other helper.
-func (f *File) recognised(s *site, candidates ...*Server) []*Server {
+func (f *File) recognised(s *manifestNode, candidates ...*Server) []*Server {
 	return slices.DeleteFunc(candidates, func(w *Server) bool {
-		w.fields = slices.Concat(f.stated(s), w.fields)
+		w.fields = slices.Concat(f.inheritedOptions(s), w.fields)
 		if !f.recognise(w, s.role) || (s.member.helper && !w.serves && len(f.givenRoles(w)) == 0) {
 			return true
 		}

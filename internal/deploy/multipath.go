@@ -20,8 +20,8 @@ import (
 // what else was added that has no name of its own, and as KEY=TEXT each collection that was there and empty.
 const setUpName = "kvtune-multipath"
 
-// A netHome is where the set-up of one network namespace goes: a dstack group, or a pod.
-type netHome interface {
+// A multipathTarget is where the set-up of one network namespace goes: a dstack group, or a pod.
+type multipathTarget interface {
 	// node is the same for workers that share the namespace.
 	node() *yamldoc.Node
 	// has reports whether the home holds this very set-up, or with nil, none at all.
@@ -58,13 +58,13 @@ func (s *setUp) script(ifMissing, ifDone string) string {
 
 const foundLibrary = "$kvtune_folder/" + multipath.LibraryName
 
-// netHomeOf is nil for a worker whose file has no place for a set-up.
-func netHomeOf(w *Server) netHome {
+// multipathTargetOf is nil for a worker whose file has no place for a set-up.
+func multipathTargetOf(w *Server) multipathTarget {
 	switch at := w.Placement(); {
 	case at.Holder == nil:
 	case at.Dstack && len(at.Holder.Get("commands").Items()) > 0 && at.Root.Get("entrypoint") == nil:
 		return dstackGroup{at}
-	case !at.Dstack && at.Root.Get("kind") != nil && slices.Contains([]string{"containers", "mainContainer", "runner"}, w.site.key):
+	case !at.Dstack && at.Root.Get("kind") != nil && slices.Contains([]string{"containers", "mainContainer", "runner"}, w.manifest.key):
 		return pod{at}
 	}
 	return nil
@@ -75,8 +75,8 @@ func cannotSetUp(w *Server, why string) error {
 		"run the lines that kvtune tune printed (multipath.setup and multipath.env in its result) ahead of the server, or leave out --multipath")
 }
 
-// aimMultipath adds to the goals what a set-up needs of their env, and says what it costs.
-func (p *Plan) aimMultipath(inputs []*input, request Request) error {
+// planMultipath adds to the goals what a set-up needs of their env, and says what it costs.
+func (p *Plan) planMultipath(inputs []*input, request Request) error {
 	if request.Multipath == nil {
 		return nil
 	} else if err := request.Multipath.Validate(); err != nil {
@@ -107,11 +107,11 @@ func (p *Plan) aimMultipath(inputs []*input, request Request) error {
 				}
 			}
 			var err error
-			switch home := netHomeOf(g.Server).(type) {
+			switch home := multipathTargetOf(g.Server).(type) {
 			case dstackGroup:
-				err = p.aimGroup(g, home)
+				err = p.planGroupMultipath(g, home)
 			case pod:
-				err = p.aimPod(g, home, layers[g.identity], request)
+				err = p.planPodMultipath(g, home, layers[g.identity], request)
 			default:
 				err = cannotSetUp(g.Server, "kvtune writes a set-up only into the commands of a dstack group and the pod of a Kubernetes object")
 			}
@@ -129,7 +129,7 @@ func (p *Plan) aimMultipath(inputs []*input, request Request) error {
 // usersValue is the worker's own, or else that of a base or a patch of it.
 func (g *goal) usersValue(name string, layers []*goal) worker.Variable {
 	for _, layer := range append([]*goal{g}, layers...) {
-		if v := layer.theirs[name]; v.Name != "" {
+		if v := layer.userEnv[name]; v.Name != "" {
 			return v
 		}
 	}
@@ -148,10 +148,10 @@ func (p *Plan) warnOnce(warning string) {
 }
 
 // setUps gives the file's homes that are to be edited, and what each is to have: nil for no set-up.
-func (r *rewrite) setUps() (homes []netHome, wanted map[*yamldoc.Node]*setUp) {
+func (r *rewrite) setUps() (homes []multipathTarget, wanted map[*yamldoc.Node]*setUp) {
 	wanted = map[*yamldoc.Node]*setUp{}
 	for i, w := range r.file.Servers {
-		g, home := r.goals[i], netHomeOf(w)
+		g, home := r.goals[i], multipathTargetOf(w)
 		if home == nil || g.leftAlone != "" || (g.additive && r.multipath == nil) {
 			continue
 		}
@@ -171,10 +171,10 @@ func (r *rewrite) removeSetUps() (revision, error) {
 		return revision{text: r.file.text}, nil
 	}
 	homes, wanted := r.setUps()
-	if r.redoSetUps = slices.ContainsFunc(homes, func(h netHome) bool { return !h.has(wanted[h.node()]) }); !r.redoSetUps {
+	if r.redoSetUps = slices.ContainsFunc(homes, func(h multipathTarget) bool { return !h.has(wanted[h.node()]) }); !r.redoSetUps {
 		return revision{text: r.file.text}, nil
 	}
-	return r.editHomes(homes, func(e *yamldoc.Editor, h netHome) { h.remove(e) })
+	return r.editTargets(homes, func(e *yamldoc.Editor, h multipathTarget) { h.remove(e) })
 }
 
 func (r *rewrite) addSetUps() (revision, error) {
@@ -183,7 +183,7 @@ func (r *rewrite) addSetUps() (revision, error) {
 	}
 	homes, wanted := r.setUps()
 	added := &additions{items: map[listKey]string{}}
-	edited, err := r.editHomes(homes, func(e *yamldoc.Editor, h netHome) {
+	edited, err := r.editTargets(homes, func(e *yamldoc.Editor, h multipathTarget) {
 		if added.Editor = e; wanted[h.node()] != nil {
 			h.add(added, wanted[h.node()])
 		}
@@ -191,7 +191,7 @@ func (r *rewrite) addSetUps() (revision, error) {
 	return edited, cmp.Or(added.err, err)
 }
 
-func (r *rewrite) editHomes(homes []netHome, edit func(*yamldoc.Editor, netHome)) (revision, error) {
+func (r *rewrite) editTargets(homes []multipathTarget, edit func(*yamldoc.Editor, multipathTarget)) (revision, error) {
 	e := r.edit()
 	for _, home := range homes {
 		e.yaml.AllowShared(home.node())

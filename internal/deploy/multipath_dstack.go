@@ -25,7 +25,7 @@ func (g dstackGroup) rights() *yamldoc.Node {
 	return g.Holder
 }
 
-func (p *Plan) aimGroup(g *goal, group dstackGroup) error {
+func (p *Plan) planGroupMultipath(g *goal, group dstackGroup) error {
 	if given := group.rights().Get(privilegedKey); given != nil && !isTrue(given) {
 		return cannotSetUp(g.Server, fmt.Sprintf("its set-up needs privileged: true, and line %d says otherwise", given.Line()))
 	}

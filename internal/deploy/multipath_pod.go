@@ -64,7 +64,7 @@ func (p pod) ownBuffer() *yamldoc.Node {
 	return named(p.sysctls(), bufferSysctl)
 }
 
-func (p *Plan) aimPod(g *goal, own pod, layers []*goal, request Request) error {
+func (p *Plan) planPodMultipath(g *goal, own pod, layers []*goal, request Request) error {
 	if len(layers) > 1 && !slices.Contains(mergedByName, own.Root.Get("kind").Text()) {
 		return cannotSetUp(g.Server, "it is defined twice, and a patch to its kind would replace the base's volumes and init containers")
 	}

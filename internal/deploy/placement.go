@@ -22,7 +22,7 @@ type Placement struct {
 
 // Placement finds where a worker of a dstack or Kubernetes file runs. Its Holder is nil for any other.
 func (w *Server) Placement() Placement {
-	s := w.site
+	s := w.manifest
 	if s == nil {
 		return Placement{}
 	}
@@ -39,7 +39,7 @@ func (w *Server) Placement() Placement {
 		p.Namespace = cmp.Or(p.Namespace, s.node.Get("metadata", "namespace").Text())
 		size = cmp.Or(size, s.node.Get("replicas"), s.node.Get("replicaCount"))
 	}
-	p.Replicas, p.Namespace = fewest(size), cmp.Or(p.Namespace, w.site.list.Get("metadata", "namespace").Text())
+	p.Replicas, p.Namespace = fewest(size), cmp.Or(p.Namespace, w.manifest.list.Get("metadata", "namespace").Text())
 	return p
 }
 

@@ -18,13 +18,13 @@ type place interface {
 	remove(e *editor)
 	// written is what restore needs besides the value to give back the same bytes. It is "" for a value without quotes.
 	written() string
-	restore(e *editor, was former) error
+	restore(e *editor, was originalValue) error
 	// excerpts gives the text of the value, in which a connector's config may stand.
 	excerpts(f *File) []excerpt
 }
 
-// A home takes new variables. Homes are comparable too.
-type home interface {
+// A insertionPoint takes new variables. Homes are comparable too.
+type insertionPoint interface {
 	add(e *editor, env ucxenv.Set) error
 }
 
@@ -73,13 +73,13 @@ func errorAt(w *Server, format string, args ...any) error {
 	return fmt.Errorf("%s "+format, append([]any{w}, args...)...)
 }
 
-// A noHome refuses new variables.
-type noHome struct {
+// A noInsertionPoint refuses new variables.
+type noInsertionPoint struct {
 	node       *yamldoc.Node
 	why, where string
 }
 
-func (h noHome) add(_ *editor, env ucxenv.Set) error {
+func (h noInsertionPoint) add(_ *editor, env ucxenv.Set) error {
 	return uneditable{h.node.Errorf("%s cannot be set for one role here: %s", someOf(env.Names()), h.why), h.where}
 }
 

@@ -36,7 +36,7 @@ func (t Tuning) prompt(roles []unit.Role) (string, error) {
 	}
 	for _, role := range roles {
 		env, label := t.Env.Of(role), strings.ToUpper(string(role[:1]))+string(role[1:])
-		if err := dstackDialect.checkAll(env); err != nil {
+		if err := dstackInterpolation.checkAll(env); err != nil {
 			return "", err
 		} else if len(env) == 0 {
 			lines = append(lines, label+" workers need no variables.")

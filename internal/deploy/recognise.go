@@ -53,7 +53,7 @@ func (known descriptions) describe(w *Server, env worker.Env) *description {
 // recognise fills in what w is, from the role that its file declares for it, then its flags, then its names.
 // It reports false for a router, which it records.
 func (f *File) recognise(w *Server, declared unit.Role) bool {
-	if !f.afford(len(w.all())) {
+	if !f.countVariables(len(w.all())) {
 		return false
 	}
 	definitions, engines := slices.Clone(w.locals), worker.Env{}
@@ -63,7 +63,7 @@ func (f *File) recognise(w *Server, declared unit.Role) bool {
 		}
 	}
 	if len(w.words) == 0 {
-		w.words = worker.Implied(w.Env())
+		w.words = worker.ImpliedFlags(w.Env())
 	}
 	written := w.words
 	w.File, w.words = f.Path, worker.FillIn(w.words, definitions)

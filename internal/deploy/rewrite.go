@@ -31,13 +31,13 @@ type rewrite struct {
 // rewrite fills in the change's text.
 func (p *Plan) rewrite(in *input, request Request, change *Change) error {
 	r := rewrite{file: in.File, goals: in.goals, before: in.marks, multipath: request.Multipath}
-	r.after = ledger{owned: maps.Clone(in.marks.owned), formers: maps.Clone(in.marks.formers)}
+	r.after = ledger{owned: maps.Clone(in.marks.owned), originals: maps.Clone(in.marks.originals)}
 	r.share(request.Env)
 	common, commonBefore := in.Servers[0].common, ucxenv.Set(nil)
 	if common != nil {
 		commonBefore = inForce(common.settings).Set()
 	}
-	if err := r.apply(r.write, r.takeBack); err != nil {
+	if err := r.apply(r.write, r.revert); err != nil {
 		return err
 	}
 	for i, g := range r.goals {
@@ -87,10 +87,10 @@ func (r *rewrite) apply(rounds ...func() (revision, error)) error {
 
 // release lets go of a parse that a round has outdated. The workers keep their values.
 func (f *File) release() {
-	f.yaml, f.scripts, f.inert, f.images, f.Routers = nil, nil, nil, nil, nil
+	f.yaml, f.scripts, f.anchorHolders, f.images, f.Routers = nil, nil, nil, nil, nil
 	for _, w := range f.Servers {
-		if w.home, w.site, w.owned, w.excerpts, w.connectors, w.connector = nil, nil, nil, nil, nil, nil; w.common != nil {
-			w.common.home, w.common.key = nil, envKey{}
+		if w.insertAt, w.manifest, w.owned, w.excerpts, w.connectors, w.connector = nil, nil, nil, nil, nil, nil; w.common != nil {
+			w.common.insertAt, w.common.key = nil, envKey{}
 		}
 		for _, s := range w.all() {
 			s.place = nil
@@ -114,7 +114,7 @@ func (r *rewrite) edit() *editor {
 			}
 		}
 	}
-	for _, node := range r.file.inert {
+	for _, node := range r.file.anchorHolders {
 		e.yaml.AllowShared(node)
 	}
 	return e
@@ -160,12 +160,12 @@ func (r *rewrite) stale(i int, s *setting) bool {
 type round struct {
 	values map[place]string
 	places []place
-	adds   map[home]ucxenv.Set
-	homes  []home
+	adds   map[insertionPoint]ucxenv.Set
+	points []insertionPoint
 }
 
 func (r *rewrite) write() (revision, error) {
-	todo := round{values: map[place]string{}, adds: map[home]ucxenv.Set{}}
+	todo := round{values: map[place]string{}, adds: map[insertionPoint]ucxenv.Set{}}
 	for i, g := range r.goals {
 		for _, name := range g.env.Names() {
 			if err := r.planVariable(&todo, i, name); err != nil {
@@ -173,14 +173,14 @@ func (r *rewrite) write() (revision, error) {
 			}
 		}
 	}
-	r.keepFormers()
+	r.keepOriginals()
 	e := r.edit()
 	for _, place := range todo.places {
 		if err := place.set(e, todo.values[place]); err != nil {
 			return revision{}, err
 		}
 	}
-	for _, home := range todo.homes {
+	for _, home := range todo.points {
 		if err := home.add(e, todo.adds[home]); err != nil {
 			return revision{}, err
 		}
@@ -188,16 +188,16 @@ func (r *rewrite) write() (revision, error) {
 	return e.apply()
 }
 
-// keepFormers records the user's value of every definition that kvtune now manages, changed or not.
-func (r *rewrite) keepFormers() {
+// keepOriginals records the user's value of every definition that kvtune now manages, changed or not.
+func (r *rewrite) keepOriginals() {
 	for _, g := range r.goals {
 		r.after.olderRX = max(r.after.olderRX, g.olderRX)
 		for _, s := range g.all() {
 			if !r.after.manages(g.Server, s) {
 				continue
 			}
-			if was := r.before.theirs(g.Server, s); was != nil {
-				r.after.formers[g.slot(s)] = *was
+			if was := r.before.original(g.Server, s); was != nil {
+				r.after.originals[g.slot(s)] = *was
 			}
 		}
 	}
@@ -234,9 +234,9 @@ func (r *rewrite) planVariable(todo *round, i int, name string) error {
 	if holds {
 		return nil
 	}
-	home, owner := g.home, scope(g.Role)
-	if isShared && g.common.home != nil {
-		home, owner = g.common.home, bothRoles
+	home, owner := g.insertAt, scope(g.Role)
+	if isShared && g.common.insertAt != nil {
+		home, owner = g.common.insertAt, bothRoles
 	}
 	if name == extraConfig {
 		home = g.connector
@@ -244,11 +244,11 @@ func (r *rewrite) planVariable(todo *round, i int, name string) error {
 	if key, isKey := home.(envKey); isKey {
 		home = key.atAnchor()
 		if written, empty := key.collection().Emptiness(); empty {
-			r.after.formers[g.homeSlot(owner == bothRoles)] = former{value: written}
+			r.after.originals[g.emptyEnvSlot(owner == bothRoles)] = originalValue{value: written}
 		}
 	}
 	if todo.adds[home] == nil {
-		todo.adds[home], todo.homes = ucxenv.Set{}, append(todo.homes, home)
+		todo.adds[home], todo.points = ucxenv.Set{}, append(todo.points, home)
 	}
 	if other, planned := todo.adds[home][name]; planned && other != value {
 		return g.sharedByRoles(name)
@@ -266,13 +266,13 @@ func (r *rewrite) record(in *input, change *Change) error {
 	before, after := lineStarts(in.text), lineStarts(r.file.text)
 	for i, w := range r.file.Servers {
 		start := after[min(w.Line, len(after))-1]
-		at := anchor{before[min(r.goals[i].Line, len(before))-1], start}
+		at := workerOffset{before[min(r.goals[i].Line, len(before))-1], start}
 		for _, s := range e.splices {
 			if s.End <= start {
 				at.after += len(s.Text) - (s.End - s.Start)
 			}
 		}
-		change.anchors = append(change.anchors, at)
+		change.offsets = append(change.offsets, at)
 	}
 	recorded, err := e.apply()
 	change.after = recorded.text
@@ -299,7 +299,7 @@ func (g *goal) checkMet(edited *Server) error {
 	if g.leftAlone != "" {
 		return nil
 	}
-	want := maps.Clone(g.theirs)
+	want := maps.Clone(g.userEnv)
 	if g.additive {
 		want = inForce(g.all())
 	}

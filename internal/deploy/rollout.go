@@ -35,7 +35,7 @@ func pendingTX(held, wanted unit.Bytes) string {
 
 // A workerSet is the workers of one deployment, which can meet each other.
 type workerSet struct {
-	ends []*end
+	workers []*deployedWorker
 	// Where only one role is in the files, the other is taken to get what was asked for it.
 	oneRole            bool
 	absentTX, absentRX unit.Bytes
@@ -44,23 +44,23 @@ type workerSet struct {
 }
 
 // extent is the largest TX and the smallest RX segment of the ends.
-func (d workerSet) extent(of func(*end) (tx, rx segment)) (largestTX, smallestRX unit.Bytes) {
-	for _, e := range d.ends {
+func (d workerSet) extent(of func(*deployedWorker) (tx, rx segment)) (largestTX, smallestRX unit.Bytes) {
+	for _, e := range d.workers {
 		tx, rx := of(e)
 		largestTX, smallestRX = max(largestTX, tx.size), min(cmp.Or(smallestRX, rx.size), rx.size)
 	}
 	return largestTX, smallestRX
 }
 
-func (e *end) oldSegments() (tx, rx segment) { return e.oldTX, e.oldRX }
+func (e *deployedWorker) oldSegments() (tx, rx segment) { return e.oldTX, e.oldRX }
 
-func (e *end) usersSegments() (tx, rx segment) {
-	return e.segments(func(g *goal, name string) worker.Variable { return g.theirs[name] })
+func (e *deployedWorker) usersSegments() (tx, rx segment) {
+	return e.segments(func(g *goal, name string) worker.Variable { return g.userEnv[name] })
 }
 
 // keepPairRules adjusts the goals of one deployment to its rollout, and checks the segments that result.
 func (p *Plan) keepPairRules(goals []*goal, request Request) error {
-	d, rollout := workerSet{ends: endsOf(goals), running: request.Running}, request.Rollout
+	d, rollout := workerSet{workers: deployedWorkers(goals), running: request.Running}, request.Rollout
 	for _, g := range goals {
 		if g.olderRX > 0 {
 			d.olderRX = min(cmp.Or(d.olderRX, g.olderRX), g.olderRX)
@@ -102,25 +102,25 @@ func (p *Plan) keepPairRules(goals []*goal, request Request) error {
 	return err
 }
 
-func (e *end) checkOldRX() error {
+func (e *deployedWorker) checkOldRX() error {
 	if !e.largestRX.source.Unknown {
 		return nil
 	}
-	return finding.WithHint(fmt.Errorf("%s %s, so the edit might lower it while old workers still send", e.largestRX.where(), e.largestRX.doubt),
+	return finding.WithHint(fmt.Errorf("%s %s, so the edit might lower it while old workers still send", e.largestRX.where(), e.largestRX.whyUnknown),
 		"write its present value there, or give --restart-together if all workers stop before the new ones start")
 }
 
 // hasUnreadEnv reports a source that cannot be read. If it sets any size, that is most likely the pasted one.
-func (e *end) hasUnreadEnv() bool {
+func (e *deployedWorker) hasUnreadEnv() bool {
 	return slices.ContainsFunc(e.goals, func(g *goal) bool { return g.unread != "" })
 }
 
 // holdRX keeps each RX segment from falling, unless that only takes back a step whose TX never came.
 func (p *Plan) holdRX(d workerSet) error {
-	oldTX, _ := d.extent((*end).oldSegments)
-	for _, e := range d.ends {
+	oldTX, _ := d.extent((*deployedWorker).oldSegments)
+	for _, e := range d.workers {
 		_, rx := e.newSegments()
-		if rx.doubt != "" {
+		if rx.whyUnknown != "" {
 			continue
 		}
 		if err := e.checkOldRX(); err != nil {
@@ -148,12 +148,12 @@ func (p *Plan) holdRX(d workerSet) error {
 
 // holdTX keeps each TX segment within what every running worker takes. It gives their RX segment if the edit raises that.
 func (p *Plan) holdTX(d workerSet, rollout Rollout) (olderRX unit.Bytes, err error) {
-	oldTX, oldRX := d.extent((*end).oldSegments)
-	newTX, newRX := d.extent((*end).newSegments)
+	oldTX, oldRX := d.extent((*deployedWorker).oldSegments)
+	newTX, newRX := d.extent((*deployedWorker).newSegments)
 	if rollout == StageTX {
 		if newRX > oldRX {
 			return 0, finding.WithHint(fmt.Errorf("%s or its peer has an RX segment of only %s, so the step that --stage tx follows is not written yet",
-				d.ends[0].worker(), ucxenv.FormatSize(oldRX)), "run this without --stage, and roll that out first")
+				d.workers[0].worker(), ucxenv.FormatSize(oldRX)), "run this without --stage, and roll that out first")
 		}
 		return 0, nil
 	}
@@ -170,7 +170,7 @@ func (p *Plan) holdTX(d workerSet, rollout Rollout) (olderRX unit.Bytes, err err
 		running, olderRX = seen, max(olderRX, seen)
 	}
 	running = max(running, min(oldTX, oldRX)) // what is sent today is taken
-	for _, e := range d.ends {
+	for _, e := range d.workers {
 		if tx, _ := e.newSegments(); tx.size > running && (e.asksFor(ucxenv.TXSegSize) || tx.size != e.oldTX.size) {
 			e.set(ucxenv.TXSegSize, running)
 			p.Pending = pendingTX(running, newTX)
@@ -185,13 +185,13 @@ func (p *Plan) holdTX(d workerSet, rollout Rollout) (olderRX unit.Bytes, err err
 // stageRX raises the RX segments to every TX, old and new. A TX that kvtune has written ahead of this step goes back
 // to what the workers took before kvtune's values.
 func (p *Plan) stageRX(d workerSet) error {
-	oldTX, _ := d.extent((*end).oldSegments)
-	newTX, _ := d.extent((*end).newSegments)
-	_, usersRX := d.extent((*end).usersSegments)
+	oldTX, _ := d.extent((*deployedWorker).oldSegments)
+	newTX, _ := d.extent((*deployedWorker).newSegments)
+	_, usersRX := d.extent((*deployedWorker).usersSegments)
 	largestTX, safeTX := max(oldTX, newTX, d.absentTX), cmp.Or(d.olderRX, usersRX)
-	for _, e := range d.ends {
+	for _, e := range d.workers {
 		if e.oldTX.source.Unknown {
-			return finding.WithHint(fmt.Errorf("%s %s, so the RX segment that it needs is not known", e.oldTX.where(), e.oldTX.doubt),
+			return finding.WithHint(fmt.Errorf("%s %s, so the RX segment that it needs is not known", e.oldTX.where(), e.oldTX.whyUnknown),
 				"write its present value there, and run again")
 		}
 		if err := e.checkOldRX(); err != nil {
@@ -218,7 +218,7 @@ func (p *Plan) stageRX(d workerSet) error {
 // onlyAdd keeps every value that the workers have, unless the request has a larger size for it.
 func (p *Plan) onlyAdd(d *workerSet, request Request) {
 	var kept []string
-	for _, e := range d.ends {
+	for _, e := range d.workers {
 		for _, g := range e.goals {
 			g.additive = true
 			for name, value := range g.env {
@@ -233,9 +233,9 @@ func (p *Plan) onlyAdd(d *workerSet, request Request) {
 		}
 	}
 	// A TX segment that stays must still fit.
-	largestTX, _ := d.extent((*end).newSegments)
-	for _, e := range d.ends {
-		if _, rx := e.newSegments(); len(kept) > 0 && rx.doubt == "" && rx.size < largestTX {
+	largestTX, _ := d.extent((*deployedWorker).newSegments)
+	for _, e := range d.workers {
+		if _, rx := e.newSegments(); len(kept) > 0 && rx.whyUnknown == "" && rx.size < largestTX {
 			e.set(ucxenv.RXSegSize, largestTX)
 		}
 	}

@@ -37,11 +37,11 @@ func InPod(source, pod string, r *redact.Redactor) (containers []Container, rout
 		routers = append(routers, describe(s))
 	}
 	for _, s := range f.Servers {
-		if s.site == nil {
+		if s.manifest == nil {
 			continue
 		}
 		containers = append(containers, Container{
-			Name: s.site.node.Get("name").Text(), Role: s.Role, Declared: s.site.role != "", Command: worker.Texts(s.words), Worker: describe(s),
+			Name: s.manifest.node.Get("name").Text(), Role: s.Role, Declared: s.manifest.role != "", Command: worker.Texts(s.words), Worker: describe(s),
 		})
 	}
 	return containers, routers, nil

@@ -18,7 +18,7 @@ var scriptName = regexp.MustCompile(`(?i)\.(?:(?:ba)?sh|slurm|sbatch|sub)$`)
 
 // readScript reads a file that is a shell script.
 func (f *File) readScript() error {
-	c, err := f.readCommands(nil, []*yamldoc.Node{nil}, shellDialect)
+	c, err := f.readCommands(nil, []*yamldoc.Node{nil}, shellInterpolation)
 	if err != nil {
 		return err
 	}
@@ -36,8 +36,8 @@ func (f *File) readScript() error {
 }
 
 // readMountedScript reads one that a ConfigMap holds. Most of its env is that of the container which runs it.
-func (f *File) readMountedScript(s *site, entry yamldoc.Entry) {
-	if c, err := f.readCommands(nil, []*yamldoc.Node{entry.Value}, shellDialect); err == nil {
+func (f *File) readMountedScript(s *manifestNode, entry yamldoc.Entry) {
+	if c, err := f.readCommands(nil, []*yamldoc.Node{entry.Value}, shellInterpolation); err == nil {
 		f.addScript(c, Server{Name: entry.Name(), hints: []string{s.member.name}, partial: true})
 	}
 }
@@ -81,12 +81,12 @@ func (f *File) keepForRoles(w *Server, isWorker bool) {
 
 // readSkyPilot reads a task, whose script is in run.
 func (f *File) readSkyPilot(root *yamldoc.Node) error {
-	c, err := f.readCommands(nil, []*yamldoc.Node{root.Get("run")}, plainDialect)
+	c, err := f.readCommands(nil, []*yamldoc.Node{root.Get("run")}, plainInterpolation)
 	if err != nil {
 		return err
 	}
 	f.called = "SkyPilot task"
-	env := envKey{owner: root, key: "envs", form: valueMap, dialect: plainDialect}
+	env := envKey{owner: root, key: "envs", form: valueMap, interpolation: plainInterpolation}
 	f.add("", c.servers(f, Server{Name: cmp.Or(root.Get("name").Text(), "run"), Line: root.Get("run").Line(), settings: env.settings(f.Path)})...)
 	return nil
 }

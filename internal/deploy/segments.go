@@ -17,9 +17,9 @@ func setsSegment(env ucxenv.Set) bool { return slices.ContainsFunc(env.Names(), 
 
 // A segment is one size that is in force.
 type segment struct {
-	size   unit.Bytes
-	source worker.Variable // zero for UCX's default
-	doubt  string          // why size is only the default, standing in
+	size       unit.Bytes
+	source     worker.Variable // zero for UCX's default
+	whyUnknown string          // why size is only the default, standing in
 }
 
 func segmentOf(v worker.Variable, fallback unit.Bytes) segment {
@@ -29,11 +29,11 @@ func segmentOf(v worker.Variable, fallback unit.Bytes) segment {
 	}
 	switch size, err := ucxenv.ParseSize(s.source.Value); {
 	case s.source.Unknown:
-		s.doubt = "is settled only at run time"
+		s.whyUnknown = "is settled only at run time"
 	case err == nil:
 		s.size = size
 	default:
-		s.doubt = "has a value that UCX does not read as a size"
+		s.whyUnknown = "has a value that UCX does not read as a size"
 	}
 	return s
 }
@@ -42,17 +42,17 @@ func (s segment) where() string {
 	return fmt.Sprintf("%s:%d: %s", s.source.File, s.source.Line, s.source.Name)
 }
 
-// An end is one running worker: a container together with its patches.
-type end struct {
+// An deployedWorker is one running worker: a container together with its patches.
+type deployedWorker struct {
 	goals        []*goal // the weakest first
 	oldTX, oldRX segment
 	// largestRX is the largest that any of its parts has. Patches apply in an order that is not known here.
 	largestRX segment
 }
 
-func endsOf(goals []*goal) []*end {
-	var ends []*end
-	patched := map[string]*end{}
+func deployedWorkers(goals []*goal) []*deployedWorker {
+	var ends []*deployedWorker
+	patched := map[string]*deployedWorker{}
 	for _, g := range goals {
 		if g.patch {
 			patched[g.identity] = nil
@@ -61,7 +61,7 @@ func endsOf(goals []*goal) []*end {
 	for _, g := range goals {
 		e, isPatched := patched[g.identity]
 		if e == nil {
-			e = &end{}
+			e = &deployedWorker{}
 			ends = append(ends, e)
 		}
 		if isPatched {
@@ -85,9 +85,9 @@ func endsOf(goals []*goal) []*end {
 	return ends
 }
 
-func (e *end) worker() *Server { return e.goals[0].Server }
+func (e *deployedWorker) worker() *Server { return e.goals[0].Server }
 
-func (e *end) servers() (servers []*Server) {
+func (e *deployedWorker) servers() (servers []*Server) {
 	for _, g := range e.goals {
 		servers = append(servers, g.Server)
 	}
@@ -95,7 +95,7 @@ func (e *end) servers() (servers []*Server) {
 }
 
 // variable is the one in force, where of gives each part's.
-func (e *end) variable(name string, of func(*goal, string) worker.Variable) (v worker.Variable) {
+func (e *deployedWorker) variable(name string, of func(*goal, string) worker.Variable) (v worker.Variable) {
 	for _, g := range e.goals {
 		v = cmp.Or(of(g, name), v)
 	}
@@ -103,7 +103,7 @@ func (e *end) variable(name string, of func(*goal, string) worker.Variable) (v w
 }
 
 // set gives the worker a segment size, in the words that it has for it already, if it does.
-func (e *end) set(name string, size unit.Bytes) {
+func (e *deployedWorker) set(name string, size unit.Bytes) {
 	value := ucxenv.FormatSize(size)
 	for _, g := range e.goals {
 		if old := segmentOf(g.before(name), 0); old.size == size {
@@ -117,15 +117,15 @@ func (e *end) set(name string, size unit.Bytes) {
 	}
 }
 
-func (e *end) asksFor(name string) bool {
+func (e *deployedWorker) asksFor(name string) bool {
 	return slices.ContainsFunc(e.goals, func(g *goal) bool { return g.env[name] != "" })
 }
 
-func (e *end) segments(of func(*goal, string) worker.Variable) (tx, rx segment) {
+func (e *deployedWorker) segments(of func(*goal, string) worker.Variable) (tx, rx segment) {
 	return segmentOf(e.variable(ucxenv.TXSegSize, of), ucxenv.DefaultTXSegment), segmentOf(e.variable(ucxenv.RXSegSize, of), ucxenv.DefaultRXSegment)
 }
 
-func (e *end) newSegments() (tx, rx segment) { return e.segments((*goal).after) }
+func (e *deployedWorker) newSegments() (tx, rx segment) { return e.segments((*goal).after) }
 
 // An extreme is the largest or the smallest segment of a deployment.
 type extreme struct {
@@ -135,7 +135,7 @@ type extreme struct {
 
 // checkSegments holds the sizes as they will stand against each other.
 func (p *Plan) checkSegments(d workerSet, rollout Rollout) error {
-	ends, absentTX, absentRX := d.ends, d.absentTX, d.absentRX
+	ends, absentTX, absentRX := d.workers, d.absentTX, d.absentRX
 	absent := string(ends[0].worker().Role.Other()) + " (not in these files)"
 	newTX, newRX := extreme{absentTX, absent}, extreme{absentRX, absent}
 	var doubtful *segment
@@ -144,7 +144,7 @@ func (p *Plan) checkSegments(d workerSet, rollout Rollout) error {
 		tx, rx := e.newSegments()
 		owner := fmt.Sprintf("%s (%s:%d)", e.worker().Role, e.worker().File, e.worker().Line)
 		for _, s := range []segment{tx, rx} {
-			if s.doubt != "" {
+			if s.whyUnknown != "" {
 				doubtful = &s
 			}
 		}
@@ -160,10 +160,10 @@ func (p *Plan) checkSegments(d workerSet, rollout Rollout) error {
 	}
 	switch {
 	case doubtful != nil && changed:
-		return finding.WithHint(fmt.Errorf("%s %s, so the new segment sizes cannot be checked against it", doubtful.where(), doubtful.doubt),
+		return finding.WithHint(fmt.Errorf("%s %s, so the new segment sizes cannot be checked against it", doubtful.where(), doubtful.whyUnknown),
 			"write a size there, or delete the variable; to take kvtune's values back, give --restart-together")
 	case doubtful != nil:
-		p.warnf("%s %s, so the segment sizes were not checked", doubtful.where(), doubtful.doubt)
+		p.warnf("%s %s, so the segment sizes were not checked", doubtful.where(), doubtful.whyUnknown)
 	case newTX.size > newRX.size:
 		return finding.WithHint(fmt.Errorf("after the edit the TX segment of %s would be %s and the RX segment of %s only %s, which crashes the receiver",
 			newTX.owner, ucxenv.FormatSize(newTX.size), newRX.owner, ucxenv.FormatSize(newRX.size)),

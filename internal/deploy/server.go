@@ -39,7 +39,7 @@ type Server struct {
 	settings []*setting          // every definition of a variable that may reach it, the weakest first
 	locals   []worker.Definition // those that only fill in its command line
 	hidden   []worker.Variable   // names that its command sets in a way that cannot be edited
-	home     home                // where a variable of its own goes
+	insertAt insertionPoint      // where a variable of its own goes
 	common   *commonEnv          // the env that it shares with its file's other workers, if any
 	refusal  error               // why no edit can be trusted to reach it
 	unread   string              // a source of env that the file only refers to
@@ -50,8 +50,8 @@ type Server struct {
 	label    string // its name in the ledger
 	called   string // what its file is called
 
-	namespace  string // that an overlay gives it, in place of its own
-	site       *site  // nil in a file that says nothing of machines
+	namespace  string        // that an overlay gives it, in place of its own
+	manifest   *manifestNode // nil in a file that says nothing of machines
 	owned      *owned
 	excerpts   []excerpt   // its command line as it is written
 	connectors []connector // those among its fields
@@ -77,18 +77,18 @@ func variable(name, value, file string, line int, unknown bool) worker.Variable 
 // A commonEnv reaches all the workers of a dstack run or a Dynamo graph, and its router too.
 type commonEnv struct {
 	settings []*setting
-	home     home   // nil where new variables go to each worker instead
-	key      envKey // where it is written, in a manifest
-	sole     bool   // one script gets it, so it is that script's own
-	label    string // its name in the ledger
-	caveat   string // what to say if it changes
+	insertAt insertionPoint // nil where new variables go to each worker instead
+	key      envKey         // where it is written, in a manifest
+	sole     bool           // one script gets it, so it is that script's own
+	label    string         // its name in the ledger
+	caveat   string         // what to say if it changes
 }
 
-func newCommonEnv(settings []*setting, home home) *commonEnv {
+func newCommonEnv(settings []*setting, home insertionPoint) *commonEnv {
 	for _, s := range settings {
 		s.common = true
 	}
-	return &commonEnv{settings: settings, home: home}
+	return &commonEnv{settings: settings, insertAt: home}
 }
 
 // all is every definition that may reach w, the weakest first.

@@ -26,16 +26,16 @@ func (w shellWord) excerpts(*File) []excerpt {
 }
 
 func (w shellWord) set(e *editor, value string) error {
-	p := w.commands.pieceAt(w.Start)
+	p := w.commands.partAt(w.Start)
 	start, end := p.local(w.Start), p.local(w.End)
 	old, _ := strings.CutPrefix(p.text()[start:end], w.Name+"=")
 	p.replace(e, start, end, w.Name+"="+shell.Requote(old, value))
-	return w.commands.dialect.check(w.Name, value)
+	return w.commands.interpolation.check(w.Name, value)
 }
 
 // written is the whole word but for the name, since quotes can be around that too.
 func (w shellWord) written() string {
-	p := w.commands.pieceAt(w.Start)
+	p := w.commands.partAt(w.Start)
 	return unlessBare(strings.Replace(p.text()[p.local(w.Start):p.local(w.End)], w.Name+"=", "=", 1), w.Value)
 }
 
@@ -47,12 +47,12 @@ func unlessBare(written, value string) string {
 }
 
 // assignment is the former value's NAME=value, as it was written.
-func (was former) assignment(name string) string {
+func (was originalValue) assignment(name string) string {
 	return strings.Replace(cmp.Or(was.written, "="+was.value), "=", name+"=", 1)
 }
 
-func (w shellWord) restore(e *editor, was former) error {
-	p := w.commands.pieceAt(w.Start)
+func (w shellWord) restore(e *editor, was originalValue) error {
+	p := w.commands.partAt(w.Start)
 	p.replace(e, p.local(w.Start), p.local(w.End), was.assignment(w.Name))
 	return nil
 }
@@ -74,7 +74,7 @@ func blanksBefore(text string, offset int) int {
 }
 
 func (w shellWord) remove(e *editor) {
-	p := w.commands.pieceAt(w.Start)
+	p := w.commands.partAt(w.Start)
 	text, start, end := p.text(), p.local(w.Start), p.local(w.End)
 	siblings := w.commands.clauses[w.Clause]
 	switch {
@@ -88,7 +88,7 @@ func (w shellWord) remove(e *editor) {
 	}
 }
 
-func (w shellWord) removeClause(e *editor, p piece) {
+func (w shellWord) removeClause(e *editor, p scriptPart) {
 	text, start, end := p.text(), p.local(w.Clause.Start), p.local(w.Clause.End)
 	lineStart := textfile.LineStart(text, start)
 	lineEnd, lineBreak := textfile.LineEnd(text, end)
@@ -110,18 +110,18 @@ func (w shellWord) removeClause(e *editor, p piece) {
 type launch struct {
 	commands        *commands
 	call, statement shell.Span
-	accompanied     bool // the script starts other servers, which an export would reach too
+	hasOtherServers bool // the script starts other servers, which an export would reach too
 }
 
 func (l launch) add(e *editor, env ucxenv.Set) error {
 	c := l.commands
-	p := c.pieceAt(l.call.Start)
+	p := c.partAt(l.call.Start)
 	insert := func(offset int, text string) {
-		p := c.pieceAt(offset)
+		p := c.partAt(offset)
 		p.replace(e, p.local(offset), p.local(offset), text)
 	}
 	switch earlier := l.earlierExport(e.marks); {
-	case l.accompanied:
+	case l.hasOtherServers:
 		insert(l.call.Start, assignments(env)+" ")
 	case earlier != nil:
 		insert(earlier.End, " "+assignments(env))
@@ -136,7 +136,7 @@ func (l launch) add(e *editor, env ucxenv.Set) error {
 		}
 		insert(l.statement.Start, "export "+assignments(env)+separator)
 	}
-	return c.dialect.checkAll(env)
+	return c.interpolation.checkAll(env)
 }
 
 // earlierExport is an export statement from an earlier run, which can take more words.

@@ -76,8 +76,8 @@ func (f *Facts) Figures() Figures {
 		isReady := func(i worker.Instance) bool { return i.Ready }
 		figures.Ready = &unit.PerRole[int]{Prefill: len(filtered(f.Workers.Prefill.Instances, isReady)), Decode: len(filtered(f.Workers.Decode.Instances, isReady))}
 	}
-	if typical, timed := now.typical(); timed {
-		figures.Rate = f.requestRate(typical)
+	if median, timed := now.medianTransfers(); timed {
+		figures.Rate = f.requestRate(median)
 	}
 	var size, took, window float64
 	for _, t := range now.transfers() {
@@ -236,7 +236,7 @@ func (f *Facts) checkRegression() (found findingList) {
 		slower := func(before, after unit.Duration) bool {
 			return before > 0 && float64(after) > regressionRatio*max(larger, 1)*max(more, 1)*float64(before) && after-before >= leastChange
 		}
-		if after.Rate > 0 && after.TransferTime >= brief && float64(after.Rate)*regressionRatio < float64(before.Rate)*min(larger, 1)/max(more, 1) && after.TransferTime > before.TransferTime {
+		if after.Rate > 0 && after.TransferTime >= minTimedTransfer && float64(after.Rate)*regressionRatio < float64(before.Rate)*min(larger, 1)/max(more, 1) && after.TransferTime > before.TransferTime {
 			regressed("The KV rate fell from %s to %s.", before.Rate, after.Rate)
 		}
 		if slower(before.TransferTime, after.TransferTime) {

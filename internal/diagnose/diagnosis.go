@@ -43,7 +43,7 @@ func Judge(facts *Facts) Diagnosis {
 		Verdict:    facts.verdict(found),
 		Observed:   facts.observed(),
 		Findings:   findings,
-		Unchecked:  append(withheld, facts.gaps(findings)...),
+		Unchecked:  append(withheld, facts.unchecked(findings)...),
 	}
 }
 
@@ -111,7 +111,7 @@ func (f *Facts) cleanVerdict(notes []finding.Finding) string {
 		if slices.ContainsFunc(notes, func(note finding.Finding) bool { return note.ID == finding.TunedEnvActive }) {
 			confirmed = " with the tuned env"
 		}
-		if typical, timed := f.typical(); timed && typical.Window == 0 {
+		if median, timed := f.medianTransfers(); timed && median.Window == 0 {
 			confirmed = " or more" + confirmed
 		}
 		return fmt.Sprintf("No fault was found, and transfers run at %s%s.", inBothUnits(achieved.rate), confirmed)

@@ -26,35 +26,35 @@ func (f *Facts) withEngineConfig() *Facts {
 			side.Logs[i].Configs = slices.Clone(side.Logs[i].Configs)
 		}
 		ofRole := f.option(engine.EngineConfig, role)
-		for _, sheet := range applied.sheets(role) {
+		for _, config := range applied.configs(role) {
 			switch {
-			case sheet.Has(engine.EngineConfig):
-				applyEngineConfig(sheet, sheet)
-			case ofRole != nil && !sheet.Has(engine.Launcher): // an env or UCX's list, of the worker that has the parameter
-				applyEngineConfig(sheet, ofRole)
+			case config.Has(engine.EngineConfig):
+				applyEngineConfig(config, config)
+			case ofRole != nil && !config.Has(engine.Launcher): // an env or UCX's list, of the worker that has the parameter
+				applyEngineConfig(config, ofRole)
 			}
 		}
 	}
 	return &applied
 }
 
-func applyEngineConfig(sheet, from *worker.Worker) {
+func applyEngineConfig(config, from *worker.Worker) {
 	// vLLM takes it under the same key as a split size.
 	parameters := engine.Of(from.Engine).Setting(0, 1)
 	if parameters.IgnoredBy(cmp.Or(from.Option(engine.Version), from.Option(engine.ImageRelease))) {
 		return
 	}
-	config, variables := from.Options[engine.EngineConfig], map[string]worker.Setting{}
-	for _, pair := range splitList(config.Value) {
+	parameter, variables := from.Options[engine.EngineConfig], map[string]worker.Setting{}
+	for _, pair := range splitList(parameter.Value) {
 		name, value, _ := strings.Cut(pair, "=")
 		// UCX takes a transport's option with or without the transport's name.
 		for _, variable := range []string{"UCX_" + name, "UCX_TCP_" + name} {
 			if ucxenv.IsOption(variable) && (strings.HasPrefix(variable, "UCX_TCP_") || !strings.HasSuffix(name, "X_SEG_SIZE")) {
-				variables[variable] = worker.Setting{Value: value, File: cmp.Or(config.File, from.Source), Line: config.Line, Unknown: config.Unknown}
+				variables[variable] = worker.Setting{Value: value, File: cmp.Or(parameter.File, from.Source), Line: parameter.Line, Unknown: parameter.Unknown}
 				break
 			}
 		}
 	}
-	maps.Copy(variables, sheet.Variables)
-	sheet.Variables = variables
+	maps.Copy(variables, config.Variables)
+	config.Variables = variables
 }

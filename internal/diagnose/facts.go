@@ -92,8 +92,8 @@ func (f *Facts) sides(roles []unit.Role) []*Side {
 	return []*Side{f.Workers.Of(roles[0])}
 }
 
-// sheets gives every account of the workers' settings: of one role, or of both.
-func (f *Facts) sheets(role ...unit.Role) []*worker.Worker {
+// configs gives every account of the workers' settings: of one role, or of both.
+func (f *Facts) configs(role ...unit.Role) []*worker.Worker {
 	var all []*worker.Worker
 	for _, side := range f.sides(role) {
 		for i := range side.Configs {
@@ -112,37 +112,37 @@ func (f *Facts) sheets(role ...unit.Role) []*worker.Worker {
 }
 
 // Configs gives every account of each role's settings.
-func (f *Facts) Configs() (accounts unit.PerRole[[]worker.Worker]) {
+func (f *Facts) Configs() (all unit.PerRole[[]worker.Worker]) {
 	for _, role := range unit.Roles() {
-		for _, w := range f.sheets(role) {
-			*accounts.Of(role) = append(*accounts.Of(role), *w)
+		for _, w := range f.configs(role) {
+			*all.Of(role) = append(*all.Of(role), *w)
 		}
 	}
-	return accounts
+	return all
 }
 
 func filtered[T any](items []T, keep func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
 }
 
-func isLoaded(s *worker.Worker) bool  { return s.Origin != worker.File && s.Complete }
-func isWritten(s *worker.Worker) bool { return s.Origin == worker.File }
+func isLoaded(s *worker.Worker) bool   { return s.Origin != worker.File && s.Complete }
+func isFromFile(s *worker.Worker) bool { return s.Origin == worker.File }
 
-// inForce gives the sheets that UCX's variables are read from: what the workers loaded where that is known,
+// effective gives the sheets that UCX's variables are read from: what the workers loaded where that is known,
 // and otherwise whatever there is.
-func (f *Facts) inForce(role ...unit.Role) []*worker.Worker {
+func (f *Facts) effectiveConfigs(role ...unit.Role) []*worker.Worker {
 	if len(role) == 0 {
-		return append(f.inForce(unit.Prefill), f.inForce(unit.Decode)...)
+		return append(f.effectiveConfigs(unit.Prefill), f.effectiveConfigs(unit.Decode)...)
 	}
-	if loaded := filtered(f.sheets(role...), isLoaded); len(loaded) > 0 {
+	if loaded := filtered(f.configs(role...), isLoaded); len(loaded) > 0 {
 		// A running worker that could not be entered, such as one that keeps crashing, has only its spec.
 		seen := map[string]bool{"": true}
 		for _, s := range loaded {
 			seen[f.instanceOf(s.Source)] = true
 		}
-		return append(loaded, filtered(f.sheets(role...), func(s *worker.Worker) bool { return isWritten(s) && !seen[f.instanceOf(s.Source)] })...)
+		return append(loaded, filtered(f.configs(role...), func(s *worker.Worker) bool { return isFromFile(s) && !seen[f.instanceOf(s.Source)] })...)
 	}
-	return filtered(f.sheets(role...), func(s *worker.Worker) bool { return s.Complete || len(s.Variables) > 0 })
+	return filtered(f.configs(role...), func(s *worker.Worker) bool { return s.Complete || len(s.Variables) > 0 })
 }
 
 // logs gives the logs of one role, or of both.
@@ -179,7 +179,7 @@ func (f *Facts) severityOf(events []logs.Event) finding.Severity {
 	if f.recovered(events) {
 		return warningIf(lineCount(events) > fewLines)
 	}
-	return errorIf(!f.works() || f.logged(engine.Crash))
+	return errorIf(!f.kvMoves() || f.logged(engine.Crash))
 }
 
 func (f *Facts) logged(kinds ...engine.Event) bool { return len(f.events(kinds...)) > 0 }
@@ -199,14 +199,14 @@ func (f *Facts) runs(name engine.Name, role ...unit.Role) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(f.sheets(role...), func(s *worker.Worker) bool { return s.Engine == name })
+	return slices.ContainsFunc(f.configs(role...), func(s *worker.Worker) bool { return s.Engine == name })
 }
 
 // option gives the first sheet of a role that sets an engine option, or nil.
 func (f *Facts) option(option engine.Option, role ...unit.Role) *worker.Worker {
-	for _, sheet := range f.sheets(role...) {
-		if sheet.Option(option) != "" {
-			return sheet
+	for _, config := range f.configs(role...) {
+		if config.Option(option) != "" {
+			return config
 		}
 	}
 	return nil
@@ -214,14 +214,14 @@ func (f *Facts) option(option engine.Option, role ...unit.Role) *worker.Worker {
 
 // runsVariant is runs for an engine together with its connector.
 func (f *Facts) runsVariant(name engine.Name) bool {
-	return slices.ContainsFunc(f.sheets(), func(s *worker.Worker) bool { return s.Variant() == name })
+	return slices.ContainsFunc(f.configs(), func(s *worker.Worker) bool { return s.Variant() == name })
 }
 
 // VariableNames lists the variables that any worker sets.
 func (f *Facts) VariableNames() []string {
 	var names []string
-	for _, sheet := range f.sheets() {
-		names = append(names, sheet.Names()...)
+	for _, config := range f.configs() {
+		names = append(names, config.Names()...)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)

@@ -14,20 +14,20 @@ import (
 	"github.com/kvtune/kvtune/probe"
 )
 
-// A question is one that an engineer asks. The answer to a later one does not lead while an earlier one stands.
-type question int
+// A priority is one that an engineer asks. The answer to a later one does not lead while an earlier one stands.
+type priority int
 
 const (
-	starts question = iota // did the workers start, and stay up?
-	moves                  // does any KV move?
-	path                   // over which path?
-	speed                  // is it slow, and why?
+	startupProblem  priority = iota // did the workers start, and stay up?
+	transferProblem                 // does any KV move?
+	pathProblem                     // over which path?
+	speedProblem                    // is it slow, and why?
 )
 
 // A rule looks for one kind of finding.
 type rule struct {
 	id       finding.ID
-	answers  question
+	priority priority
 	explains []finding.ID // findings that are folded under this one
 	check    func(*Facts) findingList
 }
@@ -37,10 +37,10 @@ type draft struct {
 	finding.Finding
 	// verdict is what to say if this finding leads, where the title of its explanation would say too much or too little.
 	verdict  string
-	answers  question
+	priority priority
 	explains []finding.ID
-	// amountsTo is another finding. That one explains this one, and so do its causes.
-	amountsTo finding.ID
+	// equivalentTo is another finding. That one explains this one, and so do its causes.
+	equivalentTo finding.ID
 	// past says that it is over, and so neither explains what is found now nor follows from it.
 	past bool
 }
@@ -83,7 +83,7 @@ func mergeFindings(r rule, parts findingList) draft {
 	slices.SortStableFunc(parts, bySeverity)
 	merged := parts[0]
 	merged.Finding = finding.Finding{ID: r.id, Severity: merged.Severity}
-	merged.answers, merged.explains = r.answers, slices.Concat(r.explains, merged.explains)
+	merged.priority, merged.explains = r.priority, slices.Concat(r.explains, merged.explains)
 	var summaries, fixes []string
 	for _, part := range parts {
 		summaries, fixes = appendNew(summaries, part.Summary), appendNew(fixes, part.Fix)
@@ -115,18 +115,18 @@ func appendNew[T comparable](list []T, items ...T) []T {
 	return list
 }
 
-// grave findings are too weighty to be put down to something that may or may not be a fault.
-var grave = []finding.ID{finding.WorkerCrashed, finding.UnreadError, finding.NoKVTransfer, finding.PeerLost, finding.RegistrationFailed}
+// severeSymptoms findings are too weighty to be put down to something that may or may not be a fault.
+var severeSymptoms = []finding.ID{finding.WorkerCrashed, finding.UnreadError, finding.NoKVTransfer, finding.PeerLost, finding.RegistrationFailed}
 
 // accountsFor reports whether a symptom is to be folded under d. A note explains only notes.
 func (d draft) accountsFor(symptom draft) bool {
 	switch {
 	case d.past, symptom.past, d.Severity == finding.Note && symptom.Severity != finding.Note:
 		return false
-	case slices.Contains(grave, symptom.ID) && d.Severity.Rank() > symptom.Severity.Rank():
+	case slices.Contains(severeSymptoms, symptom.ID) && d.Severity.Rank() > symptom.Severity.Rank():
 		return false
 	}
-	return d.ID == symptom.amountsTo || slices.Contains(d.explains, symptom.ID) || slices.Contains(d.explains, symptom.amountsTo)
+	return d.ID == symptom.equivalentTo || slices.Contains(d.explains, symptom.ID) || slices.Contains(d.explains, symptom.equivalentTo)
 }
 
 // foldSymptoms moves each finding under the most important one that explains it. A warning that explains an error becomes one.
@@ -142,7 +142,7 @@ func foldSymptoms(found findingList) findingList {
 				cause.Severity = finding.Error
 			}
 			if symptom.Severity != finding.Note {
-				cause.answers = min(cause.answers, symptom.answers)
+				cause.priority = min(cause.priority, symptom.priority)
 			}
 			// The cause's fix is the one to follow.
 			brief := finding.Finding{ID: symptom.ID, Severity: symptom.Severity, Summary: symptom.Summary}
@@ -156,16 +156,16 @@ func foldSymptoms(found findingList) findingList {
 			standing = append(standing, d)
 		}
 	}
-	slices.SortStableFunc(standing, inOrderOfQuestions)
+	slices.SortStableFunc(standing, byPriority)
 	return standing
 }
 
-// inOrderOfQuestions puts notes last. Of the faults that may stop transfers altogether, those that are certain come first.
-func inOrderOfQuestions(a, b draft) int {
+// byPriority puts notes last. Of the faults that may stop transfers altogether, those that are certain come first.
+func byPriority(a, b draft) int {
 	if a.Severity == finding.Note || b.Severity == finding.Note {
 		return bySeverity(a, b)
 	}
-	return cmp.Or(cmp.Compare(max(a.answers, moves), max(b.answers, moves)), bySeverity(a, b), cmp.Compare(a.answers, b.answers))
+	return cmp.Or(cmp.Compare(max(a.priority, transferProblem), max(b.priority, transferProblem)), bySeverity(a, b), cmp.Compare(a.priority, b.priority))
 }
 
 // A findingList gathers what rules find.

@@ -20,9 +20,9 @@ const (
 	// beyondTCP is more than one transfer gets over TCP, and so shows RDMA or NVLink.
 	beyondTCP unit.Rate = 50
 	// A transfer that takes noticeable adds to TTFT as much as a short prefill does.
-	noticeable = unit.Duration(250 * time.Millisecond)
+	slowTransferTime = unit.Duration(250 * time.Millisecond)
 	// Below brief, an engine's step is so much of the measured time that no rate follows from it.
-	brief = unit.Duration(50 * time.Millisecond)
+	minTimedTransfer = unit.Duration(50 * time.Millisecond)
 	// Transfers queue when queueDepth requests' worth are in flight, and each takes queueTime.
 	queueDepth = 3
 	queueTime  = unit.Duration(500 * time.Millisecond)
@@ -56,13 +56,13 @@ func (f *Facts) timed() []traffic.Transfers {
 }
 
 // medianByTime is the account that stands for the others: half of the time that requests spent in transfer saw a lower rate.
-func medianByTime(accounts []traffic.Transfers) (traffic.Transfers, bool) {
-	slices.SortStableFunc(accounts, func(a, b traffic.Transfers) int { return cmp.Compare(a.Together(), b.Together()) })
+func medianByTime(all []traffic.Transfers) (traffic.Transfers, bool) {
+	slices.SortStableFunc(all, func(a, b traffic.Transfers) int { return cmp.Compare(a.Together(), b.Together()) })
 	remaining := 0.0
-	for _, t := range accounts {
+	for _, t := range all {
 		remaining += t.Count * float64(t.Time) / 2
 	}
-	for _, t := range accounts {
+	for _, t := range all {
 		if remaining -= t.Count * float64(t.Time); remaining <= 0 {
 			return t, true
 		}
@@ -70,13 +70,13 @@ func medianByTime(accounts []traffic.Transfers) (traffic.Transfers, bool) {
 	return traffic.Transfers{}, false
 }
 
-// typical is the account of transfers that rules judge by.
-func (f *Facts) typical() (traffic.Transfers, bool) { return medianByTime(f.timed()) }
+// medianTransfers is the account of transfers that rules judge by.
+func (f *Facts) medianTransfers() (traffic.Transfers, bool) { return medianByTime(f.timed()) }
 
 // ranks is the tensor parallelism of a role, or of either, taken as 1 where unknown.
 func (f *Facts) ranks(role ...unit.Role) int {
-	if sheet := f.option(engine.TP, role...); sheet != nil {
-		if ranks, err := strconv.Atoi(sheet.Option(engine.TP)); err == nil {
+	if config := f.option(engine.TP, role...); config != nil {
+		if ranks, err := strconv.Atoi(config.Option(engine.TP)); err == nil {
 			return min(max(ranks, 1), 1024)
 		}
 	}
@@ -90,14 +90,14 @@ func (f *Facts) requestRate(t traffic.Transfers) unit.Rate {
 
 // queued reports whether transfers wait behind one another.
 func (f *Facts) queued() bool {
-	t, ok := f.typical()
+	t, ok := f.medianTransfers()
 	return ok && t.Time >= queueTime && t.InFlight() >= float64(queueDepth*f.ranks())
 }
 
 // inDefaultBand reports whether transfers take long, at no more than the rate that default segments give.
 func (f *Facts) inDefaultBand() bool {
-	t, ok := f.typical()
-	return ok && t.Time >= noticeable && t.Together() <= defaultBandHigh
+	t, ok := f.medianTransfers()
+	return ok && t.Time >= slowTransferTime && t.Together() <= defaultBandHigh
 }
 
 // busySockets gives the sockets that carried data for a process with UCX, the fastest of each process first.
@@ -109,38 +109,38 @@ func (f *Facts) busySockets() []process.Socket {
 	return busy
 }
 
-// works reports whether KV was seen to move.
-func (f *Facts) works() bool { return len(f.transfers()) > 0 || len(f.busySockets()) > 0 }
+// kvMoves reports whether KV was seen to move.
+func (f *Facts) kvMoves() bool { return len(f.transfers()) > 0 || len(f.busySockets()) > 0 }
 
-// A measure is a rate and where it comes from.
-type measure struct {
+// A observedRate is a rate and where it comes from.
+type observedRate struct {
 	rate unit.Rate
 	at   finding.Evidence
 }
 
 // achieved is the most that one worker's transfers were seen to get: all its engines or processes together.
-func (f *Facts) achieved() measure {
-	var best measure
-	consider := func(m measure) {
+func (f *Facts) achieved() observedRate {
+	var best observedRate
+	consider := func(m observedRate) {
 		if m.rate > best.rate {
 			best = m
 		}
 	}
-	if t, ok := f.typical(); ok {
-		consider(measure{t.Together(), t.At})
+	if t, ok := f.medianTransfers(); ok {
+		consider(observedRate{t.Together(), t.At})
 	}
 	for _, side := range f.sides(nil) {
 		sums := map[[2]string]unit.Rate{}
 		for _, r := range side.Metrics {
 			if r.Transfers != nil {
 				sums[[2]string{r.Source, r.Worker}] += r.Transfers.Mean()
-				consider(measure{sums[[2]string{r.Source, r.Worker}], r.Transfers.At})
+				consider(observedRate{sums[[2]string{r.Source, r.Worker}], r.Transfers.At})
 			}
 		}
 		for _, p := range side.Processes {
 			for _, s := range filtered(p.Sockets, func(s process.Socket) bool { return !staysOnHost(s) }) {
 				sums[[2]string{"", p.Instance}] += s.Rate()
-				consider(measure{sums[[2]string{"", p.Instance}], quoteSocket(p, p.Sockets[0])})
+				consider(observedRate{sums[[2]string{"", p.Instance}], quoteSocket(p, p.Sockets[0])})
 			}
 		}
 	}
@@ -152,18 +152,18 @@ func staysOnHost(s process.Socket) bool {
 }
 
 // linkLimit is what many flows get, and flowLimit what one does. The rate is zero where unknown.
-func (f *Facts) linkLimit() measure {
+func (f *Facts) linkLimit() observedRate {
 	if f.LinkRate == 0 && f.Link != nil && !f.Link.Loopback {
-		return measure{f.Link.MultiFlow, finding.Evidence{Source: "probe", Text: fmt.Sprintf("many flows get %s", f.Link.MultiFlow)}}
+		return observedRate{f.Link.MultiFlow, finding.Evidence{Source: "probe", Text: fmt.Sprintf("many flows get %s", f.Link.MultiFlow)}}
 	}
-	return measure{f.LinkRate, finding.Evidence{Source: "--link-gbps", Text: fmt.Sprintf("many flows get %s", f.LinkRate)}}
+	return observedRate{f.LinkRate, finding.Evidence{Source: "--link-gbps", Text: fmt.Sprintf("many flows get %s", f.LinkRate)}}
 }
 
-func (f *Facts) flowLimit() measure {
+func (f *Facts) flowLimit() observedRate {
 	if f.FlowRate == 0 && f.Link != nil && !f.Link.Loopback {
-		return measure{f.Link.SingleFlow, finding.Evidence{Source: "probe", Text: fmt.Sprintf("one flow gets %s", f.Link.SingleFlow)}}
+		return observedRate{f.Link.SingleFlow, finding.Evidence{Source: "probe", Text: fmt.Sprintf("one flow gets %s", f.Link.SingleFlow)}}
 	}
-	return measure{f.FlowRate, finding.Evidence{Source: "--flow-gbps", Text: fmt.Sprintf("one flow gets %s", f.FlowRate)}}
+	return observedRate{f.FlowRate, finding.Evidence{Source: "--flow-gbps", Text: fmt.Sprintf("one flow gets %s", f.FlowRate)}}
 }
 
 // fillsLink reports whether transfers were seen to take nearly all of the link.
@@ -184,8 +184,8 @@ func (f *Facts) loads(role unit.Role) []traffic.Load {
 	return filtered(all, func(l traffic.Load) bool { return l.Active() || traffic.AtLeast(l.KVUsage, fullCache) })
 }
 
-// often gives a moment at which a role was in some state, if it was in a third of its busy moments.
-func (f *Facts) often(role unit.Role, inState func(traffic.Load) bool) (traffic.Load, bool) {
+// frequentLoad gives a moment at which a role was in some state, if it was in a third of its busy moments.
+func (f *Facts) frequentLoad(role unit.Role, inState func(traffic.Load) bool) (traffic.Load, bool) {
 	all := f.loads(role)
 	matching := filtered(all, inState)
 	if len(matching) == 0 || 3*len(matching) < len(all) {

@@ -22,7 +22,7 @@ func (f *Facts) observed() []finding.Evidence {
 		place.Text = fmt.Sprintf(format, args...)
 		seen = appendNew(seen, place)
 	}
-	if t, ok := f.typical(); ok {
+	if t, ok := f.medianTransfers(); ok {
 		at(t.At, "%s", describeTransfers(t))
 	} else if t, ok := medianByTime(f.transfers()); ok {
 		at(t.At, "transfers of %s take %s by SGLang's clock, which does not time the link alone", t.Size, t.Time)
@@ -30,7 +30,7 @@ func (f *Facts) observed() []finding.Evidence {
 	if ttft, ok := f.ttft(); ok && len(ttft.parts) > 0 {
 		at(ttft.at[0], "the mean TTFT is %s: %s", ttft.mean, ttft.division())
 	}
-	for _, limit := range []measure{f.flowLimit(), f.linkLimit()} {
+	for _, limit := range []observedRate{f.flowLimit(), f.linkLimit()} {
 		if limit.rate > 0 {
 			seen = append(seen, limit.at)
 		}

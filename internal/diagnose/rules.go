@@ -24,67 +24,67 @@ func with(symptoms []finding.ID, more ...finding.ID) []finding.ID {
 
 // causeRules are in order of importance, which decides among findings of one question and one severity.
 var causeRules = []rule{
-	{finding.InvalidValue, starts, breakage, (*Facts).checkValues},
-	{finding.InvalidValue, starts, breakage, (*Facts).checkNIXLSettings},
-	{finding.SegmentTXOverRX, starts, with(breakage, finding.SegmentMismatch), (*Facts).checkTXOverRX},
-	{finding.SegmentMismatch, moves, breakage, (*Facts).checkSegmentPairs},
-	{finding.TLSLacksCUDA, starts, with(noCUDA, finding.UCXLacksCUDA), (*Facts).checkTLSForCUDA},
-	{finding.UCXLacksCUDA, starts, noCUDA, (*Facts).checkCUDASupport},
-	{finding.UCXVersion, starts, noCUDA, (*Facts).checkUCXVersion},
-	{finding.RegistrationFailed, starts, breakage, (*Facts).checkRegistration},
-	{finding.TLSLacksTCP, moves, breakage, (*Facts).checkTLSForTCP},
-	{finding.EngineMismatch, moves, breakage, (*Facts).checkEnginesMatch},
-	{finding.SideChannelHost, moves, breakage, (*Facts).checkSideChannel},
-	{finding.BootstrapUnreachable, moves, failing, (*Facts).checkBootstrap},
-	{finding.RDMAUnreachable, moves, breakage, (*Facts).checkRDMAReach},
-	{finding.MTUBlackHole, moves, failing, (*Facts).checkStalledSockets},
-	{finding.MooncakeTCP, moves, with(failing, finding.TransfersQueue, finding.BackendNotUCX), (*Facts).checkMooncake},
-	{finding.Regression, speed, nil, (*Facts).checkRegression},
-	{finding.TTFTOverCap, speed, nil, (*Facts).checkTTFT},
-	{finding.HostKVBuffer, speed, with(slowness, finding.OutOfMemory), (*Facts).checkHostBuffer},
-	{finding.DecodeBound, speed, []finding.ID{finding.KVTimeouts}, (*Facts).checkDecodeCapacity},
-	{finding.RouterPolicy, speed, []finding.ID{finding.PrefillBound, finding.KVTimeouts}, (*Facts).checkRouting},
-	{finding.PrefillBound, speed, []finding.ID{finding.TransfersQueue, finding.KVTimeouts}, (*Facts).checkPrefillCapacity},
-	{finding.BackendNotUCX, speed, slowness, (*Facts).checkBackend},
-	{finding.RDMAUnavailable, path, with(slowness, finding.TransfersFailing, finding.TLSLacksTCP), (*Facts).checkRDMA},
-	{finding.TLSExcludesFastPath, path, with(slowness, finding.SameNodeTCP, finding.RDMAPresent), (*Facts).checkFastPaths},
-	{finding.LinkTooSlow, speed, slowness, (*Facts).checkLinkSpeed},
-	{finding.WrongDevice, path, breakage, (*Facts).checkDevices},
-	{finding.PortsBlocked, moves, breakage, (*Facts).checkPorts},
-	{finding.SameNodeTCP, path, slowness, (*Facts).checkSameNode},
-	{finding.EnvNotApplied, speed, with(slowness, finding.SmallSegments), (*Facts).checkEnvApplied},
-	{finding.SmallSegments, speed, slowness, (*Facts).checkSegmentSize},
-	{finding.SegmentsTooLarge, speed, with(breakage, finding.OutOfMemory), (*Facts).checkLargeSegments},
-	{finding.MultipathDrops, speed, with(slowness, finding.WindowTooSmall), (*Facts).checkMultipathDrops},
-	{finding.MultipathFallback, speed, with(slowness, finding.SingleFlowCeiling), (*Facts).checkMultipathFallback},
-	{finding.PacketLoss, speed, slowness, (*Facts).checkRetransmissions},
-	{finding.CPUStarved, speed, slowness, (*Facts).checkThreads},
-	{finding.SocketBuffersPinned, speed, []finding.ID{finding.WindowTooSmall}, (*Facts).checkSocketBuffers},
-	{finding.WindowTooSmall, speed, slowness, (*Facts).checkWindows},
-	{finding.FragmentedTransfers, speed, slowness, (*Facts).checkFragments},
-	{finding.SingleFlowCeiling, speed, slowness, (*Facts).checkFlowCeiling},
-	{finding.WorkersDiffer, speed, nil, (*Facts).checkSiblings},
-	{finding.ProxyLimit, speed, nil, (*Facts).checkProxy},
-	{finding.UnknownVariable, speed, nil, (*Facts).checkNames},
-	{finding.TunedEnvActive, speed, nil, (*Facts).checkTunedEnv},
-	{finding.MultipathActive, speed, nil, (*Facts).checkMultipathActive},
-	{finding.OneNICUsed, path, nil, (*Facts).checkNICs},
-	{finding.InertVariable, speed, nil, (*Facts).checkInert},
+	{finding.InvalidValue, startupProblem, breakage, (*Facts).checkValues},
+	{finding.InvalidValue, startupProblem, breakage, (*Facts).checkNIXLSettings},
+	{finding.SegmentTXOverRX, startupProblem, with(breakage, finding.SegmentMismatch), (*Facts).checkTXOverRX},
+	{finding.SegmentMismatch, transferProblem, breakage, (*Facts).checkSegmentPairs},
+	{finding.TLSLacksCUDA, startupProblem, with(noCUDA, finding.UCXLacksCUDA), (*Facts).checkTLSForCUDA},
+	{finding.UCXLacksCUDA, startupProblem, noCUDA, (*Facts).checkCUDASupport},
+	{finding.UCXVersion, startupProblem, noCUDA, (*Facts).checkUCXVersion},
+	{finding.RegistrationFailed, startupProblem, breakage, (*Facts).checkRegistration},
+	{finding.TLSLacksTCP, transferProblem, breakage, (*Facts).checkTLSForTCP},
+	{finding.EngineMismatch, transferProblem, breakage, (*Facts).checkEnginesMatch},
+	{finding.SideChannelHost, transferProblem, breakage, (*Facts).checkSideChannel},
+	{finding.BootstrapUnreachable, transferProblem, failing, (*Facts).checkBootstrap},
+	{finding.RDMAUnreachable, transferProblem, breakage, (*Facts).checkRDMAReach},
+	{finding.MTUBlackHole, transferProblem, failing, (*Facts).checkStalledSockets},
+	{finding.MooncakeTCP, transferProblem, with(failing, finding.TransfersQueue, finding.BackendNotUCX), (*Facts).checkMooncake},
+	{finding.Regression, speedProblem, nil, (*Facts).checkRegression},
+	{finding.TTFTOverCap, speedProblem, nil, (*Facts).checkTTFT},
+	{finding.HostKVBuffer, speedProblem, with(slowness, finding.OutOfMemory), (*Facts).checkHostBuffer},
+	{finding.DecodeBound, speedProblem, []finding.ID{finding.KVTimeouts}, (*Facts).checkDecodeCapacity},
+	{finding.RouterPolicy, speedProblem, []finding.ID{finding.PrefillBound, finding.KVTimeouts}, (*Facts).checkRouting},
+	{finding.PrefillBound, speedProblem, []finding.ID{finding.TransfersQueue, finding.KVTimeouts}, (*Facts).checkPrefillCapacity},
+	{finding.BackendNotUCX, speedProblem, slowness, (*Facts).checkBackend},
+	{finding.RDMAUnavailable, pathProblem, with(slowness, finding.TransfersFailing, finding.TLSLacksTCP), (*Facts).checkRDMA},
+	{finding.TLSExcludesFastPath, pathProblem, with(slowness, finding.SameNodeTCP, finding.RDMAPresent), (*Facts).checkFastPaths},
+	{finding.LinkTooSlow, speedProblem, slowness, (*Facts).checkLinkSpeed},
+	{finding.WrongDevice, pathProblem, breakage, (*Facts).checkDevices},
+	{finding.PortsBlocked, transferProblem, breakage, (*Facts).checkPorts},
+	{finding.SameNodeTCP, pathProblem, slowness, (*Facts).checkSameNode},
+	{finding.EnvNotApplied, speedProblem, with(slowness, finding.SmallSegments), (*Facts).checkEnvApplied},
+	{finding.SmallSegments, speedProblem, slowness, (*Facts).checkSegmentSize},
+	{finding.SegmentsTooLarge, speedProblem, with(breakage, finding.OutOfMemory), (*Facts).checkLargeSegments},
+	{finding.MultipathDrops, speedProblem, with(slowness, finding.WindowTooSmall), (*Facts).checkMultipathDrops},
+	{finding.MultipathFallback, speedProblem, with(slowness, finding.SingleFlowCeiling), (*Facts).checkMultipathFallback},
+	{finding.PacketLoss, speedProblem, slowness, (*Facts).checkRetransmissions},
+	{finding.CPUStarved, speedProblem, slowness, (*Facts).checkThreads},
+	{finding.SocketBuffersPinned, speedProblem, []finding.ID{finding.WindowTooSmall}, (*Facts).checkSocketBuffers},
+	{finding.WindowTooSmall, speedProblem, slowness, (*Facts).checkWindows},
+	{finding.FragmentedTransfers, speedProblem, slowness, (*Facts).checkFragments},
+	{finding.SingleFlowCeiling, speedProblem, slowness, (*Facts).checkFlowCeiling},
+	{finding.WorkersDiffer, speedProblem, nil, (*Facts).checkSiblings},
+	{finding.ProxyLimit, speedProblem, nil, (*Facts).checkProxy},
+	{finding.UnknownVariable, speedProblem, nil, (*Facts).checkNames},
+	{finding.TunedEnvActive, speedProblem, nil, (*Facts).checkTunedEnv},
+	{finding.MultipathActive, speedProblem, nil, (*Facts).checkMultipathActive},
+	{finding.OneNICUsed, pathProblem, nil, (*Facts).checkNICs},
+	{finding.InertVariable, speedProblem, nil, (*Facts).checkInert},
 }
 
 // symptomRules stand alone only where no cause was found.
 var symptomRules = []rule{
-	{finding.OutOfMemory, starts, breakage, (*Facts).checkOutOfMemory},
-	{finding.OutOfMemory, starts, breakage, (*Facts).checkOOMKills},
-	{finding.PeerLost, moves, failing, (*Facts).checkPeerLost},
-	{finding.WorkerCrashed, starts, failing, (*Facts).checkExits},
-	{finding.WorkerCrashed, starts, failing, (*Facts).checkCrashes},
-	{finding.UnreadError, moves, failing, (*Facts).checkUnreadErrors},
-	{finding.TransfersFailing, moves, []finding.ID{finding.NoKVTransfer, finding.KVTimeouts}, (*Facts).checkFailures},
-	{finding.NoKVTransfer, moves, []finding.ID{finding.KVTimeouts}, (*Facts).checkHandOff},
-	{finding.TransfersQueue, speed, []finding.ID{finding.KVTimeouts}, (*Facts).checkQueue},
-	{finding.SlowTransfers, speed, []finding.ID{finding.KVTimeouts}, (*Facts).checkSlowness},
-	{finding.KVTimeouts, speed, nil, (*Facts).checkTimeouts},
+	{finding.OutOfMemory, startupProblem, breakage, (*Facts).checkOutOfMemory},
+	{finding.OutOfMemory, startupProblem, breakage, (*Facts).checkOOMKills},
+	{finding.PeerLost, transferProblem, failing, (*Facts).checkPeerLost},
+	{finding.WorkerCrashed, startupProblem, failing, (*Facts).checkExits},
+	{finding.WorkerCrashed, startupProblem, failing, (*Facts).checkCrashes},
+	{finding.UnreadError, transferProblem, failing, (*Facts).checkUnreadErrors},
+	{finding.TransfersFailing, transferProblem, []finding.ID{finding.NoKVTransfer, finding.KVTimeouts}, (*Facts).checkFailures},
+	{finding.NoKVTransfer, transferProblem, []finding.ID{finding.KVTimeouts}, (*Facts).checkHandOff},
+	{finding.TransfersQueue, speedProblem, []finding.ID{finding.KVTimeouts}, (*Facts).checkQueue},
+	{finding.SlowTransfers, speedProblem, []finding.ID{finding.KVTimeouts}, (*Facts).checkSlowness},
+	{finding.KVTimeouts, speedProblem, nil, (*Facts).checkTimeouts},
 }
 
 // speedAdvice is about making UCX faster, which is a distraction while the trouble lies elsewhere.
@@ -115,14 +115,14 @@ func linkRulesForWorkers() []rule {
 }
 
 func (f *Facts) whyProbeFaultIsHarmless(id finding.ID) string {
-	sheets, flow := f.inForce(), f.flowLimit().rate
-	pinsPorts := len(sheets) > 0 && !slices.ContainsFunc(sheets, func(s *worker.Worker) bool { return s.Variables[ucxenv.PortRange].Value == "" })
+	configs, flow := f.effectiveConfigs(), f.flowLimit().rate
+	pinsPorts := len(configs) > 0 && !slices.ContainsFunc(configs, func(s *worker.Worker) bool { return s.Variables[ucxenv.PortRange].Value == "" })
 	switch achieved := f.achieved().rate; {
 	case id == finding.WrongDevice && f.pinsDevices() && !f.pinsWrongDevice():
 		return "The workers' " + ucxenv.NetDevices + " already avoids that."
 	case id == finding.PortsBlocked && pinsPorts && f.Link.Ports.IsZero():
 		return "The workers have a " + ucxenv.PortRange + ", which this probe did not try."
-	case (id == finding.WrongDevice || id == finding.PortsBlocked) && f.works():
+	case (id == finding.WrongDevice || id == finding.PortsBlocked) && f.kvMoves():
 		return "The workers' transfers get through all the same."
 	case id == finding.SingleFlowCeiling && achieved > 0 && (achieved < nearLimit*flow || achieved > 1.2*flow):
 		return "That is not what limits the workers' transfers now."
@@ -132,8 +132,8 @@ func (f *Facts) whyProbeFaultIsHarmless(id finding.ID) string {
 
 func (f *Facts) pinsWrongDevice() bool {
 	for _, role := range unit.Roles() {
-		for _, sheet := range f.inForce(role) {
-			for _, name := range pinnedDevices(sheet) {
+		for _, config := range f.effectiveConfigs(role) {
+			for _, name := range pinnedDevices(config) {
 				if device := f.Link.Host(role).Device(name); device != nil && device.Wrong {
 					return true
 				}

@@ -26,9 +26,9 @@ func (f *Facts) otherBackends() []backendSeen {
 	usesUCX := f.logged(engine.UCXBackend, logs.Lanes)
 	// Only NIXL reports a post time.
 	usesNIXL := slices.ContainsFunc(f.transfers(), func(t traffic.Transfers) bool { return t.Post > 0 })
-	for _, sheet := range f.sheets() {
-		if backend := sheet.Backend(); backend.IgnoresUCX() {
-			seen = append(seen, backendSeen{backend, sheet.QuoteBackend()})
+	for _, config := range f.configs() {
+		if backend := config.Backend(); backend.IgnoresUCX() {
+			seen = append(seen, backendSeen{backend, config.QuoteBackend()})
 		} else if backend != "" {
 			usesNIXL = true
 		}
@@ -42,12 +42,12 @@ func (f *Facts) otherBackends() []backendSeen {
 	return seen
 }
 
-// backendInDoubt reports an SGLang of which nothing shows that it left its default backend.
-func (f *Facts) backendInDoubt() bool {
-	usesNIXL := func(sheet *worker.Worker) bool {
-		return sheet.Backend() == engine.NIXL || sheet.Origin == worker.Log && len(sheet.Variables) > 0
+// backendUnknown reports an SGLang of which nothing shows that it left its default backend.
+func (f *Facts) backendUnknown() bool {
+	usesNIXL := func(config *worker.Worker) bool {
+		return config.Backend() == engine.NIXL || config.Origin == worker.Log && len(config.Variables) > 0
 	}
-	return f.runs(engine.SGLang) && !f.logged(engine.UCXBackend, logs.Lanes) && !slices.ContainsFunc(f.sheets(), usesNIXL) &&
+	return f.runs(engine.SGLang) && !f.logged(engine.UCXBackend, logs.Lanes) && !slices.ContainsFunc(f.configs(), usesNIXL) &&
 		!slices.ContainsFunc(f.processes(), func(p process.Snapshot) bool { return p.Library != "" })
 }
 
@@ -66,10 +66,10 @@ func (f *Facts) howToSwitch() string {
 func (f *Facts) checkBackend() findingList {
 	var found findingList
 	var ignored []finding.Evidence
-	for _, sheet := range f.sheets() {
-		for _, name := range sheet.Names() {
+	for _, config := range f.configs() {
+		for _, name := range config.Names() {
 			if strings.HasPrefix(name, "UCX_") && !buildVariable.MatchString(name) {
-				ignored = append(ignored, sheet.Quote(name))
+				ignored = append(ignored, config.Quote(name))
 			}
 		}
 	}
@@ -77,7 +77,7 @@ func (f *Facts) checkBackend() findingList {
 	served := slices.ContainsFunc(f.logs(), func(log logs.Summary) bool { return log.LastServed > 0 })
 	for _, backend := range f.otherBackends() {
 		slowMooncake := backend.name == engine.Mooncake && !f.mooncakeHasRDMA()
-		other := found.add(warningIf(waits || len(ignored) > 0 || (slowMooncake && !f.works() && !served)), append(quoted(backend.at), ignored...),
+		other := found.add(warningIf(waits || len(ignored) > 0 || (slowMooncake && !f.kvMoves() && !served)), append(quoted(backend.at), ignored...),
 			"KV moves through %s, which ignores every UCX_* variable.", backend.name)
 		other.verdict = fmt.Sprintf("These workers use %s and not UCX", backend.name)
 		other.Fix = "Tune that backend by its own means, or move to NIXL's UCX backend, which kvtune can measure."
@@ -101,7 +101,7 @@ const connectionPool = "export MC_TCP_ENABLE_CONNECTION_POOL=1"
 
 // mooncakeHasRDMA reports whether Mooncake found or was given an RDMA device, and nothing shows that it uses TCP.
 func (f *Facts) mooncakeHasRDMA() bool {
-	forced := slices.ContainsFunc(f.sheets(), func(s *worker.Worker) bool {
+	forced := slices.ContainsFunc(f.configs(), func(s *worker.Worker) bool {
 		_, set := s.Variables["MC_FORCE_TCP"]
 		return set || s.Option(engine.TransferBackend) == "mooncake_tcp"
 	})

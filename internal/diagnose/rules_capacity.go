@@ -26,7 +26,7 @@ const (
 
 func (f *Facts) checkDecodeCapacity() findingList {
 	var found findingList
-	load, full := f.often(unit.Decode, func(l traffic.Load) bool {
+	load, full := f.frequentLoad(unit.Decode, func(l traffic.Load) bool {
 		// Blocks are taken before their KV arrives, so slow transfers fill the cache too.
 		return traffic.AtLeast(l.KVUsage, fullCache) && orZero(l.Transferring) <= orZero(l.Running) &&
 			(traffic.AtLeast(l.Waiting, 1) || traffic.AtLeast(l.Preempted, 1))
@@ -62,13 +62,13 @@ func (f *Facts) checkPrefillCapacity() findingList {
 	var found findingList
 	// Prefill holds a request's blocks until decode has taken them, so slow transfers back it up too.
 	matters := !f.queued()
-	if load, ok := f.often(unit.Prefill, func(l traffic.Load) bool {
+	if load, ok := f.frequentLoad(unit.Prefill, func(l traffic.Load) bool {
 		return traffic.AtLeast(l.Waiting, backlog) && orZero(l.Transferring) < *l.Waiting
 	}); ok {
 		heldByKV := traffic.AtLeast(load.KVUsage, fullCache) && traffic.Below(load.Running, 1)
 		found.add(warningIf(matters && !heldByKV), load.At, "Prefill is the limit: %.0f requests wait for it.", *load.Waiting)
 	}
-	typical, timed := f.typical()
+	median, timed := f.medianTransfers()
 	for _, reading := range f.Workers.Prefill.Metrics {
 		if queue := reading.QueueTime; queue != nil && queue.Time >= usualTTFTCap {
 			found.add(warningIf(matters), quoted(queue.At), "Prefill is the limit: a request waits %s for it.", queue.Time)
@@ -77,7 +77,7 @@ func (f *Facts) checkPrefillCapacity() findingList {
 		if f.Workload != nil {
 			limit = cmp.Or(f.Workload.MaxTTFT, limit)
 		}
-		if compute := reading.PrefillTime; compute != nil && compute.Time >= limit && (!timed || compute.Time >= 3*typical.Time) {
+		if compute := reading.PrefillTime; compute != nil && compute.Time >= limit && (!timed || compute.Time >= 3*median.Time) {
 			found.add(warningIf(matters), quoted(compute.At), "Prefill compute dominates TTFT, at %s a request.", compute.Time)
 		}
 	}
@@ -140,22 +140,22 @@ func (f *Facts) checkRouting() findingList {
 		found.add(finding.Warning, evidence, "The router sends %.0f%% of the work to one of %d prefill workers, as cache_aware does when prompts start alike.",
 			100*share, len(f.prefillShares()))
 	}
-	sheets := f.sheets()
+	configs := f.configs()
 	for i := range f.Routers {
-		sheets = append(sheets, &f.Routers[i])
+		configs = append(configs, &f.Routers[i])
 	}
-	for _, sheet := range sheets {
+	for _, config := range configs {
 		option := engine.PrefillPolicy
-		if sheet.Option(option) == "" {
+		if config.Option(option) == "" {
 			option = engine.Policy
 		}
-		if plan.Policy(sheet.Option(option)) != plan.CacheAware {
+		if plan.Policy(config.Option(option)) != plan.CacheAware {
 			continue
 		}
 		if f.Workload == nil || f.Workload.SharedPrefix == nil {
-			found.add(finding.Note, quoted(sheet.QuoteOption(option)), "The router uses cache_aware, which pays only with many distinct shared prefixes.")
+			found.add(finding.Note, quoted(config.QuoteOption(option)), "The router uses cache_aware, which pays only with many distinct shared prefixes.")
 		} else if advice := plan.Router(plan.Prefixes{Tokens: *f.Workload.SharedPrefix}, len(f.prefillShares())); advice.Policy != plan.CacheAware {
-			found.add(finding.Warning, quoted(sheet.QuoteOption(option)), "The router's cache_aware does not suit this workload: %s.", advice.Why)
+			found.add(finding.Warning, quoted(config.QuoteOption(option)), "The router's cache_aware does not suit this workload: %s.", advice.Why)
 		}
 	}
 	return found.fixedBy("Spread requests evenly. For the SGLang router:", fmt.Sprintf("--prefill-policy %s", plan.RoundRobin))
@@ -170,7 +170,7 @@ func (f *Facts) checkProxy() findingList {
 		limit := found.add(finding.Warning, quoteEvents(events...), "A process has run out of file descriptors, so it refuses connections.")
 		limit.Fix, limit.Commands = "Raise the limit for the proxy, the load generator and the workers.", []string{"ulimit -n 65536"}
 	}
-	if load, ok := f.often(unit.Decode, func(l traffic.Load) bool {
+	if load, ok := f.frequentLoad(unit.Decode, func(l traffic.Load) bool {
 		held := orZero(l.Running) + orZero(l.Waiting)
 		return held > 0.95*clientPool && held <= clientPool
 	}); ok && f.Workload != nil && f.Workload.Concurrency >= 1.2*clientPool {

@@ -19,8 +19,8 @@ import (
 // dockerBridge is the address that docker0 has on every host.
 var dockerBridge = netip.AddrFrom4([4]byte{172, 17, 0, 1})
 
-// leadsNowhere reports whether a host that dials the address can only reach itself.
-func leadsNowhere(host string) bool {
+// isHostLocal reports whether a host that dials the address can only reach itself.
+func isHostLocal(host string) bool {
 	address, err := netip.ParseAddr(host)
 	return err == nil && (address == dockerBridge || address.IsLoopback() || address.IsLinkLocalUnicast())
 }
@@ -33,7 +33,7 @@ const timedOut = "Connection timed out"
 func (f *Facts) checkDevices() findingList {
 	var found findingList
 	pinned := func(device string) bool {
-		return slices.ContainsFunc(f.inForce(), func(s *worker.Worker) bool { return slices.Contains(pinnedDevices(s), device) })
+		return slices.ContainsFunc(f.effectiveConfigs(), func(s *worker.Worker) bool { return slices.Contains(pinnedDevices(s), device) })
 	}
 	// A tunnel that the user named may be the only way to the peer.
 	chosen := func(device string, at finding.Evidence) {
@@ -54,20 +54,20 @@ func (f *Facts) checkDevices() findingList {
 	}
 	for _, event := range f.events(logs.ConnectFailed) {
 		// Once transfers have worked, a failed connection more likely means that the peer went away.
-		if leadsNowhere(event.Value(0)) || (!f.works() && (event.Value(1) != timedOut || !f.pinsDevices())) {
-			found.add(errorIf(!f.works()), quoteEvents(event), "UCX dialled %s, an address at which the peer cannot be reached.", event.Value(0))
+		if isHostLocal(event.Value(0)) || (!f.kvMoves() && (event.Value(1) != timedOut || !f.pinsDevices())) {
+			found.add(errorIf(!f.kvMoves()), quoteEvents(event), "UCX dialled %s, an address at which the peer cannot be reached.", event.Value(0))
 		}
 	}
 	for _, event := range f.events(logs.MissingDevice) {
 		asked, offered := namesIn(event.Value(0)), namesIn(event.Value(1))
 		if !slices.ContainsFunc(asked, rdmaDevice.MatchString) || slices.ContainsFunc(offered, rdmaDevice.MatchString) {
-			found.add(warningIf(!f.works()), quoted(event.At), "UCX_NET_DEVICES names %s, which this worker does not have.", strings.Join(asked, ","))
+			found.add(warningIf(!f.kvMoves()), quoted(event.At), "UCX_NET_DEVICES names %s, which this worker does not have.", strings.Join(asked, ","))
 		}
 	}
-	for _, sheet := range f.inForce() {
-		devices := pinnedDevices(sheet)
-		if len(devices) > 0 && len(filtered(devices, localDevice.MatchString)) == len(devices) && !f.works() {
-			found.add(warningIf(!f.onOneHost()), quoted(sheet.Quote(ucxenv.NetDevices)),
+	for _, config := range f.effectiveConfigs() {
+		devices := pinnedDevices(config)
+		if len(devices) > 0 && len(filtered(devices, localDevice.MatchString)) == len(devices) && !f.kvMoves() {
+			found.add(warningIf(!f.onOneHost()), quoted(config.Quote(ucxenv.NetDevices)),
 				"UCX_NET_DEVICES holds UCX to %s, over which no other host can be reached.", strings.Join(devices, ","))
 		}
 	}
@@ -93,8 +93,8 @@ func (f *Facts) listeners(role unit.Role) int {
 			threads = map[bool]int{true: e.Threads, false: e.PassiveThreads}[role == e.Initiator]
 		}
 	}
-	if sheet := f.option(engine.Threads, role); sheet != nil {
-		if given, err := strconv.ParseUint(sheet.Option(engine.Threads), 10, 8); err == nil {
+	if config := f.option(engine.Threads, role); config != nil {
+		if given, err := strconv.ParseUint(config.Option(engine.Threads), 10, 8); err == nil {
 			threads = int(given)
 		}
 	}
@@ -104,7 +104,7 @@ func (f *Facts) listeners(role unit.Role) int {
 func (f *Facts) checkPorts() findingList {
 	var found findingList
 	for _, event := range f.events(logs.ConnectFailed) {
-		if event.Value(1) == timedOut && !leadsNowhere(event.Value(0)) && !f.works() {
+		if event.Value(1) == timedOut && !isHostLocal(event.Value(0)) && !f.kvMoves() {
 			found.add(errorIf(f.pinsDevices()), quoteEvents(event),
 				"A connection to a UCX data port got no answer. UCX listens on random ports, which a firewall may drop.")
 		}
@@ -112,7 +112,7 @@ func (f *Facts) checkPorts() findingList {
 	for _, p := range f.processes() {
 		for _, socket := range p.Sockets {
 			if socket.Unanswered {
-				found.add(warningIf(!f.works()), quoted(quoteSocket(p, socket)),
+				found.add(warningIf(!f.kvMoves()), quoted(quoteSocket(p, socket)),
 					"A connection of the worker gets no answer. UCX listens on random ports, which a firewall may drop.")
 			}
 		}
@@ -128,16 +128,16 @@ func (f *Facts) checkPorts() findingList {
 	for _, role := range unit.Roles() {
 		needed := f.listeners(role) * f.ranks(role)
 		most = min(max(most, 2*needed), mostPorts)
-		for _, sheet := range f.inForce(role) {
-			value, _ := sheet.Value(ucxenv.PortRange)
+		for _, config := range f.effectiveConfigs(role) {
+			value, _ := config.Value(ucxenv.PortRange)
 			if ports, err := unit.ParsePortRange(value); err == nil && ports.Count() < needed {
-				found.add(warningIf(!f.works()), quoted(sheet.Quote(ucxenv.PortRange)),
+				found.add(warningIf(!f.kvMoves()), quoted(config.Quote(ucxenv.PortRange)),
 					"%s is too narrow: a %s worker listens on %d ports of each device.", ucxenv.PortRange, role, needed)
 			}
 		}
 	}
 	if events := f.events(logs.BindFailed); len(events) > 0 {
-		found.add(errorIf(!f.works()), quoteEvents(events...), "UCX found no free port in %s.", ucxenv.PortRange)
+		found.add(errorIf(!f.kvMoves()), quoteEvents(events...), "UCX found no free port in %s.", ucxenv.PortRange)
 	}
 	ports := unit.PortRange{Low: 40000, High: 40000 + uint16(most) - 1}
 	return found.fixedBy("Give UCX a range with a port for each of its workers, and open it between all workers in both directions. "+
@@ -150,9 +150,9 @@ func (f *Facts) checkNICs() findingList {
 	for _, lane := range filtered(f.lanes(), func(l laneSeen) bool { return !l.sameNode && l.isTCP() }) {
 		used, evidence = appendNew(used, lane.device), append(evidence, lane.At)
 	}
-	for _, sheet := range f.inForce() {
-		if devices := filtered(pinnedDevices(sheet), isPhysical); len(devices) > 1 {
-			offered, evidence = devices, append(evidence, sheet.Quote(ucxenv.NetDevices))
+	for _, config := range f.effectiveConfigs() {
+		if devices := filtered(pinnedDevices(config), isPhysical); len(devices) > 1 {
+			offered, evidence = devices, append(evidence, config.Quote(ucxenv.NetDevices))
 		}
 	}
 	if f.Link != nil && len(f.Link.Paths) > 1 {

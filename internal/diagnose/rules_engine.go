@@ -18,7 +18,7 @@ func usesSideChannel(s *worker.Worker) bool {
 }
 
 func (f *Facts) mayUseSideChannel() bool {
-	known := filtered(f.sheets(), func(s *worker.Worker) bool {
+	known := filtered(f.configs(), func(s *worker.Worker) bool {
 		return s.Has(engine.Connector) || cmp.Or(s.Engine, engine.VLLM) != engine.VLLM
 	})
 	return len(known) == 0 || slices.ContainsFunc(known, usesSideChannel)
@@ -26,7 +26,7 @@ func (f *Facts) mayUseSideChannel() bool {
 
 // localSideChannels gives the vLLM workers of a role that tell their peers to come to localhost.
 func (f *Facts) localSideChannels(role unit.Role) []*worker.Worker {
-	return filtered(f.sheets(role), func(s *worker.Worker) bool {
+	return filtered(f.configs(role), func(s *worker.Worker) bool {
 		value, _ := s.Value(engine.SideChannelHost)
 		// Dynamo sets the variable itself.
 		unset := s.Unset(engine.SideChannelHost) && !strings.HasPrefix(s.Option(engine.Launcher), "dynamo")
@@ -44,12 +44,12 @@ func (f *Facts) checkSideChannel() findingList {
 	}
 	var found findingList
 	local := f.localSideChannels(unit.Prefill)
-	prefillKnown := slices.ContainsFunc(f.sheets(unit.Prefill), func(s *worker.Worker) bool { return s.Complete && s.Origin != worker.Log })
+	prefillKnown := slices.ContainsFunc(f.configs(unit.Prefill), func(s *worker.Worker) bool { return s.Complete && s.Origin != worker.Log })
 	if !prefillKnown {
 		local = f.localSideChannels(unit.Decode)
 	}
 	events := f.events(engine.EngineIDMismatch, engine.SideChannelQuiet)
-	if f.logged(engine.TransferFailed, engine.SideChannelQuiet) && !f.onOneHost() && !f.works() {
+	if f.logged(engine.TransferFailed, engine.SideChannelQuiet) && !f.onOneHost() && !f.kvMoves() {
 		events = append(events, f.events(engine.LocalRemoteHost)...)
 	}
 	if len(events) == 0 {
@@ -57,21 +57,21 @@ func (f *Facts) checkSideChannel() findingList {
 		local = filtered(local, func(s *worker.Worker) bool {
 			_, named := s.Variables[engine.SideChannelHost]
 			_, hasPort := s.Variables[engine.SideChannelPort]
-			return s.Engine == engine.VLLM && (named || hasPort || s.Has(engine.Launcher) || s.Transfers()) && !f.works() && !f.onOneHost()
+			return s.Engine == engine.VLLM && (named || hasPort || s.Has(engine.Launcher) || s.Transfers()) && !f.kvMoves() && !f.onOneHost()
 		})
 	}
 	evidence := quoteEvents(events...)
-	for _, sheet := range local {
-		evidence = append(evidence, sheet.Quote(engine.SideChannelHost))
+	for _, config := range local {
+		evidence = append(evidence, config.Quote(engine.SideChannelHost))
 	}
 	switch {
 	case len(events) > 0 && len(local) > 0:
 		found.add(finding.Error, evidence, "%s is unset or local, so prefill advertises localhost and decode dials its own host.", engine.SideChannelHost)
 	case len(events) > 0 && prefillKnown:
-		found.add(errorIf(!f.works()), evidence, "Decode does not reach the right prefill engine at the address in %s. "+
+		found.add(errorIf(!f.kvMoves()), evidence, "Decode does not reach the right prefill engine at the address in %s. "+
 			"The address may be another worker's, the port may be closed, or prefill may have restarted.", engine.SideChannelHost)
 	case len(events) > 0:
-		found.add(errorIf(!f.works()), evidence, "Decode does not reach prefill's side channel, most often because %s is unset and prefill advertises localhost.", engine.SideChannelHost)
+		found.add(errorIf(!f.kvMoves()), evidence, "Decode does not reach prefill's side channel, most often because %s is unset and prefill advertises localhost.", engine.SideChannelHost)
 	case len(local) > 0:
 		found.add(warningIf(!f.sideChannelPortsDiffer()), evidence, "%s is unset or local, which works only while prefill and decode share a host.", engine.SideChannelHost).
 			verdict = "Decode cannot reach prefill's side channel from another host"
@@ -88,8 +88,8 @@ func (f *Facts) checkSideChannel() findingList {
 // sideChannelPortsDiffer is how workers that share a host are set up.
 func (f *Facts) sideChannelPortsDiffer() bool {
 	var ports []string
-	for _, sheet := range filtered(f.sheets(), func(s *worker.Worker) bool { return s.Complete && s.Origin != worker.Log }) {
-		port, _ := sheet.Value(engine.SideChannelPort)
+	for _, config := range filtered(f.configs(), func(s *worker.Worker) bool { return s.Complete && s.Origin != worker.Log }) {
+		port, _ := config.Value(engine.SideChannelPort)
 		ports = appendNew(ports, cmp.Or(port, "5600"))
 	}
 	return len(ports) > 1
@@ -105,12 +105,12 @@ var spellingsOfOneValue = strings.NewReplacer("nixlpullconnector", "nixlconnecto
 
 // valueOrDefault gives a role's value of an option, or "" if that is unknown.
 func (f *Facts) valueOrDefault(option engine.Option, role unit.Role) (string, finding.Evidence) {
-	if sheet := f.option(option, role); sheet != nil {
-		return sheet.Options[option].Value, sheet.QuoteOption(option)
+	if config := f.option(option, role); config != nil {
+		return config.Options[option].Value, config.QuoteOption(option)
 	}
-	for _, sheet := range f.sheets(role) {
-		if value := engine.Of(sheet.Engine).Defaults[option]; value != "" && sheet.Lacks(option) {
-			at := sheet.QuoteOption(option)
+	for _, config := range f.configs(role) {
+		if value := engine.Of(config.Engine).Defaults[option]; value != "" && config.Lacks(option) {
+			at := config.QuoteOption(option)
 			at.Text += ", and defaults to " + value
 			return value, at
 		}
@@ -149,7 +149,7 @@ func (f *Facts) checkEnginesMatch() findingList {
 		if !f.conflict(option, prefill, decode) {
 			continue
 		}
-		differs := found.add(warningIf(!f.works()), quoted(prefillAt, decodeAt), "Prefill and decode differ in %s: %s and %s.", option, prefill, decode)
+		differs := found.add(warningIf(!f.kvMoves()), quoted(prefillAt, decodeAt), "Prefill and decode differ in %s: %s and %s.", option, prefill, decode)
 		if _, hasDefault := engine.Of(engine.SGLang).Defaults[option]; hasDefault && f.runs(engine.SGLang) {
 			differs.Fix = sameFlag("--" + strings.ReplaceAll(string(option), "_", "-"))
 		}
@@ -166,7 +166,7 @@ func (f *Facts) checkEnginesMatch() findingList {
 
 // hostBuffers gives the NIXL workers that stage KV in host memory.
 func (f *Facts) hostBuffers() []*worker.Worker {
-	return filtered(f.sheets(), func(s *worker.Worker) bool {
+	return filtered(f.configs(), func(s *worker.Worker) bool {
 		connector := s.Option(engine.Connector)
 		return s.Option(engine.BufferDevice) == "cpu" && s.MayHaveCUDA() && (connector == "" || strings.HasPrefix(connector, "nixl"))
 	})
@@ -177,8 +177,8 @@ func (f *Facts) checkHostBuffer() findingList {
 	if f.HostMemory {
 		return nil
 	}
-	for _, sheet := range f.hostBuffers() {
-		found.add(finding.Warning, quoted(sheet.QuoteOption(engine.BufferDevice)),
+	for _, config := range f.hostBuffers() {
+		found.add(finding.Warning, quoted(config.QuoteOption(engine.BufferDevice)),
 			"kv_buffer_device=cpu mirrors the whole KV cache in pinned host memory. The copies to and from it are not counted as transfer time, "+
 				"so transfers look fast while TTFT suffers.").Gain = "published runs with the host buffer had 5 to 75 times the TTFT, or ran out of memory"
 	}

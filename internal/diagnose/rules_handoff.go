@@ -20,7 +20,7 @@ const manyRequests = 10
 func (f *Facts) checkHandOff() findingList {
 	received := slices.ContainsFunc(f.Workers.Decode.Metrics, func(r metrics.Reading) bool { return r.Received != nil && r.Received.Value > 0 })
 	decodeLogs := f.logs(unit.Decode)
-	if received || f.works() || len(eventsIn(decodeLogs, engine.KVReceived)) > 0 {
+	if received || f.kvMoves() || len(eventsIn(decodeLogs, engine.KVReceived)) > 0 {
 		return nil
 	}
 	var found findingList
@@ -49,7 +49,7 @@ func (f *Facts) checkHandOff() findingList {
 func (f *Facts) checkBootstrap() findingList {
 	var found findingList
 	if late := f.events(engine.BootstrapLate); len(late) > 0 && !f.recovered(late) {
-		d := found.add(errorIf(!f.works()), quoteEvents(late...), "Prefill's ranks have not all registered with its own bootstrap server, so decode cannot find them.")
+		d := found.add(errorIf(!f.kvMoves()), quoteEvents(late...), "Prefill's ranks have not all registered with its own bootstrap server, so decode cannot find them.")
 		d.verdict = "Prefill has not registered with its own bootstrap server"
 		d.Fix = "Older releases try only once, and can be faster than the server's start: restart prefill, or use a newer SGLang. " +
 			"With several nodes, open the bootstrap port of the first one to the others."
@@ -65,7 +65,7 @@ func (f *Facts) checkBootstrap() findingList {
 		if port != "" && port != event.Value(1) {
 			d.Summary, d.Evidence = d.Summary+fmt.Sprintf(" Decode dials port %s, and prefill listens on %s.", event.Value(1), port), append(d.Evidence, at)
 		}
-		if leadsNowhere(event.Value(0)) {
+		if isHostLocal(event.Value(0)) {
 			d.Summary += fmt.Sprintf(" The address %s works only while the two share a host and its network namespace.", event.Value(0))
 		}
 	}

@@ -72,27 +72,27 @@ func age(d time.Duration) string {
 	return d.String()
 }
 
-// ownToEach matches the settings that rightly differ from one worker to the next.
-var ownToEach = regexp.MustCompile(`(?i)port|host|device|addr|_id$|_ip$|_dir$|_file$`)
+// perWorkerSetting matches the settings that rightly differ from one worker to the next.
+var perWorkerSetting = regexp.MustCompile(`(?i)port|host|device|addr|_id$|_ip$|_dir$|_file$`)
 
 // traits are what a worker should have in common with the others of its role, by name. One that is not known is absent.
 type traits map[string]string
 
-func traitsOf(sheet *worker.Worker, variables []string) traits {
+func traitsOf(config *worker.Worker, variables []string) traits {
 	t := traits{}
 	for _, name := range variables {
-		if value, known := sheet.Value(name); known {
+		if value, known := config.Value(name); known {
 			t[name] = value
-		} else if sheet.Unset(name) {
+		} else if config.Unset(name) {
 			t[name] = "not set"
 		}
 	}
-	for option := range sheet.Options {
-		if value := sheet.Option(option); value != "" && option != engine.ImageRelease {
+	for option := range config.Options {
+		if value := config.Option(option); value != "" && option != engine.ImageRelease {
 			t[string(option)] = value
 		}
 	}
-	maps.DeleteFunc(t, func(name, _ string) bool { return ownToEach.MatchString(name) })
+	maps.DeleteFunc(t, func(name, _ string) bool { return perWorkerSetting.MatchString(name) })
 	return t
 }
 
@@ -113,12 +113,12 @@ func (f *Facts) checkSiblings() (found findingList) {
 				running[p.Instance]["UCX library"] = p.Library
 			}
 		}
-		found = slices.Concat(found, oddOnes(role, written), oddOnes(role, running), f.slowOnes(role))
+		found = slices.Concat(found, differingWorkers(role, written), differingWorkers(role, running), f.slowWorkers(role))
 	}
 	return found.fixedBy("If an update is under way, wait for its end. Otherwise find out why these differ: each request goes as well as the worker that it meets.")
 }
 
-func oddOnes(role unit.Role, workers map[string]traits) (found findingList) {
+func differingWorkers(role unit.Role, workers map[string]traits) (found findingList) {
 	having := map[string]map[string][]string{} // by trait and value
 	for _, name := range slices.Sorted(maps.Keys(workers)) {
 		for trait, value := range workers[name] {
@@ -143,20 +143,20 @@ func oddOnes(role unit.Role, workers map[string]traits) (found findingList) {
 	return found
 }
 
-func (f *Facts) slowOnes(role unit.Role) (found findingList) {
-	var accounts []traffic.Transfers
+func (f *Facts) slowWorkers(role unit.Role) (found findingList) {
+	var all []traffic.Transfers
 	var rates []unit.Rate
 	for _, r := range f.Workers.Of(role).Metrics {
 		if t := r.Transfers; t != nil && t.Count >= fewestTransfers && t.Window > 0 && !t.Overlapped && f.instanceOf(r.Source) != "" {
-			accounts, rates = append(accounts, *t), append(rates, t.Together())
+			all, rates = append(all, *t), append(rates, t.Together())
 		}
 	}
-	if len(accounts) < 2 {
+	if len(all) < 2 {
 		return nil
 	}
 	usual := unit.Quantile(rates, 0.5)
-	for _, t := range accounts {
-		if t.Time >= noticeable && t.Together() < usual/2 {
+	for _, t := range all {
+		if t.Time >= slowTransferTime && t.Together() < usual/2 {
 			found.add(finding.Warning, quoted(t.At), "The transfers of %s get %s, and those of the median %s worker %s.", f.instanceOf(t.At.Source), t.Together(), role, usual)
 		}
 	}
@@ -170,8 +170,8 @@ func (f *Facts) firstStepIsLive() bool {
 		if err != nil || !f.Whole || len(f.Workers.Of(role).Instances) == 0 {
 			return false
 		}
-		for _, sheet := range f.inForce() {
-			if rx, known := sheet.Size(ucxenv.RXSegSize, 0); !known || rx < tuned.TX {
+		for _, config := range f.effectiveConfigs() {
+			if rx, known := config.Size(ucxenv.RXSegSize, 0); !known || rx < tuned.TX {
 				return false
 			}
 		}

@@ -16,9 +16,9 @@ var linkRules = []rule{
 	{id: finding.PacketLoss, check: onNetwork(packetLoss)},
 	{id: finding.WindowTooSmall, check: onNetwork(windowTooSmall)},
 	{id: finding.SingleFlowCeiling, check: onNetwork(probedFlowCeiling)},
-	{id: finding.MTUMismatch, answers: speed, check: onNetwork(mtuMismatch)},
+	{id: finding.MTUMismatch, priority: speedProblem, check: onNetwork(mtuMismatch)},
 	{id: finding.CPUStarved, check: onLink(probedCPUStarved)},
-	{id: finding.RDMAPresent, answers: path, check: onLink(rdmaPresent)},
+	{id: finding.RDMAPresent, priority: pathProblem, check: onLink(rdmaPresent)},
 }
 
 type linkCheck func(*probe.Link) []finding.Finding

@@ -29,7 +29,7 @@ func probedWrongDevices(link *probe.Link) []finding.Finding {
 	}
 	for _, role := range unit.Roles() {
 		host := link.Host(role)
-		evidence, likely := deviceDoubts(link, role)
+		evidence, likely := devicesToAvoid(link, role)
 		if routed := host.Device(host.Route.Device); routed != nil && routed.Bridge() {
 			evidence = append(evidence, probed("%s reaches the peer over the bridge %s, and UCX leaves bridges out", role, routed.Name))
 			likely = likely || len(link.Paths) < 2
@@ -48,8 +48,8 @@ func probedWrongDevices(link *probe.Link) []finding.Finding {
 	return ifEvidence(f)
 }
 
-// deviceDoubts describes the devices to avoid, and says whether UCX is likely to fail on one.
-func deviceDoubts(link *probe.Link, role unit.Role) (evidence []finding.Evidence, likely bool) {
+// devicesToAvoid describes the devices to avoid, and says whether UCX is likely to fail on one.
+func devicesToAvoid(link *probe.Link, role unit.Role) (evidence []finding.Evidence, likely bool) {
 	host := link.Host(role)
 	routed := host.Device(host.Route.Device)
 	for _, d := range host.Devices {

@@ -73,7 +73,7 @@ func preloadsMultipath(s *worker.Worker) bool {
 }
 
 func (f *Facts) asksForMultipath() bool {
-	return slices.ContainsFunc(f.sheets(), preloadsMultipath) || slices.ContainsFunc(f.processes(), func(p process.Snapshot) bool { return p.Multipath != nil })
+	return slices.ContainsFunc(f.configs(), preloadsMultipath) || slices.ContainsFunc(f.processes(), func(p process.Snapshot) bool { return p.Multipath != nil })
 }
 
 // withMultipathTuning holds workers that ask for multipath to that part of a tuned result.
@@ -94,11 +94,11 @@ func usesMultipath(p process.Snapshot) bool {
 	return slices.ContainsFunc(p.Sockets, carriesKVOnSeveralFlows)
 }
 
-// askingSheet is the process's own env, or that of the file or spec which starts it, if that names the library.
-func (f *Facts) askingSheet(role unit.Role, p process.Snapshot) *worker.Worker {
-	for _, sheet := range append([]*worker.Worker{&p.Config}, filtered(f.sheets(role), isWritten)...) {
-		if preloadsMultipath(sheet) && (sheet == &p.Config || f.instanceOf(sheet.Source) == p.Instance) {
-			return sheet
+// multipathConfig is the process's own env, or that of the file or spec which starts it, if that names the library.
+func (f *Facts) multipathConfig(role unit.Role, p process.Snapshot) *worker.Worker {
+	for _, config := range append([]*worker.Worker{&p.Config}, filtered(f.configs(role), isFromFile)...) {
+		if preloadsMultipath(config) && (config == &p.Config || f.instanceOf(config.Source) == p.Instance) {
+			return config
 		}
 	}
 	return nil
@@ -108,7 +108,7 @@ func (f *Facts) checkMultipathFallback() findingList {
 	var found findingList
 	for _, role := range unit.Roles() {
 		for _, p := range filtered(f.Workers.Of(role).Processes, func(p process.Snapshot) bool { return p.Library != "" }) {
-			if asking := f.askingSheet(role, p); p.Multipath == nil && asking != nil {
+			if asking := f.multipathConfig(role, p); p.Multipath == nil && asking != nil {
 				found.add(finding.Warning, quoted(asking.Quote(multipath.PreloadVariable), finding.Evidence{Source: p.Source, Text: "has not loaded " + multipath.LibraryName}),
 					"The worker was meant to use Multipath TCP and runs on plain TCP, as it does when its set-up fails. "+
 						"The set-up says so in the init container's log, or at the start of the worker's.")

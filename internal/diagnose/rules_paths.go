@@ -38,8 +38,8 @@ func (f *Facts) rdmaSeen() []finding.Evidence {
 			evidence = append(evidence, event.At)
 		}
 	}
-	for _, sheet := range filtered(f.sheets(), func(s *worker.Worker) bool { return s.Has(engine.RDMAResource) }) {
-		evidence = append(evidence, sheet.QuoteOption(engine.RDMAResource))
+	for _, config := range filtered(f.configs(), func(s *worker.Worker) bool { return s.Has(engine.RDMAResource) }) {
+		evidence = append(evidence, config.QuoteOption(engine.RDMAResource))
 	}
 	evidence = append(evidence, quoteEvents(f.events(logs.EFAUnused)...)...)
 	for _, lane := range f.lanes() {
@@ -52,8 +52,8 @@ func (f *Facts) rdmaSeen() []finding.Evidence {
 
 func (f *Facts) efaSeen() []finding.Evidence {
 	evidence := quoteEvents(f.events(logs.EFAUnused)...)
-	for _, sheet := range filtered(f.sheets(), func(s *worker.Worker) bool { return strings.HasSuffix(s.Option(engine.RDMAResource), "/efa") }) {
-		evidence = append(evidence, sheet.QuoteOption(engine.RDMAResource))
+	for _, config := range filtered(f.configs(), func(s *worker.Worker) bool { return strings.HasSuffix(s.Option(engine.RDMAResource), "/efa") }) {
+		evidence = append(evidence, config.QuoteOption(engine.RDMAResource))
 	}
 	return evidence
 }
@@ -72,8 +72,8 @@ func (f *Facts) signsOfTCP() []finding.Evidence {
 		}
 	}
 	// One scrape cannot tell a slow path from a queue.
-	if typical, _ := f.typical(); f.inDefaultBand() && typical.Window > 0 && len(f.otherBackends()) == 0 {
-		return quoted(typical.At)
+	if median, _ := f.medianTransfers(); f.inDefaultBand() && median.Window > 0 && len(f.otherBackends()) == 0 {
+		return quoted(median.At)
 	}
 	return nil
 }
@@ -82,16 +82,16 @@ func (f *Facts) checkFastPaths() findingList {
 	var found findingList
 	hardware := f.rdmaSeen()
 	sameNode := filtered(f.lanes(), func(l laneSeen) bool { return l.sameNode && l.isTCP() })
-	for _, sheet := range f.inForce() {
-		noRDMA, noIPC := !allowsRDMA(sheet), !allowsOnGPU(sheet, "ipc")
+	for _, config := range f.effectiveConfigs() {
+		noRDMA, noIPC := !allowsRDMA(config), !allowsOnGPU(config, "ipc")
 		switch {
 		case noRDMA && len(hardware) > 0:
-			found.add(finding.Warning, append(f.quoteTLS(sheet), hardware...), "UCX_TLS leaves out RDMA, although the hosts have RDMA hardware.").
+			found.add(finding.Warning, append(f.quoteTLS(config), hardware...), "UCX_TLS leaves out RDMA, although the hosts have RDMA hardware.").
 				Gain = "8 times in a published run on a node with NVLink and InfiniBand"
 		case noIPC && len(sameNode) > 0 && f.needsGPUMemory():
-			found.add(finding.Warning, append(f.quoteTLS(sheet), sameNode[0].At), "UCX_TLS leaves out cuda_ipc, although the workers share a host.")
+			found.add(finding.Warning, append(f.quoteTLS(config), sameNode[0].At), "UCX_TLS leaves out cuda_ipc, although the workers share a host.")
 		case noRDMA && noIPC && f.needsGPUMemory():
-			found.add(finding.Note, f.quoteTLS(sheet), "UCX_TLS leaves out RDMA and cuda_ipc, which costs nothing unless the hosts have RDMA or NVLink.")
+			found.add(finding.Note, f.quoteTLS(config), "UCX_TLS leaves out RDMA and cuda_ipc, which costs nothing unless the hosts have RDMA or NVLink.")
 		}
 	}
 	return found.fixedBy("Let UCX choose its transports, unless they were left out because the two ends share no fabric.", "unset "+ucxenv.TLS)
@@ -117,11 +117,11 @@ func (f *Facts) checkRDMA() findingList {
 				"The RDMA device %s was asked for, and UCX sees only TCP devices."+causes, strings.Join(asked, ","))
 		}
 	}
-	excluded := slices.ContainsFunc(f.inForce(), func(s *worker.Worker) bool { return !allowsRDMA(s) })
+	excluded := slices.ContainsFunc(f.effectiveConfigs(), func(s *worker.Worker) bool { return !allowsRDMA(s) })
 	switch hardware, efa, overTCP := f.rdmaSeen(), f.efaSeen(), f.signsOfTCP(); {
 	case len(found) > 0 || excluded:
 	case len(efa) > 0 && (len(overTCP) > 0 || f.logged(logs.EFAUnused)):
-		unused := found.add(warningIf(len(overTCP) > 0 || !f.works()), append(efa, overTCP...),
+		unused := found.add(warningIf(len(overTCP) > 0 || !f.kvMoves()), append(efa, overTCP...),
 			"The workers have EFA devices and use NIXL's UCX backend, which often falls back to TCP on EFA.")
 		unused.verdict = "EFA is present, and NIXL needs its LIBFABRIC backend to make full use of it"
 		unused.Fix = `On both roles, give vLLM "backends":["LIBFABRIC"] in kv_connector_extra_config, or SGLang SGLANG_DISAGGREGATION_NIXL_BACKEND=LIBFABRIC.`
@@ -164,10 +164,10 @@ func (f *Facts) checkRDMAReach() findingList {
 // expandableSegments gives the settings with which PyTorch allocates memory that can be neither shared nor always registered.
 func (f *Facts) expandableSegments() []finding.Evidence {
 	var evidence []finding.Evidence
-	for _, sheet := range f.sheets() {
+	for _, config := range f.configs() {
 		for _, name := range []string{"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"} {
-			if value, _ := sheet.Value(name); strings.Contains(strings.ToLower(strings.ReplaceAll(value, " ", "")), "expandable_segments:true") {
-				evidence = append(evidence, sheet.Quote(name))
+			if value, _ := config.Value(name); strings.Contains(strings.ToLower(strings.ReplaceAll(value, " ", "")), "expandable_segments:true") {
+				evidence = append(evidence, config.Quote(name))
 			}
 		}
 	}
@@ -179,15 +179,15 @@ const dropExpandable = "Take expandable_segments:True out of PYTORCH_CUDA_ALLOC_
 // signsOfLocalTCP gives what shows that KV goes over TCP within one host.
 func (f *Facts) signsOfLocalTCP() []finding.Evidence {
 	lanes := f.lanes()
-	typical, timed := f.typical()
-	if (timed && typical.Each() > beyondTCP) || slices.ContainsFunc(lanes, func(l laneSeen) bool { return !l.sameNode }) {
+	median, timed := f.medianTransfers()
+	if (timed && median.Each() > beyondTCP) || slices.ContainsFunc(lanes, func(l laneSeen) bool { return !l.sameNode }) {
 		return nil
 	}
 	var evidence []finding.Evidence
 	// UCX prints a TCP lane with NVLink too, and for an agent's connection to itself, so the lane alone proves nothing.
 	noIPC, emulated := f.logged(logs.NoNVLink, logs.IPCRefused), f.logged(logs.Emulation)
 	for _, lane := range filtered(lanes, laneSeen.isTCP) {
-		if noIPC || emulated || (timed && typical.Time >= brief) {
+		if noIPC || emulated || (timed && median.Time >= minTimedTransfer) {
 			evidence = append(evidence, lane.At)
 		}
 	}
@@ -204,7 +204,7 @@ func (f *Facts) signsOfLocalTCP() []finding.Evidence {
 		return s.Has(engine.Launcher) && s.Variables[engine.SideChannelHost].Value != "0.0.0.0"
 	}
 	if len(lanes) == 0 && f.inDefaultBand() && len(f.expandableSegments()) > 0 && slices.ContainsFunc(f.localSideChannels(unit.Prefill), explicit) {
-		evidence = append(evidence, typical.At)
+		evidence = append(evidence, median.At)
 	}
 	return evidence
 }

@@ -55,12 +55,12 @@ func (f *Facts) checkLinkSpeed() findingList {
 	if capped {
 		limit = f.Workload.MaxTTFT
 	}
-	typical, timed := f.typical()
+	median, timed := f.medianTransfers()
 	switch {
 	case capped && onWire >= limit:
 		found.add(finding.Error, quoted(link.at, sizeAt), "The link is too slow for the TTFT cap of %s: one request's %s of KV take %s at %s. "+
 			"The cap needs %s even if prefill took no time.", limit, size, onWire, link.rate, plan.NeededRate(size, limit))
-	case f.fillsLink() && (!timed || typical.Time >= limit/2):
+	case f.fillsLink() && (!timed || median.Time >= limit/2):
 		found.add(finding.Warning, quoted(link.at, achieved.at), "The link is the limit: transfers move %s of the %s that it carries.", achieved.rate, link.rate).
 			verdict = "The link is the limit"
 	case onWire >= limit/2:
@@ -81,7 +81,7 @@ const splitBatchSize = 1024
 func (f *Facts) checkFlowCeiling() findingList {
 	var found findingList
 	link, flow, achieved := f.linkLimit(), f.flowLimit(), f.achieved()
-	typical, timed := f.typical()
+	median, timed := f.medianTransfers()
 	hasRoom := link.rate == 0 || link.rate >= 1.5*flow.rate
 	tunedSegments := len(f.senders()) > 0 && !slices.ContainsFunc(f.senders(), hasSmallSegments)
 	evidence := quoted(flow.at)
@@ -91,11 +91,11 @@ func (f *Facts) checkFlowCeiling() findingList {
 	switch {
 	case f.fillsLink() || !f.mayUseTCP() || slices.ContainsFunc(f.processes(), usesMultipath):
 	case flow.rate > 0 && hasRoom && achieved.rate >= nearLimit*flow.rate && achieved.rate <= 1.2*flow.rate:
-		found.add(warningIf(!timed || typical.Time >= noticeable), append(evidence, achieved.at),
+		found.add(warningIf(!timed || median.Time >= slowTransferTime), append(evidence, achieved.at),
 			"Transfers move %s, about what one TCP connection gets here, and UCX opens one for each endpoint.", achieved.rate)
-	case f.queued() && tunedSegments && !f.inDefaultBand() && typical.Descriptors > 0 && typical.Descriptors < splitBatchSize:
-		found.add(finding.Warning, quoted(typical.At), "Transfers level off at %s on one connection and one receiving thread: "+
-			"NIXL uses more only from %d descriptors up, and these have %.0f.", achieved.rate, splitBatchSize, typical.Descriptors)
+	case f.queued() && tunedSegments && !f.inDefaultBand() && median.Descriptors > 0 && median.Descriptors < splitBatchSize:
+		found.add(finding.Warning, quoted(median.At), "Transfers level off at %s on one connection and one receiving thread: "+
+			"NIXL uses more only from %d descriptors up, and these have %.0f.", achieved.rate, splitBatchSize, median.Descriptors)
 	case f.FlowRate > 0 && link.rate > 0 && hasRoom && achieved.rate == 0:
 		found.add(finding.Note, evidence, "One connection gets %s of the link's %s, and UCX opens one for each endpoint.", flow.rate, link.rate)
 	}
@@ -120,19 +120,19 @@ const (
 func (f *Facts) checkFragments() findingList {
 	var found findingList
 	_, waits := f.waitsForKV()
-	if t, ok := f.typical(); ok && t.Descriptors >= splitBatchSize {
+	if t, ok := f.medianTransfers(); ok && t.Descriptors >= splitBatchSize {
 		each := unit.Bytes(float64(t.Size) / t.Descriptors)
 		switch {
 		case each <= smallDescriptor:
-			found.add(warningIf(t.Time >= brief), quoted(t.At), "A transfer is %.0f descriptors of only %s, each an operation of its own.", t.Descriptors, each)
+			found.add(warningIf(t.Time >= minTimedTransfer), quoted(t.At), "A transfer is %.0f descriptors of only %s, each an operation of its own.", t.Descriptors, each)
 		case t.Post >= longPost && 2*t.Post >= t.Time:
 			found.add(warningIf(t.Post >= 5*longPost), quoted(t.At),
 				"Posting a transfer's %.0f descriptors takes %s of its %s, and stalls running requests meanwhile.", t.Descriptors, t.Post, t.Time)
 		}
 	}
-	for _, sheet := range f.sheets() {
-		if sheet.Option(engine.PageSize) == "1" && sheet.Option(engine.Mode) != "null" && len(f.otherBackends()) == 0 {
-			found.add(warningIf(waits), quoted(sheet.QuoteOption(engine.PageSize)),
+	for _, config := range f.configs() {
+		if config.Option(engine.PageSize) == "1" && config.Option(engine.Mode) != "null" && len(f.otherBackends()) == 0 {
+			found.add(warningIf(waits), quoted(config.QuoteOption(engine.PageSize)),
 				"With a page size of 1, a transfer can fall apart into one descriptor for each token and layer.")
 		}
 	}

@@ -22,25 +22,25 @@ const (
 	restartTogether = "Restart all workers together, or raise RX everywhere before TX: a sender above its peer's RX size crashes the peer."
 )
 
-func txOf(sheet *worker.Worker) (unit.Bytes, bool) {
-	return sheet.Size(ucxenv.TXSegSize, ucxenv.DefaultTXSegment)
+func txOf(config *worker.Worker) (unit.Bytes, bool) {
+	return config.Size(ucxenv.TXSegSize, ucxenv.DefaultTXSegment)
 }
 
-func rxOf(sheet *worker.Worker) (unit.Bytes, bool) {
-	return sheet.Size(ucxenv.RXSegSize, ucxenv.DefaultRXSegment)
+func rxOf(config *worker.Worker) (unit.Bytes, bool) {
+	return config.Size(ucxenv.RXSegSize, ucxenv.DefaultRXSegment)
 }
 
 // senders gives the sheets that say how KV is cut up: prefill's, or decode's where nothing is known of prefill.
 func (f *Facts) senders() []*worker.Worker {
 	known := func(s *worker.Worker) bool { _, ok := txOf(s); return ok }
-	if prefill := filtered(f.inForce(unit.Prefill), known); len(prefill) > 0 {
+	if prefill := filtered(f.effectiveConfigs(unit.Prefill), known); len(prefill) > 0 {
 		return prefill
 	}
-	return filtered(f.inForce(unit.Decode), known)
+	return filtered(f.effectiveConfigs(unit.Decode), known)
 }
 
-func hasSmallSegments(sheet *worker.Worker) bool {
-	tx, _ := txOf(sheet)
+func hasSmallSegments(config *worker.Worker) bool {
+	tx, _ := txOf(config)
 	return tx < ampleSegment
 }
 
@@ -49,27 +49,27 @@ func (f *Facts) checkSegmentSize() findingList {
 		return nil
 	}
 	var found findingList
-	typical, timed := f.typical()
+	median, timed := f.medianTransfers()
 	senders := f.senders()
-	for _, sheet := range filtered(senders, hasSmallSegments) {
-		tx, _ := txOf(sheet)
+	for _, config := range filtered(senders, hasSmallSegments) {
+		tx, _ := txOf(config)
 		size := fmt.Sprintf("is only %s", tx)
 		if tx == ucxenv.DefaultTXSegment {
 			size = "is at its default of 8 KiB"
 		}
-		harmless, effect := f.whySegmentsAreHarmless(sheet), "UCX sends KV over TCP in small messages"
+		harmless, effect := f.whySegmentsAreHarmless(config), "UCX sends KV over TCP in small messages"
 		verdict := effect + ", so raise " + ucxenv.TXSegSize
 		switch {
-		case f.expectsRDMA(sheet):
+		case f.expectsRDMA(config):
 			effect = "messages over TCP would be small"
-		case f.backendInDoubt():
+		case f.backendUnknown():
 			const condition = "if SGLang runs NIXL and not its default, Mooncake"
 			effect, verdict = condition+", "+effect, effect+", "+condition
 		}
 		if f.needsGPUMemory() {
 			effect += ", each with a GPU copy of its own"
 		}
-		found.add(warningIf(harmless == ""), quoted(sheet.Quote(ucxenv.TXSegSize)), "%s %s, so %s.%s", ucxenv.TXSegSize, size, effect, harmless).verdict = verdict
+		found.add(warningIf(harmless == ""), quoted(config.Quote(ucxenv.TXSegSize)), "%s %s, so %s.%s", ucxenv.TXSegSize, size, effect, harmless).verdict = verdict
 	}
 	if len(senders) == 0 && f.inDefaultBand() && !f.fillsLink() && !f.fillsFlow() {
 		found.add(warningIf(f.Tuned == nil || f.Tuned.segmentsPay()), nil,
@@ -80,7 +80,7 @@ func (f *Facts) checkSegmentSize() findingList {
 		return nil
 	}
 	if timed {
-		found[0].Evidence = append(found[0].Evidence, typical.At)
+		found[0].Evidence = append(found[0].Evidence, median.At)
 	}
 	env := ucxenv.SegmentsOf(ucxenv.ForumSegment)
 	switch flow := f.flowLimit().rate; {
@@ -101,21 +101,21 @@ func (f *Facts) checkSegmentSize() findingList {
 }
 
 // whySegmentsAreHarmless is a sentence to append, or "" if small segments may well be what holds transfers back.
-func (f *Facts) whySegmentsAreHarmless(sheet *worker.Worker) string {
-	typical, timed := f.typical()
+func (f *Facts) whySegmentsAreHarmless(config *worker.Worker) string {
+	median, timed := f.medianTransfers()
 	link := f.linkLimit().rate
 	switch {
 	case f.fillsLink() || (link > 0 && link <= defaultBandLow):
 		return " On this link that costs only CPU time: the link itself is the limit."
 	case f.fillsFlow():
 		return " Transfers already get what one flow can carry here."
-	case timed && typical.Time < brief:
-		return fmt.Sprintf(" Transfers take only %s, so there is little to gain.", typical.Time)
-	case timed && typical.Together() > 3*defaultBandHigh:
+	case timed && median.Time < minTimedTransfer:
+		return fmt.Sprintf(" Transfers take only %s, so there is little to gain.", median.Time)
+	case timed && median.Together() > 3*defaultBandHigh:
 		return " Transfers are faster than such segments usually allow, so they may take another path."
-	case f.expectsRDMA(sheet):
+	case f.expectsRDMA(config):
 		return " The workers are set up for RDMA, so that matters only if UCX falls back to TCP."
-	case switchedOn(sheet, ucxenv.RMAPipeline):
+	case switchedOn(config, ucxenv.RMAPipeline):
 		return " With the RMA pipeline of UCX 1.22 on, large descriptors bypass those messages."
 	case f.Tuned != nil && !f.Tuned.segmentsPay():
 		return " Tuning found that larger segments do not pay on this link."
@@ -132,11 +132,11 @@ func (f *Facts) fillsFlow() bool {
 func (f *Facts) checkTXOverRX() findingList {
 	var found findingList
 	var largest unit.Bytes
-	for _, sheet := range f.sheets() {
-		tx, txKnown := txOf(sheet)
-		if rx, rxKnown := rxOf(sheet); txKnown && rxKnown && tx > rx && allowsTransport(sheet, "tcp") {
+	for _, config := range f.configs() {
+		tx, txKnown := txOf(config)
+		if rx, rxKnown := rxOf(config); txKnown && rxKnown && tx > rx && allowsTransport(config, "tcp") {
 			largest = max(largest, tx)
-			found.add(finding.Error, quoted(sheet.Quote(ucxenv.TXSegSize), sheet.Quote(ucxenv.RXSegSize)),
+			found.add(finding.Error, quoted(config.Quote(ucxenv.TXSegSize), config.Quote(ucxenv.RXSegSize)),
 				"The worker cannot start: %s is %s while %s is %s, and UCX needs RX to be at least TX.",
 				ucxenv.TXSegSize, ucxenv.FormatSize(tx), ucxenv.RXSegSize, describeRX(rx))
 		}
@@ -160,17 +160,17 @@ func describeRX(rx unit.Bytes) string {
 
 // A segmentEnd is the sheet with the largest TX size of a role, or with the smallest RX size.
 type segmentEnd struct {
-	sheet *worker.Worker
-	size  unit.Bytes
+	config *worker.Worker
+	size   unit.Bytes
 }
 
-func segmentEnds(sheets []*worker.Worker) (largestTX, smallestRX segmentEnd) {
-	for _, sheet := range sheets {
-		if tx, ok := txOf(sheet); ok && tx > largestTX.size {
-			largestTX = segmentEnd{sheet, tx}
+func segmentEnds(configs []*worker.Worker) (largestTX, smallestRX segmentEnd) {
+	for _, config := range configs {
+		if tx, ok := txOf(config); ok && tx > largestTX.size {
+			largestTX = segmentEnd{config, tx}
 		}
-		if rx, ok := rxOf(sheet); ok && (smallestRX.sheet == nil || rx < smallestRX.size) {
-			smallestRX = segmentEnd{sheet, rx}
+		if rx, ok := rxOf(config); ok && (smallestRX.config == nil || rx < smallestRX.size) {
+			smallestRX = segmentEnd{config, rx}
 		}
 	}
 	return largestTX, smallestRX
@@ -179,18 +179,18 @@ func segmentEnds(sheets []*worker.Worker) (largestTX, smallestRX segmentEnd) {
 func (f *Facts) checkSegmentPairs() findingList {
 	var found findingList
 	largest, compared := unit.Bytes(0), 0
-	written := func(role ...unit.Role) []*worker.Worker { return filtered(f.sheets(role...), isWritten) }
+	written := func(role ...unit.Role) []*worker.Worker { return filtered(f.configs(role...), isFromFile) }
 	// The files count too, since they are what the next restart brings.
-	for _, view := range []func(...unit.Role) []*worker.Worker{f.inForce, written} {
+	for _, view := range []func(...unit.Role) []*worker.Worker{f.effectiveConfigs, written} {
 		for _, sender := range unit.Roles() {
 			tx, _ := segmentEnds(view(sender))
 			_, rx := segmentEnds(view(sender.Other()))
-			if largest = max(largest, tx.size); tx.sheet == nil || rx.sheet == nil {
+			if largest = max(largest, tx.size); tx.config == nil || rx.config == nil {
 				continue
 			}
 			compared++
-			if tx.size > rx.size && allowsTransport(tx.sheet, "tcp") {
-				found.add(finding.Error, quoted(tx.sheet.Quote(ucxenv.TXSegSize), rx.sheet.Quote(ucxenv.RXSegSize)),
+			if tx.size > rx.size && allowsTransport(tx.config, "tcp") {
+				found.add(finding.Error, quoted(tx.config.Quote(ucxenv.TXSegSize), rx.config.Quote(ucxenv.RXSegSize)),
 					"The TX segment of %s (%s) is above the RX segment of %s (%s), so a large message crashes %[3]s.",
 					sender, ucxenv.FormatSize(tx.size), sender.Other(), ucxenv.FormatSize(rx.size))
 			}
@@ -223,14 +223,14 @@ func (f *Facts) checkLargeSegments() findingList {
 	if len(failures) > 0 {
 		found.add(finding.Error, quoteEvents(failures...), "UCX could not allocate a receive buffer, as happens with segments above 16m.")
 	}
-	for _, sheet := range f.inForce() {
-		switch rx, _ := rxOf(sheet); {
+	for _, config := range f.effectiveConfigs() {
+		switch rx, _ := rxOf(config); {
 		case rx > brokenSegment:
-			found.add(finding.Warning, quoted(sheet.Quote(ucxenv.RXSegSize)),
+			found.add(finding.Warning, quoted(config.Quote(ucxenv.RXSegSize)),
 				"Segments of %s are beyond what UCX's receive pool is known to handle, and gain nothing over 1m.", ucxenv.FormatSize(rx))
 		case rx > costlySegment:
 			// The pool grows by 8 buffers at a time, and each is twice the segment.
-			found.add(finding.Note, quoted(sheet.Quote(ucxenv.RXSegSize)),
+			found.add(finding.Note, quoted(config.Quote(ucxenv.RXSegSize)),
 				"Segments of %s make each UCX worker take host memory in steps of %s, and gain nothing over 1m.", ucxenv.FormatSize(rx), 16*rx)
 		}
 	}
@@ -251,13 +251,13 @@ func (f *Facts) checkSocketBuffers() findingList {
 		if f.Link != nil {
 			limits[ucxenv.SendBuffer], limits[ucxenv.RecvBuffer] = f.Link.Host(role).MaxSendBuffer, f.Link.Host(role).MaxRecvBuffer
 		}
-		for _, sheet := range f.inForce(role) {
+		for _, config := range f.effectiveConfigs(role) {
 			for _, name := range []string{ucxenv.SendBuffer, ucxenv.RecvBuffer} {
-				asked, _ := sheet.Size(name, 0)
-				if asked == 0 || (f.Tuned != nil && sameValue(f.Tuned.Env.Of(role)[name], sheet.Variables[name].Value)) {
+				asked, _ := config.Size(name, 0)
+				if asked == 0 || (f.Tuned != nil && sameValue(f.Tuned.Env.Of(role)[name], config.Variables[name].Value)) {
 					continue
 				}
-				got, evidence := asked, quoted(sheet.Quote(name))
+				got, evidence := asked, quoted(config.Quote(name))
 				if limit := limits[name]; limit > 0 && limit < asked {
 					got = limit
 					evidence = append(evidence, finding.Evidence{

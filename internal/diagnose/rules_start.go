@@ -15,7 +15,7 @@ import (
 
 // failsToStart reports whether a log shows a worker that NIXL or a crash has stopped, and nothing shows KV moving.
 func (f *Facts) failsToStart() bool {
-	return !f.works() && f.logged(engine.BackendFailed, engine.Crash, engine.RegistrationFailed)
+	return !f.kvMoves() && f.logged(engine.BackendFailed, engine.Crash, engine.RegistrationFailed)
 }
 
 var oldUCX = regexp.MustCompile(`^1\.(?:\d|1[0-8])\.`)
@@ -34,7 +34,7 @@ func (f *Facts) checkUCXVersion() findingList {
 		if event.Value(1) == "" {
 			tooOld(event, finding.Note, "UCX is older than the 1.19 that NIXL asks for.")
 		} else {
-			tooOld(event, warningIf(!f.works()), fmt.Sprintf("UCX %s was loaded by a program that was built for %s or later.", event.Value(1), event.Value(0)))
+			tooOld(event, warningIf(!f.kvMoves()), fmt.Sprintf("UCX %s was loaded by a program that was built for %s or later.", event.Value(1), event.Value(0)))
 		}
 	}
 	for _, event := range f.events(logs.UCXVersion) {
@@ -53,24 +53,24 @@ const telemetry = "NIXL_TELEMETRY_ENABLE"
 func (f *Facts) checkNIXLSettings() findingList {
 	var found findingList
 	refused := func(evidence finding.Evidence, name string) {
-		d := found.add(errorIf(!f.works()), quoted(evidence), "NIXL cannot read the value of %s, and so creates no backend.", name)
+		d := found.add(errorIf(!f.kvMoves()), quoted(evidence), "NIXL cannot read the value of %s, and so creates no backend.", name)
 		d.verdict, d.Fix = "NIXL refuses its backend parameter "+name, "Correct the parameter. A count is a plain whole number, such as 8192 and not 8k."
 	}
 	for _, event := range f.events(logs.BadParameter) {
 		refused(event.At, event.Value(0))
 	}
 	off := quoteEvents(f.events(logs.NoTelemetry, logs.TelemetryOff)...)
-	for _, sheet := range f.sheets() {
+	for _, config := range f.configs() {
 		for _, option := range []engine.Option{engine.Threads, engine.Split} {
-			if value := sheet.Option(option); strings.Trim(value, "0123456789") != "" && !strings.HasPrefix(value, "0x") {
-				refused(sheet.QuoteOption(option), string(option))
+			if value := config.Option(option); strings.Trim(value, "0123456789") != "" && !strings.HasPrefix(value, "0x") {
+				refused(config.QuoteOption(option), string(option))
 			}
 		}
-		if switchedOff(sheet, telemetry) && (len(off) > 0 || (sheet.Engine == engine.VLLM && usesSideChannel(sheet) && !f.works())) {
-			off = append(off, sheet.Quote(telemetry))
+		if switchedOff(config, telemetry) && (len(off) > 0 || (config.Engine == engine.VLLM && usesSideChannel(config) && !f.kvMoves())) {
+			off = append(off, config.Quote(telemetry))
 		}
 	}
-	if len(off) > 0 && (f.logged(logs.NoTelemetry) || !f.works()) {
+	if len(off) > 0 && (f.logged(logs.NoTelemetry) || !f.kvMoves()) {
 		d := found.add(errorIf(f.logged(logs.NoTelemetry)), off, "NIXL's telemetry is off, so a caller that reads it after each transfer, as vLLM does, gets an error.")
 		d.verdict, d.Commands = "NIXL's telemetry is switched off, and the engine needs it", []string{"unset " + telemetry}
 		d.Fix = "Do not switch it off. NIXL 1.3.1 can lose it without that variable too, which 1.3.2 mends."
@@ -121,7 +121,7 @@ func (f *Facts) checkCrashes() findingList {
 func (f *Facts) checkUnreadErrors() findingList {
 	var found findingList
 	if events := f.events(engine.UnreadError); len(events) > 0 {
-		found.add(errorIf(!f.recovered(events) && (!f.works() || f.logged(engine.Crash))), quoteEvents(events...),
+		found.add(errorIf(!f.recovered(events) && (!f.kvMoves() || f.logged(engine.Crash))), quoteEvents(events...),
 			"The code that moves KV logged an error for which kvtune has no rule.")
 	}
 	return found.fixedBy("Deal with this before any tuning. Read the lines around the first one, and search the issues of the project that logged it for its text.")

@@ -48,7 +48,7 @@ func (f *Facts) checkFailures() findingList {
 	}
 	switch {
 	case len(events) == 0:
-	case f.works() || f.recovered(events):
+	case f.kvMoves() || f.recovered(events):
 		found.add(warningIf(lineCount(events) > fewLines), quoteEvents(events...), "Some KV transfers fail, and others get through.")
 	case !f.logged(engine.TransferFailed) && f.logged(engine.BackendFailed):
 		found.add(finding.Error, quoteEvents(events...), "NIXL reports an error of its backend.")
@@ -65,7 +65,7 @@ func (f *Facts) checkFailures() findingList {
 			continue
 		}
 		// SGLang's decode side counts failures and no successes.
-		if share := f.shareOfTransfers(reading.Failed); share >= manyFail && (f.works() || !traffic.AtLeast(reading.Load.Running, 1)) {
+		if share := f.shareOfTransfers(reading.Failed); share >= manyFail && (f.kvMoves() || !traffic.AtLeast(reading.Load.Running, 1)) {
 			found.add(finding.Error, quoted(reading.Failed.At), summary)
 		} else {
 			found.add(warningIf(share >= someFail && reading.Failed.Value > fewLines), quoted(reading.Failed.At), "Some KV transfers fail, and others get through.")
@@ -80,17 +80,17 @@ func (f *Facts) checkFailures() findingList {
 
 // waitsForKV gives a moment at which most of decode's requests were waiting for their KV, if that is usual.
 func (f *Facts) waitsForKV() (traffic.Load, bool) {
-	return f.often(unit.Decode, func(l traffic.Load) bool {
+	return f.frequentLoad(unit.Decode, func(l traffic.Load) bool {
 		return traffic.AtLeast(l.Transferring, backlog) && traffic.Below(l.Running, *l.Transferring)
 	})
 }
 
 func (f *Facts) checkQueue() findingList {
 	var found findingList
-	if typical, _ := f.typical(); f.queued() {
-		queue := found.add(finding.Warning, quoted(typical.At),
+	if median, _ := f.medianTransfers(); f.queued() {
+		queue := found.add(finding.Warning, quoted(median.At),
 			"Transfers queue: about %.0f share the path and together move %s, so each takes %s. The rate of one is not the link's.",
-			typical.InFlight(), inBothUnits(typical.Together()), typical.Time)
+			median.InFlight(), inBothUnits(median.Together()), median.Time)
 		if calm := slices.MinFunc(f.timed(), func(a, b traffic.Transfers) int { return cmp.Compare(a.InFlight(), b.InFlight()) }); calm.InFlight() <= 1 {
 			queue.Summary += " Without a queue they moved " + inBothUnits(calm.Together()) + "."
 			queue.Evidence = append(queue.Evidence, calm.At)
@@ -105,23 +105,23 @@ func (f *Facts) checkQueue() findingList {
 
 // checkSlowness keeps a low rate that no cause explains from passing as healthy.
 func (f *Facts) checkSlowness() findingList {
-	typical, timed := f.typical()
-	if !timed || typical.Time < noticeable || f.queued() || f.fillsLink() || f.fillsFlow() {
+	median, timed := f.medianTransfers()
+	if !timed || median.Time < slowTransferTime || f.queued() || f.fillsLink() || f.fillsFlow() {
 		return nil
 	}
 	var found findingList
-	rate := f.requestRate(typical)
+	rate := f.requestRate(median)
 	expected := f.flowLimit().rate
 	if f.Tuned != nil {
 		expected = f.Tuned.Rate
 	}
 	switch {
-	case typical.Window == 0 && rate <= defaultBandHigh:
-		found.add(warningIf(typical.Time >= queueTime), quoted(typical.At),
-			"A transfer of %s takes %s, and one scrape cannot tell a slow path from a queue.", typical.Size, typical.Time)
+	case median.Window == 0 && rate <= defaultBandHigh:
+		found.add(warningIf(median.Time >= queueTime), quoted(median.At),
+			"A transfer of %s takes %s, and one scrape cannot tell a slow path from a queue.", median.Size, median.Time)
 	case rate <= defaultBandHigh || rate < expected/3:
-		found.add(warningIf(typical.Time >= queueTime || rate < expected/3), quoted(typical.At),
-			"Transfers are slow: one of %s takes %s, and they move %s.", typical.Size, typical.Time, inBothUnits(rate))
+		found.add(warningIf(median.Time >= queueTime || rate < expected/3), quoted(median.At),
+			"Transfers are slow: one of %s takes %s, and they move %s.", median.Size, median.Time, inBothUnits(rate))
 	}
 	return found.fixedBy("Measure what the link and UCX can carry. If that is far more, look at the workers under load with --pid auto: "+
 		"a busy CPU or GPU slows transfers that are fast when idle.", f.tuneCommand())
@@ -131,7 +131,7 @@ func (f *Facts) checkTimeouts() findingList {
 	var found findingList
 	const expired = "KV leases expire on prefill before decode has read them, which follows from slow or failed transfers or from a full decode."
 	if events := f.events(engine.LeaseExpired); len(events) > 0 {
-		found.add(warningIf(lineCount(events) > fewLines || !f.works()), quoteEvents(events...), expired)
+		found.add(warningIf(lineCount(events) > fewLines || !f.kvMoves()), quoteEvents(events...), expired)
 	}
 	for _, reading := range f.readings() {
 		if count := reading.Expired; count != nil && count.Value > 0 {

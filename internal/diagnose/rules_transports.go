@@ -25,10 +25,10 @@ func namesIn(list string) []string {
 }
 
 // quoteTLS also shows where a worker has a UCX_TLS that none of its files sets.
-func (f *Facts) quoteTLS(sheet *worker.Worker) []finding.Evidence {
-	evidence := quoted(sheet.Quote(ucxenv.TLS))
-	files := filtered(f.sheets(), isWritten)
-	if !isWritten(sheet) && len(files) > 0 && len(filtered(files, func(s *worker.Worker) bool { return s.Unset(ucxenv.TLS) })) == len(files) {
+func (f *Facts) quoteTLS(config *worker.Worker) []finding.Evidence {
+	evidence := quoted(config.Quote(ucxenv.TLS))
+	files := filtered(f.configs(), isFromFile)
+	if !isFromFile(config) && len(files) > 0 && len(filtered(files, func(s *worker.Worker) bool { return s.Unset(ucxenv.TLS) })) == len(files) {
 		evidence = append(evidence, finding.Evidence{Source: files[0].Source, Text: "UCX_TLS is not set here, so it comes from the image or a wrapper script"})
 	}
 	return evidence
@@ -38,17 +38,17 @@ func (f *Facts) quoteTLS(sheet *worker.Worker) []finding.Evidence {
 func (f *Facts) needsGPUMemory() bool {
 	withUCX := filtered(f.processes(), func(p process.Snapshot) bool { return p.Library != "" })
 	inHost := func(s *worker.Worker) bool { return s.Option(engine.BufferDevice) == "cpu" || !s.MayHaveCUDA() }
-	return !f.HostMemory && !slices.ContainsFunc(f.sheets(), inHost) &&
+	return !f.HostMemory && !slices.ContainsFunc(f.configs(), inHost) &&
 		(len(withUCX) == 0 || slices.ContainsFunc(withUCX, func(p process.Snapshot) bool { return p.CUDADriver }))
 }
 
 func (f *Facts) checkTLSForCUDA() findingList {
 	var found findingList
 	const summary = "UCX_TLS=%s leaves out cuda_copy, so UCX cannot handle the KV cache in GPU memory."
-	for _, sheet := range f.sheets() {
-		if !allowsOnGPU(sheet, "copy") && f.needsGPUMemory() {
-			found.add(errorIf(len(f.transfers()) == 0), f.quoteTLS(sheet), summary, sheet.Variables[ucxenv.TLS].Value).
-				Commands = shell.ExportLines(ucxenv.Set{ucxenv.TLS: withTransport(sheet, "cuda_copy")})
+	for _, config := range f.configs() {
+		if !allowsOnGPU(config, "copy") && f.needsGPUMemory() {
+			found.add(errorIf(len(f.transfers()) == 0), f.quoteTLS(config), summary, config.Variables[ucxenv.TLS].Value).
+				Commands = shell.ExportLines(ucxenv.Set{ucxenv.TLS: withTransport(config, "cuda_copy")})
 		}
 	}
 	for _, event := range f.events(logs.TLSWithoutCUDA) {
@@ -72,7 +72,7 @@ func (f *Facts) checkTLSForCUDA() findingList {
 
 // blamesTLSForHostVRAM picks the likelier of two causes where the message is all there is.
 func (f *Facts) blamesTLSForHostVRAM() bool {
-	return f.logged(logs.VRAMAsHost) && len(f.inForce()) == 0 && len(f.missingCUDA()) == 0 && !f.logged(logs.NoCUDASupport)
+	return f.logged(logs.VRAMAsHost) && len(f.effectiveConfigs()) == 0 && len(f.missingCUDA()) == 0 && !f.logged(logs.NoCUDASupport)
 }
 
 func (f *Facts) missingCUDA() []logs.Event {
@@ -84,13 +84,13 @@ func (f *Facts) missingCUDA() []logs.Event {
 func (f *Facts) checkCUDASupport() findingList {
 	var found findingList
 	const summary = "The UCX that the worker loaded has no working CUDA support, so it cannot move GPU memory."
-	tlsAtFault := f.blamesTLSForHostVRAM() || slices.ContainsFunc(f.sheets(), func(s *worker.Worker) bool { return !allowsOnGPU(s, "copy") })
+	tlsAtFault := f.blamesTLSForHostVRAM() || slices.ContainsFunc(f.configs(), func(s *worker.Worker) bool { return !allowsOnGPU(s, "copy") })
 	events := f.missingCUDA()
 	if !tlsAtFault {
 		events = append(events, f.events(logs.NoCUDASupport, logs.VRAMAsHost)...)
 	}
 	// Some of an engine's processes have no GPU, and say this harmlessly.
-	if len(events) > 0 && !f.HostMemory && !slices.ContainsFunc(f.sheets(), func(s *worker.Worker) bool { return !s.MayHaveCUDA() }) {
+	if len(events) > 0 && !f.HostMemory && !slices.ContainsFunc(f.configs(), func(s *worker.Worker) bool { return !s.MayHaveCUDA() }) {
 		severity := finding.Error
 		if len(f.transfers()) > 0 {
 			severity = finding.Note
@@ -109,11 +109,11 @@ func (f *Facts) checkCUDASupport() findingList {
 func (f *Facts) checkTLSForTCP() findingList {
 	var found findingList
 	events := f.events(logs.NoAMTransport)
-	for _, sheet := range f.sheets() {
-		if !allowsTransport(sheet, "tcp") && (!allowsRDMA(sheet) || len(events) > 0) {
-			found.add(errorIf(!f.works()), f.quoteTLS(sheet),
-				"UCX_TLS=%s leaves out tcp, and NIXL needs a network transport even within one host.", sheet.Variables[ucxenv.TLS].Value).
-				Commands = shell.ExportLines(ucxenv.Set{ucxenv.TLS: withTransport(sheet, "tcp")})
+	for _, config := range f.configs() {
+		if !allowsTransport(config, "tcp") && (!allowsRDMA(config) || len(events) > 0) {
+			found.add(errorIf(!f.kvMoves()), f.quoteTLS(config),
+				"UCX_TLS=%s leaves out tcp, and NIXL needs a network transport even within one host.", config.Variables[ucxenv.TLS].Value).
+				Commands = shell.ExportLines(ucxenv.Set{ucxenv.TLS: withTransport(config, "tcp")})
 		}
 	}
 	// UCX says the same of a peer that it cannot connect to.

@@ -66,13 +66,13 @@ func (f *Facts) ttft() (ttft, bool) {
 	if onDecode == nil {
 		return t, true
 	}
-	typical, timed := f.typical()
+	median, timed := f.medianTransfers()
 	if timed {
-		part("in the transfer", &metrics.Mean{At: typical.At, Time: typical.Time}, finding.SlowTransfers)
+		part("in the transfer", &metrics.Mean{At: median.At, Time: median.Time}, finding.SlowTransfers)
 	}
 	if waits := f.longest(unit.Decode, queue); waits != nil {
 		// A request may count as queued while its KV is under way.
-		part("in decode's queue", &metrics.Mean{At: waits.At, Time: waits.Time - typical.Time}, finding.DecodeBound)
+		part("in decode's queue", &metrics.Mean{At: waits.At, Time: waits.Time - median.Time}, finding.DecodeBound)
 	}
 	return t, true
 }
@@ -108,7 +108,7 @@ func (f *Facts) checkTTFT() findingList {
 	}
 	for _, part := range t.parts {
 		if 2*part.time > t.mean {
-			d.amountsTo, d.verdict = part.fault, "TTFT is over its cap, and most of it is spent "+part.name
+			d.equivalentTo, d.verdict = part.fault, "TTFT is over its cap, and most of it is spent "+part.name
 		} else if part.fault == finding.SlowTransfers && d.verdict == "" {
 			d.verdict = "TTFT is over its cap, and the transfer is the smaller part of it"
 		}

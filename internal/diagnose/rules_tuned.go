@@ -47,21 +47,21 @@ func sameValue(a, b string) bool {
 }
 
 // lacks reports whether the sheet is known not to have the value.
-func lacks(sheet *worker.Worker, name, want string) bool {
-	have, known := sheet.Value(name)
-	if name == ucxenv.RXSegSize && sheet.Unset(name) {
+func lacks(config *worker.Worker, name, want string) bool {
+	have, known := config.Value(name)
+	if name == ucxenv.RXSegSize && config.Unset(name) {
 		have, known = ucxenv.FormatSize(ucxenv.DefaultRXSegment), true
 	}
 	// UCX logs only what it read, and it reads its TCP options only if it opens TCP.
-	unread := sheet.Origin == worker.Log && !allowsTransport(sheet, "tcp")
-	if sheet.Unset(name) && unread {
+	unread := config.Origin == worker.Log && !allowsTransport(config, "tcp")
+	if config.Unset(name) && unread {
 		return false
 	}
-	return (known && !sameValue(have, want)) || (!known && sheet.Unset(name))
+	return (known && !sameValue(have, want)) || (!known && config.Unset(name))
 }
 
-// decisive are the variables whose loss between a file and a worker is worth a warning.
-var decisive = []string{ucxenv.TXSegSize, ucxenv.RXSegSize, ucxenv.TLS, ucxenv.NetDevices, ucxenv.PortRange}
+// criticalVariables are the variables whose loss between a file and a worker is worth a warning.
+var criticalVariables = []string{ucxenv.TXSegSize, ucxenv.RXSegSize, ucxenv.TLS, ucxenv.NetDevices, ucxenv.PortRange}
 
 // perHost are the variables that rightly differ from one node to the next.
 var perHost = []string{ucxenv.NetDevices, ucxenv.PortRange}
@@ -69,13 +69,13 @@ var perHost = []string{ucxenv.NetDevices, ucxenv.PortRange}
 func (f *Facts) checkEnvApplied() findingList {
 	var found findingList
 	for _, role := range unit.Roles() {
-		files := filtered(f.sheets(role), func(s *worker.Worker) bool { return isWritten(s) && s.Complete })
+		files := filtered(f.configs(role), func(s *worker.Worker) bool { return isFromFile(s) && s.Complete })
 		// A pod's spec agrees with its process even where the user's files are not rolled out.
 		if own := filtered(files, func(s *worker.Worker) bool { return f.instanceOf(s.Source) == "" }); len(own) > 0 {
 			files = own
 		}
-		for _, loaded := range filtered(f.sheets(role), isLoaded) {
-			for _, name := range decisive {
+		for _, loaded := range filtered(f.configs(role), isLoaded) {
+			for _, name := range criticalVariables {
 				// Of several files, any one may be this worker's.
 				if len(files) > 0 && !slices.ContainsFunc(files, func(file *worker.Worker) bool {
 					want, set := file.Value(name)
@@ -96,12 +96,12 @@ func (f *Facts) checkEnvApplied() findingList {
 func (f *Facts) tunedEnvMissing(role unit.Role) findingList {
 	var found findingList
 	tuned := f.Tuned.Env.Of(role)
-	for _, sheet := range f.inForce(role) {
+	for _, config := range f.effectiveConfigs(role) {
 		for _, name := range tuned.Names() {
-			_, set := sheet.Variables[name]
-			if lacks(sheet, name, tuned[name]) && (!set || !slices.Contains(perHost, name)) {
+			_, set := config.Variables[name]
+			if lacks(config, name, tuned[name]) && (!set || !slices.Contains(perHost, name)) {
 				wanted := finding.Evidence{Source: f.Tuned.Source, Text: name + "=" + tuned[name]}
-				found.add(finding.Warning, quoted(wanted, sheet.Quote(name)), "The %s worker has not picked up the tuned env.", role).Gain = f.Tuned.gain()
+				found.add(finding.Warning, quoted(wanted, config.Quote(name)), "The %s worker has not picked up the tuned env.", role).Gain = f.Tuned.gain()
 			}
 		}
 	}
@@ -133,15 +133,15 @@ func (f *Facts) checkTunedEnv() findingList {
 			return nil
 		}
 		names := f.Tuned.Env.Of(role).Names()
-		for _, sheet := range f.inForce(role) {
-			held := filtered(names, func(name string) bool { _, known := sheet.Value(name); return known })
-			open := filtered(names, func(name string) bool { return !slices.Contains(held, name) && !sheet.Unset(name) })
+		for _, config := range f.effectiveConfigs(role) {
+			held := filtered(names, func(name string) bool { _, known := config.Value(name); return known })
+			open := filtered(names, func(name string) bool { return !slices.Contains(held, name) && !config.Unset(name) })
 			if len(held) == 0 || len(open) > 0 {
 				continue
 			}
-			roles, running = appendNew(roles, string(role)), running && !isWritten(sheet)
+			roles, running = appendNew(roles, string(role)), running && !isFromFile(config)
 			for _, name := range held {
-				evidence = append(evidence, sheet.Quote(name))
+				evidence = append(evidence, config.Quote(name))
 			}
 		}
 	}

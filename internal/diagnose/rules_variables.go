@@ -23,13 +23,13 @@ var (
 	unusedVariable = regexp.MustCompile(`(UCX_\w+)(?: \(maybe[^)]*\))?`)
 )
 
-func switchedOn(sheet *worker.Worker, name string) bool {
-	value, _ := sheet.Value(name)
+func switchedOn(config *worker.Worker, name string) bool {
+	value, _ := config.Value(name)
 	return ucxenv.Set{name: value}.IsOn(name) || strings.EqualFold(value, "try")
 }
 
-func switchedOff(sheet *worker.Worker, name string) bool {
-	value, _ := sheet.Value(name)
+func switchedOff(config *worker.Worker, name string) bool {
+	value, _ := config.Value(name)
 	return ucxenv.Set{name: value}.IsOff(name)
 }
 
@@ -49,7 +49,7 @@ const mostNames = 64
 
 func (f *Facts) checkNames() findingList {
 	var found findingList
-	unused, names, sheets := f.unusedByUCX(), f.VariableNames(), f.sheets()
+	unused, names, configs := f.unusedByUCX(), f.VariableNames(), f.configs()
 	for name := range unused {
 		names = append(names, name)
 	}
@@ -60,14 +60,14 @@ func (f *Facts) checkNames() findingList {
 		if f.Library != nil {
 			reads, asked = f.Library.Reads[name]
 		}
-		setBy := filtered(sheets, func(s *worker.Worker) bool { _, ok := s.Variables[name]; return ok })
+		setBy := filtered(configs, func(s *worker.Worker) bool { _, ok := s.Variables[name]; return ok })
 		loggedAsRead := slices.ContainsFunc(setBy, func(s *worker.Worker) bool { return s.Origin == worker.Log })
 		if !strings.HasPrefix(strings.ToUpper(name), "UCX_") || buildVariable.MatchString(name) || reads || loggedAsRead || len(found) == mostNames {
 			continue
 		}
 		evidence := quoted(warned)
-		for _, sheet := range setBy {
-			evidence = append(evidence, sheet.Quote(name))
+		for _, config := range setBy {
+			evidence = append(evidence, config.Quote(name))
 		}
 		switch exists := ucxenv.IsOption(name) || otherModule.MatchString(name); {
 		case exists && (wasUnused || (asked && !rdmaVariable.MatchString(name) && !strings.HasPrefix(name, "UCX_CUDA_") && !otherModule.MatchString(name))):
@@ -99,23 +99,23 @@ func unknownName(name string, evidence []finding.Evidence, setBy []*worker.Worke
 	return unknown
 }
 
-// sizeSlip matches the sizes that people write and UCX refuses, such as 1MiB and "256 k".
-var sizeSlip = regexp.MustCompile(`(?i)^["']?(\d+) ?([kmg])i?b?["']?$`)
+// misspeltSize matches the sizes that people write and UCX refuses, such as 1MiB and "256 k".
+var misspeltSize = regexp.MustCompile(`(?i)^["']?(\d+) ?([kmg])i?b?["']?$`)
 
 func (f *Facts) checkValues() findingList {
 	var found findingList
 	var invalidNames []string // one for each of the first findings
-	for _, sheet := range f.sheets() {
-		for _, name := range sheet.Names() {
-			value, known := sheet.Value(name)
+	for _, config := range f.configs() {
+		for _, name := range config.Names() {
+			value, known := config.Value(name)
 			problem, stops := valueProblem(name, value)
 			if !known || problem == "" {
 				continue
 			}
 			invalidNames = append(invalidNames, name)
-			invalid := found.add(errorIf(stops && !f.works() && !rdmaVariable.MatchString(name)), quoted(sheet.Quote(name)), "%s.", problem)
+			invalid := found.add(errorIf(stops && !f.kvMoves() && !rdmaVariable.MatchString(name)), quoted(config.Quote(name)), "%s.", problem)
 			invalid.Fix, invalid.Commands = "Correct or remove the value.", []string{"unset " + shell.Quote(name)}
-			if slip := sizeSlip.FindStringSubmatch(value); slip != nil && ucxenv.CheckValue(name, slip[1]+slip[2]) == nil {
+			if slip := misspeltSize.FindStringSubmatch(value); slip != nil && ucxenv.CheckValue(name, slip[1]+slip[2]) == nil {
 				invalid.Commands = shell.ExportLines(ucxenv.Set{name: strings.ToLower(slip[1] + slip[2])})
 			}
 		}
@@ -164,13 +164,13 @@ var (
 
 func (f *Facts) checkInert() findingList {
 	var found findingList
-	for _, sheet := range f.sheets() {
-		if _, set := sheet.Variables["NIXL_BACKEND"]; set {
-			found.add(finding.Note, quoted(sheet.Quote("NIXL_BACKEND")), "Neither engine reads NIXL_BACKEND.").
+	for _, config := range f.configs() {
+		if _, set := config.Variables["NIXL_BACKEND"]; set {
+			found.add(finding.Note, quoted(config.Quote("NIXL_BACKEND")), "Neither engine reads NIXL_BACKEND.").
 				Fix = `vLLM takes "backends" in kv_connector_extra_config, and SGLang takes SGLANG_DISAGGREGATION_NIXL_BACKEND.`
 		}
-		if sheet.Option(engine.IBDevice) != "" && sheet.Option(engine.TransferBackend) == "nixl" && !f.pinsDevices() {
-			found.add(warningIf(f.logged(engine.WaitTimedOut)), quoted(sheet.QuoteOption(engine.IBDevice)),
+		if config.Option(engine.IBDevice) != "" && config.Option(engine.TransferBackend) == "nixl" && !f.pinsDevices() {
+			found.add(warningIf(f.logged(engine.WaitTimedOut)), quoted(config.QuoteOption(engine.IBDevice)),
 				"With the nixl backend, all but recent SGLang releases ignore --disaggregation-ib-device.").
 				Fix = "Name the devices in UCX_NET_DEVICES, such as mlx5_0:1."
 		}
@@ -178,10 +178,10 @@ func (f *Facts) checkInert() findingList {
 	if !f.mayUseTCP() {
 		return found
 	}
-	for _, sheet := range f.inForce() {
-		for _, name := range sheet.Names() {
-			if why := whyInert(sheet, name); why != "" && ucxenv.IsOption(name) && !f.Tuned.sets(name) {
-				inert := found.add(finding.Note, quoted(sheet.Quote(name)), "%s", why)
+	for _, config := range f.effectiveConfigs() {
+		for _, name := range config.Names() {
+			if why := whyInert(config, name); why != "" && ucxenv.IsOption(name) && !f.Tuned.sets(name) {
+				inert := found.add(finding.Note, quoted(config.Quote(name)), "%s", why)
 				inert.Fix, inert.Commands = "Remove what does nothing, unless something else in the process needs it.", []string{"unset " + name}
 			}
 		}
@@ -189,25 +189,25 @@ func (f *Facts) checkInert() findingList {
 	return found
 }
 
-func whyInert(sheet *worker.Worker, name string) string {
-	pipelined := switchedOn(sheet, ucxenv.RMAPipeline)
+func whyInert(config *worker.Worker, name string) string {
+	pipelined := switchedOn(config, ucxenv.RMAPipeline)
 	switch {
-	case name == ucxenv.RMAPipeline && pipelined && losesPipeline(sheet):
+	case name == ucxenv.RMAPipeline && pipelined && losesPipeline(config):
 		return "The RMA pipeline is switched on, but is lost to a finite UCX_RNDV_THRESH, to UCX_TCP_PUT_ENABLE=n or to the chosen UCX_RNDV_SCHEME."
-	case rendezvousVariable.MatchString(name) && !pipelined && (sheet.Engine != engine.TensorRT || sheet.Backend() == engine.NIXL): // its own UCX backend uses them
+	case rendezvousVariable.MatchString(name) && !pipelined && (config.Engine != engine.TensorRT || config.Backend() == engine.NIXL): // its own UCX backend uses them
 		return "The rendezvous variables do nothing here: NIXL moves KV with get and put, which bypass rendezvous."
 	case messageVariable.MatchString(name):
 		return "The eager and copy thresholds do not change how UCX emulates get and put over TCP."
 	case name == "UCX_TCP_MAX_BW":
 		return "UCX_TCP_MAX_BW caps an estimate by which UCX picks lanes, not the traffic."
-	case rdmaVariable.MatchString(name) && !allowsRDMA(sheet):
+	case rdmaVariable.MatchString(name) && !allowsRDMA(config):
 		return "The RDMA variables do nothing while UCX_TLS leaves RDMA out."
 	}
 	return ""
 }
 
-func losesPipeline(sheet *worker.Worker) bool {
-	threshold, hasThreshold := sheet.Value("UCX_RNDV_THRESH")
-	scheme, _ := sheet.Value(ucxenv.RndvScheme)
-	return (hasThreshold && !strings.EqualFold(threshold, "inf")) || switchedOff(sheet, ucxenv.PutEnable) || scheme == "am" || scheme == "get_zcopy"
+func losesPipeline(config *worker.Worker) bool {
+	threshold, hasThreshold := config.Value("UCX_RNDV_THRESH")
+	scheme, _ := config.Value(ucxenv.RndvScheme)
+	return (hasThreshold && !strings.EqualFold(threshold, "inf")) || switchedOff(config, ucxenv.PutEnable) || scheme == "am" || scheme == "get_zcopy"
 }

@@ -53,8 +53,8 @@ func unknownTransports(list string) []string {
 }
 
 // allowsTransport reports whether the sheet's UCX_TLS lets UCX use any of the transports. An unknown value allows all.
-func allowsTransport(sheet *worker.Worker, transports ...string) bool {
-	value, set := sheet.Value(ucxenv.TLS)
+func allowsTransport(config *worker.Worker, transports ...string) bool {
+	value, set := config.Value(ucxenv.TLS)
 	list, negated := strings.CutPrefix(value, "^")
 	names := splitList(list)
 	if !set || len(names) == 0 || names[0] == "all" {
@@ -67,18 +67,18 @@ func allowsTransport(sheet *worker.Worker, transports ...string) bool {
 
 // allowsOnGPU is allowsTransport for the "copy" or "ipc" transport of the worker's GPU, which is taken to be NVIDIA's
 // unless the list asks for another's.
-func allowsOnGPU(sheet *worker.Worker, kind string) bool {
-	if value, _ := sheet.Value(ucxenv.TLS); strings.HasPrefix(value, "^") {
-		return allowsTransport(sheet, "cuda_"+kind)
+func allowsOnGPU(config *worker.Worker, kind string) bool {
+	if value, _ := config.Value(ucxenv.TLS); strings.HasPrefix(value, "^") {
+		return allowsTransport(config, "cuda_"+kind)
 	}
-	return allowsTransport(sheet, "cuda_"+kind, "rocm_"+kind, "ze_"+kind, "gaudi_gdr")
+	return allowsTransport(config, "cuda_"+kind, "rocm_"+kind, "ze_"+kind, "gaudi_gdr")
 }
 
-func allowsRDMA(sheet *worker.Worker) bool { return allowsTransport(sheet, rdmaTransports...) }
+func allowsRDMA(config *worker.Worker) bool { return allowsTransport(config, rdmaTransports...) }
 
 // withTransport is the sheet's UCX_TLS, changed to allow one more transport.
-func withTransport(sheet *worker.Worker, transport string) string {
-	value, _ := sheet.Value(ucxenv.TLS)
+func withTransport(config *worker.Worker, transport string) string {
+	value, _ := config.Value(ucxenv.TLS)
 	list, negated := strings.CutPrefix(value, "^")
 	if !negated {
 		return strings.Join(append(splitList(list), transport), ",")
@@ -103,8 +103,8 @@ func isPhysical(device string) bool {
 }
 
 // pinnedDevices gives the devices that UCX_NET_DEVICES confines UCX to, or nil.
-func pinnedDevices(sheet *worker.Worker) []string {
-	value, _ := sheet.Value(ucxenv.NetDevices)
+func pinnedDevices(config *worker.Worker) []string {
+	value, _ := config.Value(ucxenv.NetDevices)
 	if value == "all" || strings.HasPrefix(value, "^") {
 		return nil
 	}
@@ -113,8 +113,8 @@ func pinnedDevices(sheet *worker.Worker) []string {
 
 // pinsDevices reports whether every worker whose env is known chooses its devices.
 func (f *Facts) pinsDevices() bool {
-	sheets := f.inForce()
-	return len(sheets) > 0 && !slices.ContainsFunc(sheets, func(s *worker.Worker) bool {
+	configs := f.effectiveConfigs()
+	return len(configs) > 0 && !slices.ContainsFunc(configs, func(s *worker.Worker) bool {
 		setting, set := s.Variables[ucxenv.NetDevices]
 		return !set || setting.Value == "all"
 	})
@@ -142,7 +142,7 @@ func (l laneSeen) isTCP() bool { return l.transport == "tcp" }
 
 // mayUseTCP is false once something shows that KV takes another path.
 func (f *Facts) mayUseTCP() bool {
-	if typical, ok := f.typical(); ok && typical.Each() > beyondTCP {
+	if median, ok := f.medianTransfers(); ok && median.Each() > beyondTCP {
 		return false
 	}
 	lanes := f.lanes()
@@ -152,24 +152,24 @@ func (f *Facts) mayUseTCP() bool {
 	if len(lanes) > 0 {
 		return slices.ContainsFunc(lanes, laneSeen.isTCP)
 	}
-	sheets := f.inForce()
-	return len(sheets) == 0 || slices.ContainsFunc(sheets, func(s *worker.Worker) bool {
+	configs := f.effectiveConfigs()
+	return len(configs) == 0 || slices.ContainsFunc(configs, func(s *worker.Worker) bool {
 		pinsRDMA := allowsRDMA(s) && slices.ContainsFunc(pinnedDevices(s), rdmaDevice.MatchString)
 		return allowsTransport(s, "tcp") && (!pinsRDMA || f.fellBackToTCP(s))
 	})
 }
 
 // fellBackToTCP reports whether a worker that names RDMA devices lacks them, and has a TCP device to use instead.
-func (f *Facts) fellBackToTCP(sheet *worker.Worker) bool {
-	return f.logged(logs.MissingDevice) && slices.ContainsFunc(pinnedDevices(sheet), func(d string) bool { return !rdmaDevice.MatchString(d) })
+func (f *Facts) fellBackToTCP(config *worker.Worker) bool {
+	return f.logged(logs.MissingDevice) && slices.ContainsFunc(pinnedDevices(config), func(d string) bool { return !rdmaDevice.MatchString(d) })
 }
 
 // expectsRDMA reports whether a worker has RDMA or settings for it, and nothing shows that KV goes over TCP all the same.
-func (f *Facts) expectsRDMA(sheet *worker.Worker) bool {
-	if !allowsRDMA(sheet) || len(f.lanes()) > 0 || len(f.busySockets()) > 0 || f.inDefaultBand() || f.logged(logs.MissingDevice, logs.MissingTransport) {
+func (f *Facts) expectsRDMA(config *worker.Worker) bool {
+	if !allowsRDMA(config) || len(f.lanes()) > 0 || len(f.busySockets()) > 0 || f.inDefaultBand() || f.logged(logs.MissingDevice, logs.MissingTransport) {
 		return false
 	}
-	list, _ := sheet.Value(ucxenv.TLS)
-	return len(f.rdmaSeen()) > 0 || slices.ContainsFunc(sheet.Names(), rdmaVariable.MatchString) ||
+	list, _ := config.Value(ucxenv.TLS)
+	return len(f.rdmaSeen()) > 0 || slices.ContainsFunc(config.Names(), rdmaVariable.MatchString) ||
 		(!strings.HasPrefix(list, "^") && slices.ContainsFunc(splitList(list), isRDMATransport))
 }

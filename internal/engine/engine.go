@@ -71,11 +71,11 @@ func (n Name) With(connector string) Name {
 	return n
 }
 
-// A signs is one pattern of each engine.
-type signs map[Name]*regexp.Regexp
+// A patterns is one pattern of each engine.
+type patterns map[Name]*regexp.Regexp
 
-func signsOf(before string, pattern func(*Engine) string, after string) signs {
-	compiled := signs{}
+func compilePatterns(before string, pattern func(*Engine) string, after string) patterns {
+	compiled := patterns{}
 	for _, e := range All() {
 		if pattern(e) != "" {
 			compiled[e.Name] = regexp.MustCompile(before + "(?:" + pattern(e) + ")" + after)
@@ -85,10 +85,10 @@ func signsOf(before string, pattern func(*Engine) string, after string) signs {
 }
 
 // find gives the engine whose sign comes first in text, and where the sign is.
-func (s signs) find(text string, isLikely func(*Engine) bool) (name Name, at []int) {
+func (s patterns) find(text string, isLikely func(*Engine) bool) (name Name, at []int) {
 	for _, e := range All() {
-		if sign := s[e.Name]; sign != nil && isLikely(e) {
-			if match := sign.FindStringSubmatchIndex(text); match != nil && (at == nil || match[0] < at[0]) {
+		if compiled := s[e.Name]; compiled != nil && isLikely(e) {
+			if match := compiled.FindStringSubmatchIndex(text); match != nil && (at == nil || match[0] < at[0]) {
 				name, at = e.Name, match
 			}
 		}
@@ -97,9 +97,9 @@ func (s signs) find(text string, isLikely func(*Engine) bool) (name Name, at []i
 }
 
 var (
-	launchers     = signsOf("", func(e *Engine) string { return e.launchers }, `\b`)
-	images        = signsOf("", func(e *Engine) string { return e.images }, "")
-	releaseImages = signsOf(`(?:^|/)`, func(e *Engine) string { return e.releaseImages }, `[:+]v?(\d+\.\d+\.\d+)`)
+	launchers     = compilePatterns("", func(e *Engine) string { return e.launchers }, `\b`)
+	images        = compilePatterns("", func(e *Engine) string { return e.images }, "")
+	releaseImages = compilePatterns(`(?:^|/)`, func(e *Engine) string { return e.releaseImages }, `[:+]v?(\d+\.\d+\.\d+)`)
 )
 
 // StartedBy gives the server that a command line starts, and the offsets of the words that name it. Those are nil if it starts none.

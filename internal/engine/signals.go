@@ -58,8 +58,8 @@ type Series struct {
 }
 
 // MetricsOf gives the names under which the engine has a figure, in order.
-func (e *Engine) MetricsOf(figure Metric) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(e.Metrics)), func(name string) bool { return e.Metrics[name].Metric != figure })
+func (e *Engine) MetricsOf(metric Metric) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(e.Metrics)), func(name string) bool { return e.Metrics[name].Metric != metric })
 }
 
 // An Event is a sort of log message. Saved diagnoses hold these names.
@@ -115,9 +115,9 @@ type Message struct {
 }
 
 // NewMessage is the Message of a needle and a pattern, which may be "".
-func NewMessage(event Event, needle, pattern string) Message {
+func NewMessage(event Event, substring, pattern string) Message {
 	if pattern == "" {
-		return Message{Event: event, Substring: needle}
+		return Message{Event: event, Substring: substring}
 	}
-	return Message{event, needle, sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })}
+	return Message{event, substring, sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })}
 }

@@ -19,25 +19,25 @@ func (d ABResult) Won(ratio float64) bool {
 
 // RunAB runs two recipes in turns, whatever the time for the fewest rounds that can give a verdict. It goes on to the track's
 // deadline while a rate is undecided. The first failure of either ends it, and one of the holder's is an error.
-func RunAB(challenger, holder Config, track Runner) (ABResult, error) {
-	s := newScheduler(track)
-	field := s.field(challenger, holder)
+func RunAB(challenger, incumbent Config, runner Runner) (ABResult, error) {
+	s := newScheduler(runner)
+	group := s.group(challenger, incumbent)
 	var d ABResult
-	for round := range mostRounds {
+	for round := range maxRounds {
 		undecided := slices.ContainsFunc(d.Rates, func(c Comparison) bool { return c.Verdict == Undecided })
-		if round >= fewestShownRounds && (!undecided || (round >= fewestRounds && !s.fits(field, s.Deadline))) {
+		if round >= minReportedRounds && (!undecided || (round >= minVerdictRounds && !s.fits(group, s.Deadline))) {
 			break
 		}
-		if err := s.round(field, time.Time{}); err != nil {
+		if err := s.round(group, time.Time{}); err != nil {
 			return d, err
-		} else if field[1].Failure != "" {
-			return d, Failure(field[1].Failure)
-		} else if field[0].Failure != "" {
-			return ABResult{Failure: field[0].Failure}, nil
+		} else if group[1].Failure != "" {
+			return d, Failure(group[1].Failure)
+		} else if group[0].Failure != "" {
+			return ABResult{Failure: group[0].Failure}, nil
 		}
 		d.Rates = nil
-		for i := range field[0].samples[0].Rates {
-			d.Rates = append(d.Rates, s.compareOn(Metric{OneRate, i}, challenger, holder))
+		for i := range group[0].samples[0].Rates {
+			d.Rates = append(d.Rates, s.compareOn(Metric{OneRate, i}, challenger, incumbent))
 		}
 	}
 	return d, nil

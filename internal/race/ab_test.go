@@ -12,7 +12,7 @@ import (
 )
 
 func TestADuelIsWonOnlyOnEveryRateAndWithoutAFailure(t *testing.T) {
-	duel := func(seed uint64, fresh, aged float64, failsAt int) (d ABResult, trials int) {
+	runAB := func(seed uint64, fresh, aged float64, failsAt int) (d ABResult, trials int) {
 		random, now := rand.New(rand.NewPCG(seed, 0)), time.Time{}
 		noisy := func(rate float64) unit.Rate { return unit.Rate(rate * (1 + 0.05*random.NormFloat64())) }
 		d, err := RunAB(Config{mutex}, nil, Runner{
@@ -30,15 +30,15 @@ func TestADuelIsWonOnlyOnEveryRateAndWithoutAFailure(t *testing.T) {
 		return d, trials
 	}
 	for seed := range uint64(50) {
-		wide, trials := duel(seed, 7, 4, 0)
+		wide, trials := runAB(seed, 7, 4, 0)
 		assert.True(t, wide.Won(1.25))
-		assert.Equal(t, fewestShownRounds, trials)
+		assert.Equal(t, minReportedRounds, trials)
 		for _, aged := range []float64{0.5, 1, 1.1} {
-			oneSided, trials := duel(seed, 7, aged, 0)
+			oneSided, trials := runAB(seed, 7, aged, 0)
 			assert.False(t, oneSided.Won(1.25), aged)
 			assert.LessOrEqual(t, trials, 10, "the deadline holds")
 		}
-		stalled, _ := duel(seed, 7, 4, fewestShownRounds)
+		stalled, _ := runAB(seed, 7, 4, minReportedRounds)
 		assert.Equal(t, ABResult{Failure: "it stalled"}, stalled)
 	}
 }

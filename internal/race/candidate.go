@@ -81,12 +81,12 @@ func (e *Candidate) Usable() bool { return e.Failure == "" && len(e.samples) > 0
 func (e *Candidate) Ran() bool { return e.Failure != "" || len(e.samples) > 0 }
 
 // sharedRounds are those in which all of field ran, but for any that has failed.
-func sharedRounds(field []*Candidate) []int {
-	field = filter(field, func(e *Candidate) bool { return e.Failure == "" })
-	if len(field) == 0 {
+func sharedRounds(group []*Candidate) []int {
+	group = filter(group, func(e *Candidate) bool { return e.Failure == "" })
+	if len(group) == 0 {
 		return nil
 	}
-	return filter(field[0].rounds, func(round int) bool {
-		return !slices.ContainsFunc(field, func(e *Candidate) bool { return !slices.Contains(e.rounds, round) })
+	return filter(group[0].rounds, func(round int) bool {
+		return !slices.ContainsFunc(group, func(e *Candidate) bool { return !slices.Contains(e.rounds, round) })
 	})
 }

@@ -9,15 +9,15 @@ import (
 
 // Figures are compared by their logarithms, in which a difference is a ratio: 0.05 is about 5%.
 const (
-	// worthwhile is the least difference that counts as a gain or a loss.
-	worthwhile = 0.05
-	// notable is a gain too large to give up on while the noise leaves it open.
-	notable = 0.14
-	// beyondDisturbance is more than a busy neighbour or two colliding flows do, which is to halve a rate.
-	// A smaller difference can come from those in every one of a few rounds, so it needs fewestRounds.
-	beyondDisturbance, fewestRounds = 0.83, 4
-	// leastNoise keeps a few samples that happen to agree from passing for certainty.
-	leastNoise = 0.015
+	// minEffect is the least difference that counts as a gain or a loss.
+	minEffect = 0.05
+	// largeEffect is a gain too large to give up on while the noise leaves it open.
+	largeEffect = 0.14
+	// hugeEffect is more than a busy neighbour or two colliding flows do, which is to halve a rate.
+	// A smaller difference can come from those in every one of a few rounds, so it needs minVerdictRounds.
+	hugeEffect, minVerdictRounds = 0.83, 4
+	// minNoise keeps a few samples that happen to agree from passing for certainty.
+	minNoise = 0.015
 )
 
 // How many standard errors an interval reaches to each side.
@@ -57,7 +57,7 @@ func (c Comparison) Interval() (low, high float64) {
 }
 
 // Promising reports whether a notable gain was seen and was neither confirmed nor ruled out.
-func (c Comparison) Promising() bool { return c.Verdict == Undecided && c.center >= notable }
+func (c Comparison) Promising() bool { return c.Verdict == Undecided && c.center >= largeEffect }
 
 // Likely reports whether there is a gain, or one that is probably notable though not yet beyond chance.
 func (c Comparison) Likely() bool {
@@ -66,7 +66,7 @@ func (c Comparison) Likely() bool {
 
 // looksUseful is a low bar, for what deserves more rounds.
 func (c Comparison) looksUseful() bool {
-	return (c.center >= worthwhile && c.likelyAbove(0)) || c.center >= 2*notable
+	return (c.center >= minEffect && c.likelyAbove(0)) || c.center >= 2*largeEffect
 }
 
 // likelyAbove reports whether the log ratio is probably above a bar.
@@ -100,23 +100,23 @@ func compareRatios(ratios []float64, noise float64) Comparison {
 	if c.Rounds > 1 {
 		own, rounds := winsorizedStdErr(ratios), float64(c.Rounds)
 		pooled := noise / math.Sqrt(rounds)
-		if c.Rounds >= fewestRounds && math.Abs(c.center) < worthwhile {
+		if c.Rounds >= minVerdictRounds && math.Abs(c.center) < minEffect {
 			// Two steady entrants tie, however noisy the others are. The factor is about the 95% bound of a standard deviation.
-			pooled = min(pooled, max(own*(1+6/(rounds-1)), leastNoise/math.Sqrt(rounds)))
+			pooled = min(pooled, max(own*(1+6/(rounds-1)), minNoise/math.Sqrt(rounds)))
 		}
 		c.stdErr = max(own, pooled)
 	}
-	c.likely = c.Rounds >= fewestRounds-1 && c.likelyAbove(notable)
+	c.likely = c.Rounds >= minVerdictRounds-1 && c.likelyAbove(largeEffect)
 	size := math.Abs(c.center)
 	low, high := c.Interval()
-	enough := size >= worthwhile && (c.Rounds >= fewestRounds || size >= beyondDisturbance)
+	enough := size >= minEffect && (c.Rounds >= minVerdictRounds || size >= hugeEffect)
 	switch {
 	case enough && low > 1:
 		c.Verdict = Gain
 	case enough && high < 1:
 		c.Verdict = Loss
 	// Disturbed runs can drag the estimate down, so three rounds in four must also be short of a notable gain.
-	case c.center < worthwhile && c.likelyBelow(notable) && slices.Sorted(slices.Values(ratios))[c.Rounds-1-c.Rounds/4] < notable:
+	case c.center < minEffect && c.likelyBelow(largeEffect) && slices.Sorted(slices.Values(ratios))[c.Rounds-1-c.Rounds/4] < largeEffect:
 		c.Verdict = NoGain
 	}
 	return c
@@ -163,12 +163,12 @@ func winsorizedStdErr(values []float64) float64 {
 
 // pooledNoise estimates the standard deviation of one round's log ratio, from how that of each pair
 // of entrants changes from round to round.
-func pooledNoise(field []*Candidate, m Metric) float64 {
+func pooledNoise(group []*Candidate, m Metric) float64 {
 	var changes []float64
 	freedom := 0
-	for i, a := range field {
+	for i, a := range group {
 		most := 0
-		for _, b := range field[:i] {
+		for _, b := range group[:i] {
 			ratios := logRatios(a, b, m)
 			for j := 1; j < len(ratios); j++ {
 				changes = append(changes, math.Abs(ratios[j]-ratios[j-1]))
@@ -179,5 +179,5 @@ func pooledNoise(field []*Candidate, m Metric) float64 {
 	}
 	// Early in a race the estimate is itself unsure. The last factor widens it about as Student's t would.
 	const medianChangeOfNormal = 0.954
-	return max(leastNoise, unit.Quantile(changes, 0.5)/medianChangeOfNormal*(1+3/float64(max(1, freedom))))
+	return max(minNoise, unit.Quantile(changes, 0.5)/medianChangeOfNormal*(1+3/float64(max(1, freedom))))
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-func entrantOf(rates ...float64) *Candidate {
+func candidateOf(rates ...float64) *Candidate {
 	e := &Candidate{}
 	for round, rate := range rates {
 		e.samples, e.rounds = append(e.samples, Sample{Rates: []unit.Rate{unit.Rate(rate)}}), append(e.rounds, round)
@@ -19,7 +19,7 @@ func entrantOf(rates ...float64) *Candidate {
 }
 
 func TestVerdicts(t *testing.T) {
-	steady := entrantOf(10, 10.1, 9.9, 10, 10.1, 9.9, 10)
+	steady := candidateOf(10, 10.1, 9.9, 10, 10.1, 9.9, 10)
 	for name, c := range map[string]struct {
 		rates []float64
 		want  Verdict
@@ -34,14 +34,14 @@ func TestVerdicts(t *testing.T) {
 		"a sure gain too small for a change": {[]float64{10.3, 10.4, 10.2, 10.3, 10.4, 10.2, 10.3}, NoGain},
 		"slower":                             {[]float64{8, 8.1, 7.9, 8}, Loss},
 	} {
-		assert.Equal(t, c.want, Compare(entrantOf(c.rates...), steady, Metric{}, 0.02).Verdict, name)
+		assert.Equal(t, c.want, Compare(candidateOf(c.rates...), steady, Metric{}, 0.02).Verdict, name)
 	}
 }
 
 func TestComparingTheOtherWayRoundGivesTheInverse(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rates := rapid.SliceOfN(rapid.Float64Range(1, 50), 2, 12)
-		a, b := entrantOf(rates.Draw(t, "a")...), entrantOf(rates.Draw(t, "b")...)
+		a, b := candidateOf(rates.Draw(t, "a")...), candidateOf(rates.Draw(t, "b")...)
 		forth, back := Compare(a, b, Metric{}, 0.1), Compare(b, a, Metric{}, 0.1)
 		low, high := forth.Interval()
 		assert.InDelta(t, 1, forth.Ratio()*back.Ratio(), 1e-9)
@@ -59,6 +59,6 @@ func TestTheStatisticsMatchWorkedValues(t *testing.T) {
 }
 
 func TestOneDisturbedRunDoesNotPassForNoise(t *testing.T) {
-	field := []*Candidate{entrantOf(10, 10.1, 9.9, 10, 10.2, 10), entrantOf(10, 5), entrantOf(14, 14.2, 14, 13.9, 14, 14.1)}
-	assert.Less(t, pooledNoise(field, Metric{}), 0.04)
+	group := []*Candidate{candidateOf(10, 10.1, 9.9, 10, 10.2, 10), candidateOf(10, 5), candidateOf(14, 14.2, 14, 13.9, 14, 14.1)}
+	assert.Less(t, pooledNoise(group, Metric{}), 0.04)
 }

@@ -8,9 +8,9 @@ import (
 
 const (
 	// The rounds that the pick and its rivals run together: the fewest that give a spread, and as many as are worth spare time.
-	fewestShownRounds, usualShownRounds = 3, 5
-	// mostRounds lets a real gain outweigh a few disturbed runs.
-	mostRounds = 21
+	minReportedRounds, usualReportedRounds = 3, 5
+	// maxRounds lets a real gain outweigh a few disturbed runs.
+	maxRounds = 21
 )
 
 // confirm revises the pick until each of its knobs pays, no rival beats it, and it does no harm.
@@ -20,22 +20,22 @@ func (s *search) confirm(pick Config) (Config, error) {
 			pick = next
 			continue
 		}
-		field := s.nextRound(pick)
-		if len(field) == 0 && len(sharedRounds(s.field(s.Baselines...))) > 0 {
+		group := s.nextRound(pick)
+		if len(group) == 0 && len(sharedRounds(s.group(s.Baselines...))) > 0 {
 			if next, revised := s.revise(pick, true); revised {
 				pick = next
 				continue
 			}
 		}
-		if len(field) == 0 && s.hasMet(pick) {
+		if len(group) == 0 && s.ranWithBaselines(pick) {
 			return pick, nil
 		}
 		s.Progress("confirming " + cmp.Or(pick.Name(), "the defaults"))
 		var err error
-		if len(field) > 0 {
-			err = s.round(field, s.Deadline)
+		if len(group) > 0 {
+			err = s.round(group, s.Deadline)
 		} else {
-			err = s.meet(pick)
+			err = s.runWithBaselines(pick)
 		}
 		if err != nil {
 			return nil, err
@@ -43,14 +43,14 @@ func (s *search) confirm(pick Config) (Config, error) {
 	}
 }
 
-// hasMet reports whether a recipe has run in one round with all the rivals.
-func (s *search) hasMet(r Config) bool {
-	return len(sharedRounds(s.shown(r))) > 0 || len(s.shown(r)) == 0
+// ranWithBaselines reports whether a recipe has run in one round with all the rivals.
+func (s *search) ranWithBaselines(r Config) bool {
+	return len(sharedRounds(s.reported(r))) > 0 || len(s.reported(r)) == 0
 }
 
-// meet gives the pick a round with the rivals. Where a whole one would end late, the pick joins their last.
-func (s *search) meet(pick Config) error {
-	shown, met := s.shown(pick), sharedRounds(s.field(s.Baselines...))
+// runWithBaselines gives the pick a round with the rivals. Where a whole one would end late, the pick joins their last.
+func (s *search) runWithBaselines(pick Config) error {
+	shown, met := s.reported(pick), sharedRounds(s.group(s.Baselines...))
 	if len(met) == 0 || s.fits(shown, s.Deadline) {
 		return s.round(shown, time.Time{})
 	}
@@ -62,37 +62,37 @@ func (s *search) meet(pick Config) error {
 	return s.runIn(last, absent, time.Time{})
 }
 
-// shown is the entrants whose figures are reported side by side.
-func (s *search) shown(pick Config) []*Candidate {
-	return s.field(append([]Config{pick, pick.Required()}, s.Baselines...)...)
+// reported is the entrants whose figures are reported side by side.
+func (s *search) reported(pick Config) []*Candidate {
+	return s.group(append([]Config{pick, pick.Required()}, s.Baselines...)...)
 }
 
-// doubtful are the knobs of the pick that go unless they are shown to pay.
-func (s *search) doubtful(pick Config) []Knob {
+// unprovenKnobs are the knobs of the pick that go unless they are shown to pay.
+func (s *search) unprovenKnobs(pick Config) []Knob {
 	return filter(pick, func(k Knob) bool { return !k.Safe && !s.proven[k.Name] })
 }
 
-// certain is the pick less its doubtful knobs: what is left if time runs out.
-func (s *search) certain(pick Config) Config {
+// withoutUnproven is the pick less its doubtful knobs: what is left if time runs out.
+func (s *search) withoutUnproven(pick Config) Config {
 	return filter(pick, func(k Knob) bool { return k.Safe || s.proven[k.Name] })
 }
 
 // nextRound is the entrants of the comparisons that are still open, as far as there is time for them. It may be empty.
 func (s *search) nextRound(pick Config) []*Candidate {
-	isOpen := func(c Comparison) bool { return c.Verdict == Undecided && c.Rounds < mostRounds }
-	hasFailed := func(r Config) bool { return s.entrant(r).Failure != "" }
+	isOpen := func(c Comparison) bool { return c.Verdict == Undecided && c.Rounds < maxRounds }
+	hasFailed := func(r Config) bool { return s.candidate(r).Failure != "" }
 	var needed, wanted []Config
-	shown := s.shown(pick)
-	if len(sharedRounds(shown)) < fewestShownRounds {
+	shown := s.reported(pick)
+	if len(sharedRounds(shown)) < minReportedRounds {
 		needed = append(needed, s.Baselines...)
-		needed = append(needed, pick.Required(), s.certain(pick))
+		needed = append(needed, pick.Required(), s.withoutUnproven(pick))
 	}
 	for _, k := range pick {
 		without := pick.Without(k.Slot)
 		switch c := s.compare(pick, without); {
 		case s.proven[k.Name] || !isOpen(c) || hasFailed(without):
 		case k.Safe:
-			if alone := (Config{k}); !hasFailed(nil) && isOpen(s.compare(alone, nil)) && s.compare(alone, nil).Rounds < fewestShownRounds {
+			if alone := (Config{k}); !hasFailed(nil) && isOpen(s.compare(alone, nil)) && s.compare(alone, nil).Rounds < minReportedRounds {
 				wanted = append(wanted, alone, nil)
 			} else {
 				wanted = append(wanted, without)
@@ -102,43 +102,43 @@ func (s *search) nextRound(pick Config) []*Candidate {
 		}
 	}
 	for _, r := range []Config{pick, pick.Required()} {
-		for _, f := range s.figures(r) {
-			if f.isWorse() && f.Rounds < mostRounds {
+		for _, f := range s.changesFromCurrent(r) {
+			if f.isWorse() && f.Rounds < maxRounds {
 				needed = append(needed, r, s.Current)
-			} else if !f.isSafe() && f.Rounds < mostRounds/2 {
+			} else if !f.isSafe() && f.Rounds < maxRounds/2 {
 				wanted = append(wanted, r, s.Current)
 			}
 		}
 	}
 	for _, r := range s.Baselines {
-		if c := s.compare(r, pick); r.MayBePicked() && isOpen(c) && !hasFailed(r) && c.center >= worthwhile {
+		if c := s.compare(r, pick); r.MayBePicked() && isOpen(c) && !hasFailed(r) && c.center >= minEffect {
 			wanted = append(wanted, r)
 		}
 	}
 	for _, k := range s.Extras {
-		if e := s.extra(k); e.Rounds < fewestHeatRounds && !e.Failed {
+		if e := s.extra(k); e.Rounds < minStageRounds && !e.Failed {
 			needed = append(needed, pick.With(k))
 		} else if isOpen(e.Comparison) && !e.Likely() && !e.Failed {
 			wanted = append(wanted, pick.With(k))
 		}
 	}
-	if len(needed)+len(wanted) == 0 && len(sharedRounds(shown)) < usualShownRounds {
+	if len(needed)+len(wanted) == 0 && len(sharedRounds(shown)) < usualReportedRounds {
 		wanted = append(slices.Clone(s.Baselines), pick.Required())
 	}
 	// Dropping a knob at the end can leave a recipe that has yet to meet the rivals.
 	until, unproven := s.Deadline, filter(pick, func(k Knob) bool { return !s.proven[k.Name] })
-	if len(unproven) > 1 || (len(unproven) == 1 && !s.hasMet(pick.Without(unproven[0].Slot))) {
+	if len(unproven) > 1 || (len(unproven) == 1 && !s.ranWithBaselines(pick.Without(unproven[0].Slot))) {
 		trials := len(shown)
-		if !s.hasMet(pick) {
+		if !s.ranWithBaselines(pick) {
 			trials = 1 // it will join the round that comes now
 		}
 		until = until.Add(-time.Duration(trials) * s.trialTime(nil))
 	}
 	// What is only wanted must leave time for the rounds that are needed.
-	all, least := s.field(slices.Concat([]Config{pick}, needed, wanted)...), s.field(append(needed, pick)...)
+	all, least := s.group(slices.Concat([]Config{pick}, needed, wanted)...), s.group(append(needed, pick)...)
 	var later []*Candidate
 	if len(needed) > 0 {
-		later = slices.Repeat(least, max(0, fewestShownRounds-1-len(sharedRounds(least))))
+		later = slices.Repeat(least, max(0, minReportedRounds-1-len(sharedRounds(least))))
 	}
 	switch {
 	case len(wanted) > 0 && s.fits(slices.Concat(all, later), until):
@@ -156,10 +156,10 @@ func (s *search) extra(k Knob) Effect {
 		last   Metric
 		failed bool
 	)
-	for _, e := range filter(s.entrants, func(e *Candidate) bool { return slices.Contains(e.Config, k) }) {
+	for _, e := range filter(s.candidates, func(e *Candidate) bool { return slices.Contains(e.Config, k) }) {
 		if failed = failed || e.Failure != ""; len(e.samples) > 0 {
 			last = Metric{OneRate, len(e.samples[0].Rates) - 1}
-			ratios = append(ratios, logRatios(e, s.entrant(e.Without(k.Slot)), last)...)
+			ratios = append(ratios, logRatios(e, s.candidate(e.Without(k.Slot)), last)...)
 		}
 	}
 	return Effect{Comparison: compareRatios(ratios, s.noiseOn(last)), Failed: failed}
@@ -167,8 +167,8 @@ func (s *search) extra(k Knob) Effect {
 
 // revise makes one change to the pick, if the samples call for one. With final set, no more samples will come.
 func (s *search) revise(pick Config, final bool) (Config, bool) {
-	s.noteEffects(pick)
-	if required := pick.Required(); len(required) < len(pick) && s.entrant(required).Failure != "" {
+	s.recordEffects(pick)
+	if required := pick.Required(); len(required) < len(pick) && s.candidate(required).Failure != "" {
 		// The pick has to work without its optional knobs. Safe knobs come first in a recipe, so the last is the likeliest cause.
 		if len(required) == 0 {
 			return required, true
@@ -176,23 +176,23 @@ func (s *search) revise(pick Config, final bool) (Config, bool) {
 		return pick.Without(required[len(required)-1].Slot), true
 	}
 	for _, r := range s.Baselines {
-		if !s.tried[r.Name()] && r.MayBePicked() && s.compare(r, pick).Verdict == Gain && s.entrant(pick).Usable() {
+		if !s.tried[r.Name()] && r.MayBePicked() && s.compare(r, pick).Verdict == Gain && s.candidate(pick).Usable() {
 			s.tried[r.Name()] = true
 			return r, true
 		}
 	}
-	if next, harmful := s.withoutHarm(pick, final); harmful {
+	if next, harmful := s.withoutRegression(pick, final); harmful {
 		return next, true
 	}
 	// Knobs go one at a time: of two that stand in for each other, each looks idle until the other is gone.
-	if idle := s.idle(pick, final); len(idle) > 0 {
+	if idle := s.droppable(pick, final); len(idle) > 0 {
 		weakest := slices.MinFunc(idle, func(a, b Knob) int { return cmp.Compare(s.effects[a.Name].center, s.effects[b.Name].center) })
 		return pick.Without(weakest.Slot), true
 	}
 	return pick, false
 }
 
-func (s *search) noteEffects(pick Config) {
+func (s *search) recordEffects(pick Config) {
 	for _, k := range pick {
 		// A knob that has paid stays proven when another goes, until new samples speak against it.
 		with := pick
@@ -201,12 +201,12 @@ func (s *search) noteEffects(pick Config) {
 		}
 		without := with.Without(k.Slot)
 		c, before := s.compare(with, without), s.effects[k.Name]
-		overturns := c.Verdict != Undecided || (c.Rounds >= fewestShownRounds && c.center < before.center/2)
+		overturns := c.Verdict != Undecided || (c.Rounds >= minReportedRounds && c.center < before.center/2)
 		if overturns {
 			s.proven[k.Name] = c.Verdict == Gain
 		}
 		if overturns || before.Against != "" || (before.Verdict != Gain && c.Rounds >= before.Rounds) {
-			s.note(k, with, without)
+			s.recordEffect(k, with, without)
 		}
 	}
 	for _, k := range s.Extras {
@@ -216,16 +216,16 @@ func (s *search) noteEffects(pick Config) {
 	}
 }
 
-// idle gives the knobs that have no claim to stay. Safe ones come only once no other is in doubt, since another may hide what they bring.
-func (s *search) idle(pick Config, final bool) []Knob {
-	if s.keepsToday {
+// droppable gives the knobs that have no claim to stay. Safe ones come only once no other is in doubt, since another may hide what they bring.
+func (s *search) droppable(pick Config, final bool) []Knob {
+	if s.keepsCurrent {
 		return nil
 	}
 	refuted := func(k Knob) bool {
 		verdict := s.compare(pick, pick.Without(k.Slot)).Verdict
 		return verdict == NoGain || verdict == Loss
 	}
-	doubtful := s.doubtful(pick)
+	doubtful := s.unprovenKnobs(pick)
 	idle := filter(doubtful, func(k Knob) bool {
 		e, c := s.effects[k.Name], s.compare(pick, pick.Without(k.Slot))
 		// Where the samples end before the proof, a large and likely gain is not thrown away. It is reported as unsettled.
@@ -233,7 +233,7 @@ func (s *search) idle(pick Config, final bool) []Knob {
 		stays := e.Likely() || c.Likely() || (slices.Contains(s.Start, k) && c.Promising() && c.likelyAbove(0))
 		// What the user runs today is not given up for want of samples.
 		stays = stays || (slices.Contains(s.Current, k) && (s.fellBack || s.tried[s.Current.Name()]))
-		return refuted(k) || (!stays && (final || c.Rounds >= mostRounds))
+		return refuted(k) || (!stays && (final || c.Rounds >= maxRounds))
 	})
 	if len(idle) > 0 || (len(doubtful) > 0 && !final) {
 		return idle

@@ -8,57 +8,57 @@ import (
 // delayTolerance is how much longer than today's a delay may be, as a log ratio: a quarter.
 const delayTolerance = 0.22
 
-// A harm is a metric that some knob of a slot has made worse.
-type harm struct {
+// A regression is a metric that some knob of a slot has made worse.
+type regression struct {
 	slot string
 	Metric
 }
 
-// A figure is one rate or delay of a recipe, held against today's.
-type figure struct {
+// A metricChange is one rate or delay of a recipe, held against today's.
+type metricChange struct {
 	Metric
 	Comparison
 	tolerance float64
 }
 
-func (f figure) isWorse() bool { return f.center < -f.tolerance }
+func (f metricChange) isWorse() bool { return f.center < -f.tolerance }
 
-// isHarm reports whether the figure is clearly worse. Once no more samples will come, a likely and notable loss counts too.
-func (f figure) isHarm(final bool) bool {
-	return f.isWorse() && (f.Verdict == Loss || (final && f.likelyBelow(0) && f.center < -notable))
+// isRegression reports whether the figure is clearly worse. Once no more samples will come, a likely and notable loss counts too.
+func (f metricChange) isRegression(final bool) bool {
+	return f.isWorse() && (f.Verdict == Loss || (final && f.likelyBelow(0) && f.center < -largeEffect))
 }
 
 // isSafe reports whether a notable loss is unlikely.
-func (f figure) isSafe() bool { return !f.isWorse() && f.likelyAbove(-f.tolerance-notable) }
+func (f metricChange) isSafe() bool { return !f.isWorse() && f.likelyAbove(-f.tolerance-largeEffect) }
 
-func (s *search) figures(r Config) []figure {
-	e := s.entrant(r)
-	if !e.Usable() || !s.entrant(s.Current).Usable() {
+func (s *search) changesFromCurrent(r Config) []metricChange {
+	e := s.candidate(r)
+	if !e.Usable() || !s.candidate(s.Current).Usable() {
 		return nil
 	}
-	var figures []figure
+	var changes []metricChange
 	add := func(kind MetricKind, count int, tolerance float64) {
 		for i := range count {
-			figures = append(figures, figure{Metric{kind, i}, s.compareOn(Metric{kind, i}, r, s.Current), tolerance})
+			changes = append(changes, metricChange{Metric{kind, i}, s.compareOn(Metric{kind, i}, r, s.Current), tolerance})
 		}
 	}
-	add(OneRate, len(e.samples[0].Rates), worthwhile)
+	add(OneRate, len(e.samples[0].Rates), minEffect)
 	add(OneDelay, len(e.samples[0].Delays), delayTolerance)
-	return figures
+	return changes
 }
 
-// withoutHarm replaces the knob that makes the pick clearly worse than today on some figure, by the next best
+// withoutRegression replaces the knob that makes the pick clearly worse than today on some figure, by the next best
 // of its slot or by none.
-func (s *search) withoutHarm(pick Config, final bool) (Config, bool) {
+func (s *search) withoutRegression(pick Config, final bool) (Config, bool) {
 	for _, r := range []Config{pick, pick.Required()} {
 		// A knob that stands in for a harmful one gets no benefit of the doubt, though it may have had only one trial.
-		harms := filter(s.figures(r), func(f figure) bool {
-			return f.isHarm(final) || (final && f.isWorse() && slices.ContainsFunc(r, func(k Knob) bool { return s.harmed[harm{k.Slot, f.Metric}] }))
+		regressions := filter(s.changesFromCurrent(r), func(f metricChange) bool {
+			return f.isRegression(final) || (final && f.isWorse() && slices.ContainsFunc(r, func(k Knob) bool { return s.regressed[regression{k.Slot, f.Metric}] }))
 		})
-		if len(harms) == 0 {
+		if len(regressions) == 0 {
 			continue
 		}
-		m, c := harms[0].Metric, harms[0].Comparison
+		m, c := regressions[0].Metric, regressions[0].Comparison
 		// A knob's share of the harm comes from the nearest recipe that has run with and without it.
 		share := func(k Knob) float64 {
 			for _, with := range []Config{r, pick, {k}} {
@@ -81,7 +81,7 @@ func (s *search) withoutHarm(pick Config, final bool) (Config, bool) {
 			} else if near.Name() == r.Name() && c.Verdict != Loss {
 				continue
 			}
-			s.keepsToday, s.tried[s.Current.Name()] = s.tried[s.Current.Name()], true
+			s.keepsCurrent, s.tried[s.Current.Name()] = s.tried[s.Current.Name()], true
 			return s.Current, true
 		}
 		culprit := slices.MinFunc(suspects, func(a, b Knob) int { return cmp.Compare(share(a), share(b)) })
@@ -89,11 +89,11 @@ func (s *search) withoutHarm(pick Config, final bool) (Config, bool) {
 		if m.Kind == OneDelay && culprit.Safe {
 			c = s.compareOn(Metric{delayWithStalls, m.Index}, r, s.Current)
 		}
-		if culprit.Safe && (c.Verdict != Loss || c.Rounds < fewestRounds && m.Kind == OneDelay) {
+		if culprit.Safe && (c.Verdict != Loss || c.Rounds < minVerdictRounds && m.Kind == OneDelay) {
 			continue
 		}
 		effect := s.effects[culprit.Name]
-		effect.Regression, s.harmed[harm{culprit.Slot, m}] = &m, true
+		effect.Regression, s.regressed[regression{culprit.Slot, m}] = &m, true
 		s.effects[culprit.Name] = effect
 		pick = pick.Without(culprit.Slot)
 		if i := slices.IndexFunc(s.runnersUp, func(k Knob) bool { return k.Slot == culprit.Slot }); i >= 0 {

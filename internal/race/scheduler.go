@@ -28,35 +28,35 @@ type Runner struct {
 // A scheduler runs rounds on a track, and keeps every sample.
 type scheduler struct {
 	Runner
-	entrants []*Candidate // in the order that they were first named
-	byName   map[string]*Candidate
-	rounds   int
-	took     []time.Duration    // by the trials that gave a sample: one that hung says nothing of the others
-	noise    map[Metric]float64 // as of the last round
+	candidates []*Candidate // in the order that they were first named
+	byName     map[string]*Candidate
+	rounds     int
+	took       []time.Duration    // by the trials that gave a sample: one that hung says nothing of the others
+	noise      map[Metric]float64 // as of the last round
 }
 
 func newScheduler(runner Runner) *scheduler {
 	return &scheduler{Runner: runner, byName: map[string]*Candidate{}, noise: map[Metric]float64{}}
 }
 
-func (s *scheduler) entrant(r Config) *Candidate {
+func (s *scheduler) candidate(r Config) *Candidate {
 	name := r.Name()
 	if s.byName[name] == nil {
 		s.byName[name] = &Candidate{Config: r}
-		s.entrants = append(s.entrants, s.byName[name])
+		s.candidates = append(s.candidates, s.byName[name])
 	}
 	return s.byName[name]
 }
 
 func (s *scheduler) noiseOn(m Metric) float64 {
 	if s.noise[m] == 0 {
-		s.noise[m] = pooledNoise(s.entrants, m)
+		s.noise[m] = pooledNoise(s.candidates, m)
 	}
 	return s.noise[m]
 }
 
 func (s *scheduler) compareOn(m Metric, a, b Config) Comparison {
-	return Compare(s.entrant(a), s.entrant(b), m, s.noiseOn(m))
+	return Compare(s.candidate(a), s.candidate(b), m, s.noiseOn(m))
 }
 
 // compare is on all rates together. Their mean halves a gain that only one of them has, so
@@ -66,7 +66,7 @@ func (s *scheduler) compare(a, b Config) Comparison {
 	if !c.Promising() {
 		return c
 	}
-	rates := len(s.entrant(a).samples[0].Rates)
+	rates := len(s.candidate(a).samples[0].Rates)
 	for i := 0; rates > 1 && i < rates; i++ {
 		one := s.compareOn(Metric{OneRate, i}, a, b)
 		if c.likely = c.likely || one.likely; one.Verdict == Gain {
@@ -76,15 +76,15 @@ func (s *scheduler) compare(a, b Config) Comparison {
 	return c
 }
 
-// field gives the entrants of some recipes that can still run, each once.
-func (s *scheduler) field(recipes ...Config) []*Candidate {
-	var field []*Candidate
-	for _, r := range recipes {
-		if e := s.entrant(r); e.Failure == "" && !slices.Contains(field, e) {
-			field = append(field, e)
+// group gives the entrants of some recipes that can still run, each once.
+func (s *scheduler) group(configs ...Config) []*Candidate {
+	var group []*Candidate
+	for _, r := range configs {
+		if e := s.candidate(r); e.Failure == "" && !slices.Contains(group, e) {
+			group = append(group, e)
 		}
 	}
-	return field
+	return group
 }
 
 // trialTime is the usual time of a trial. It errs on the long side, for the deadline's sake.
@@ -99,9 +99,9 @@ func (s *scheduler) trialTime(own []time.Duration) time.Duration {
 }
 
 // fits reports whether a round of field should be over by a time.
-func (s *scheduler) fits(field []*Candidate, until time.Time) bool {
+func (s *scheduler) fits(group []*Candidate, until time.Time) bool {
 	end := s.Now()
-	for _, e := range field {
+	for _, e := range group {
 		end = end.Add(s.trialTime(e.took))
 	}
 	return !end.After(until)
@@ -109,17 +109,17 @@ func (s *scheduler) fits(field []*Candidate, until time.Time) bool {
 
 // round gives each entrant one more sample, in a new order, so that drift favours none.
 // Should trials take much longer than they did, it ends early at the time until, unless that is zero.
-func (s *scheduler) round(field []*Candidate, until time.Time) error {
+func (s *scheduler) round(group []*Candidate, until time.Time) error {
 	s.rounds++
-	return s.runIn(s.rounds, field, until)
+	return s.runIn(s.rounds, group, until)
 }
 
 // runIn is round under a given number, which must be above all that its field has run in.
-func (s *scheduler) runIn(round int, field []*Candidate, until time.Time) error {
+func (s *scheduler) runIn(round int, group []*Candidate, until time.Time) error {
 	clear(s.noise)
-	for _, i := range s.Random.Perm(len(field)) {
-		e, start := field[i], s.Now()
-		if !until.IsZero() && !s.fits(field[i:i+1], until) {
+	for _, i := range s.Random.Perm(len(group)) {
+		e, start := group[i], s.Now()
+		if !until.IsZero() && !s.fits(group[i:i+1], until) {
 			break
 		}
 		sample, err := s.Trial(e.Config)

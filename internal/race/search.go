@@ -49,12 +49,12 @@ type Outcome struct {
 func (o *Outcome) Compare(a, b Config) Comparison { return o.search.compare(a, b) }
 
 // Candidate gives that of a recipe.
-func (o *Outcome) Candidate(r Config) *Candidate { return o.search.entrant(r) }
+func (o *Outcome) Candidate(r Config) *Candidate { return o.search.candidate(r) }
 
 // Reported gives the numbers, from 0, of the entrant's samples to report. For the pick, the pick without its optional
 // knobs and the rivals, those are from the rounds that all of them ran in, so that any ratio of their figures is fair.
 func (o *Outcome) Reported(e *Candidate) []int {
-	shown := o.search.shown(o.Pick)
+	shown := o.search.reported(o.Pick)
 	rounds, numbers := sharedRounds(shown), []int{}
 	for i, round := range e.rounds {
 		if !slices.Contains(shown, e) || slices.Contains(rounds, round) {
@@ -71,25 +71,25 @@ type search struct {
 	proven  map[string]bool // the knobs that have paid in the pick
 	// runnersUp are the knobs that may be useful and lost their slot to a better one, the best first.
 	runnersUp []Knob
-	harmed    map[harm]bool
+	regressed map[regression]bool
 	// tried are the rivals that have been the pick.
 	tried map[string]bool
 	// fellBack is set once the pick has been replaced by today's recipe with its own safe knobs.
 	fellBack bool
-	// keepsToday is set once today's recipe has lost a knob and done harm for it. It is then the pick as it is.
-	keepsToday bool
+	// keepsCurrent is set once today's recipe has lost a knob and done harm for it. It is then the pick as it is.
+	keepsCurrent bool
 }
 
 // Run explores the heats, and then confirms each knob of the best recipe. It ends by the track's deadline,
 // except that each recipe which becomes the pick runs at least one round with the rivals.
-func Run(course Plan, track Runner) (*Outcome, error) {
+func Run(plan Plan, runner Runner) (*Outcome, error) {
 	s := &search{
-		scheduler: newScheduler(track), Plan: course,
-		effects: map[string]Effect{}, proven: map[string]bool{}, tried: map[string]bool{}, harmed: map[harm]bool{},
+		scheduler: newScheduler(runner), Plan: plan,
+		effects: map[string]Effect{}, proven: map[string]bool{}, tried: map[string]bool{}, regressed: map[regression]bool{},
 	}
 	s.Baselines = append([]Config{nil}, s.Baselines...)
 	for _, r := range s.Baselines {
-		s.entrant(r)
+		s.candidate(r)
 	}
 	best, err := s.explore()
 	if err == nil {
@@ -99,7 +99,7 @@ func Run(course Plan, track Runner) (*Outcome, error) {
 		return nil, err
 	}
 	return &Outcome{
-		Pick: best, Unsettled: s.unsettled(best), Candidates: filter(s.entrants, (*Candidate).Ran), Effects: s.effects, search: s,
+		Pick: best, Unsettled: s.unsettled(best), Candidates: filter(s.candidates, (*Candidate).Ran), Effects: s.effects, search: s,
 	}, nil
 }
 
@@ -111,18 +111,18 @@ func (s *search) explore() (best Config, err error) {
 		mostForConfirming = 0.3
 	}
 	best, start := s.Start, s.Now()
-	for i, heat := range s.Stages {
+	for i, stage := range s.Stages {
 		reserved := min(confirmingTrials*s.trialTime(nil), time.Duration(mostForConfirming*float64(s.Deadline.Sub(start))))
 		fewest := 0
 		if i == 0 {
 			// However slow trials are, the likeliest two knobs get their rounds if the rivals can still run once.
-			const firstTrials = 3*fewestHeatRounds + 1
+			const firstTrials = 3*minStageRounds + 1
 			fewest = 2
 			reserved = min(reserved, max(s.Deadline.Sub(start)-firstTrials*s.trialTime(nil), time.Duration(len(s.Baselines)+1)*s.trialTime(nil)))
 		}
 		latest := s.Deadline.Add(-reserved)
 		until := s.Now().Add(latest.Sub(s.Now()) / time.Duration(len(s.Stages)-i))
-		if best, err = s.heat(best, heat, fewest, until, latest); err != nil {
+		if best, err = s.runStage(best, stage, fewest, until, latest); err != nil {
 			return nil, err
 		}
 	}
@@ -136,8 +136,8 @@ func (s *search) unsettled(pick Config) []string {
 			names = append(names, k.Name)
 		}
 	}
-	for i, heat := range s.Stages {
-		for j, k := range heat {
+	for i, stage := range s.Stages {
+		for j, k := range stage {
 			e, tried := s.effects[k.Name]
 			held, filled := pick.Find(k.Slot)
 			missed := e.looksUseful() && e.Promising() && e.Regression == nil && (!filled || held.Safe) && !k.MeasureOnly

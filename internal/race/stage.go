@@ -9,39 +9,39 @@ import (
 
 const (
 	// One sample cannot tell a slow knob from a disturbed run.
-	fewestHeatRounds, mostHeatRounds = 2, 30
+	minStageRounds, maxStageRounds = 2, 30
 	// plateau is how close to the best a cheaper alternative must be to be taken in its place.
 	plateau = 0.02
 )
 
-// heat races each knob on top of best, and gives best with those that look useful. It aims to end by until,
+// runStage races each knob on top of best, and gives best with those that look useful. It aims to end by until,
 // and takes until latest for the fewest rounds. The first fewest knobs are tried if there is time for even one round.
-func (s *search) heat(best Config, knobs []Knob, fewest int, until, latest time.Time) (Config, error) {
+func (s *search) runStage(best Config, knobs []Knob, fewest int, until, latest time.Time) (Config, error) {
 	knobs = filter(knobs, func(k Knob) bool { return best.With(k).Name() != best.Name() })
 	trials := int(latest.Sub(s.Now()) / max(1, s.trialTime(nil)))
-	knobs = knobs[:min(len(knobs), max(trials/fewestHeatRounds-1, min(fewest, trials-1), 0))]
+	knobs = knobs[:min(len(knobs), max(trials/minStageRounds-1, min(fewest, trials-1), 0))]
 	open := knobs
-	for round := 1; round <= mostHeatRounds && len(open) > 0; round++ {
-		field := s.heatField(best, open)
-		if round > fewestHeatRounds && !s.fits(field, until) {
+	for round := 1; round <= maxStageRounds && len(open) > 0; round++ {
+		group := s.stageGroup(best, open)
+		if round > minStageRounds && !s.fits(group, until) {
 			// A knob that is well ahead is worth the time of the later heats.
 			open = filter(open, func(k Knob) bool { return s.compare(best.With(k), best).Promising() })
-			if field = s.heatField(best, open); len(open) == 0 || round > fewestRounds || !s.fits(field, latest) {
+			if group = s.stageGroup(best, open); len(open) == 0 || round > minVerdictRounds || !s.fits(group, latest) {
 				break
 			}
 		}
 		s.Progress("trying other settings beside " + cmp.Or(best.Name(), "the defaults"))
-		if err := s.round(field, latest.Add(s.Deadline.Sub(latest)/4)); err != nil {
+		if err := s.round(group, latest.Add(s.Deadline.Sub(latest)/4)); err != nil {
 			return nil, err
 		}
-		if open = s.stillOpen(best, open); s.entrant(best).Failure != "" && round >= fewestHeatRounds {
+		if open = s.stillOpen(best, open); s.candidate(best).Failure != "" && round >= minStageRounds {
 			break
 		}
 	}
-	knobs = filter(knobs, func(k Knob) bool { return s.entrant(best.With(k)).Ran() })
+	knobs = filter(knobs, func(k Knob) bool { return s.candidate(best.With(k)).Ran() })
 	next := best
 	for i, k := range knobs {
-		s.note(k, best.With(k), best)
+		s.recordEffect(k, best.With(k), best)
 		if !slices.ContainsFunc(knobs[:i], func(earlier Knob) bool { return earlier.Slot == k.Slot }) {
 			if winner, found := s.choose(best, alternatives(knobs, k)); found {
 				next = next.With(winner)
@@ -51,22 +51,22 @@ func (s *search) heat(best Config, knobs []Knob, fewest int, until, latest time.
 	return next, nil
 }
 
-func (s *search) heatField(best Config, knobs []Knob) []*Candidate {
-	recipes := []Config{best}
+func (s *search) stageGroup(best Config, knobs []Knob) []*Candidate {
+	configs := []Config{best}
 	for _, k := range knobs {
-		recipes = append(recipes, best.With(k))
+		configs = append(configs, best.With(k))
 	}
-	return s.field(recipes...)
+	return s.group(configs...)
 }
 
 func alternatives(knobs []Knob, k Knob) []Knob {
 	return filter(knobs, func(other Knob) bool { return other.Slot == k.Slot && !other.MeasureOnly })
 }
 
-// note records how a knob did against another recipe, if the two have met.
-func (s *search) note(k Knob, with, other Config) {
+// recordEffect records how a knob did against another recipe, if the two have met.
+func (s *search) recordEffect(k Knob, with, other Config) {
 	against, _ := other.Find(k.Slot)
-	e := Effect{Comparison: s.compare(with, other), Against: against.Name, Beside: with.Without(k.Slot), Failed: s.entrant(with).Failure != ""}
+	e := Effect{Comparison: s.compare(with, other), Against: against.Name, Beside: with.Without(k.Slot), Failed: s.candidate(with).Failure != ""}
 	if e.Rounds > 0 || e.Verdict != Undecided {
 		s.effects[k.Name] = e
 	}
@@ -78,7 +78,7 @@ func (s *search) stillOpen(best Config, knobs []Knob) []Knob {
 		verdict := s.compare(best.With(k), best).Verdict
 		outdone := slices.ContainsFunc(alternatives(knobs, k), func(other Knob) bool {
 			c := s.compare(best.With(k), best.With(other))
-			return c.center < 0 && (c.Verdict == NoGain || c.Verdict == Loss) && s.entrant(best.With(other)).Usable()
+			return c.center < 0 && (c.Verdict == NoGain || c.Verdict == Loss) && s.candidate(best.With(other)).Usable()
 		})
 		return (verdict == Undecided || verdict == Gain) && !outdone
 	})
@@ -92,28 +92,28 @@ func (s *search) choose(best Config, knobs []Knob) (winner Knob, found bool) {
 	if len(knobs) == 0 {
 		return winner, false
 	}
-	holder, held := best.Find(knobs[0].Slot)
+	incumbent, held := best.Find(knobs[0].Slot)
 	slices.SortStableFunc(knobs, func(a, b Knob) int { return cmp.Compare(0, s.compare(best.With(a), best.With(b)).center) })
 	useful := filter(knobs, func(k Knob) bool {
 		c := s.compare(best.With(k), best)
-		if holder.Safe && c.Verdict != Gain && c.Verdict != Loss {
+		if incumbent.Safe && c.Verdict != Gain && c.Verdict != Loss {
 			// One safe knob for another risks little, so the estimate decides once it has a few rounds behind it.
-			return (c.Rounds > fewestHeatRounds || c.center > 2*notable) && c.center > plateau+2*c.stdErr/math.Sqrt(float64(c.Rounds))
+			return (c.Rounds > minStageRounds || c.center > 2*largeEffect) && c.center > plateau+2*c.stdErr/math.Sqrt(float64(c.Rounds))
 		}
 		return c.Verdict == Gain || (c.Verdict == Undecided && c.looksUseful())
 	})
-	if winner, found = holder, held; len(useful) > 0 {
+	if winner, found = incumbent, held; len(useful) > 0 {
 		winner, found = useful[0], true
 	}
 	leader, options := best.With(winner), useful
 	if held {
-		options = append(slices.Clone(knobs), holder)
+		options = append(slices.Clone(knobs), incumbent)
 	}
 	for _, k := range options {
 		c := s.compare(best.With(k), leader)
 		// A knob that adds a setting must be clearly better to displace a cheaper one. A safe one need only not be matched.
-		asGood := (c.center > -plateau && c.likelyAbove(-worthwhile)) || (!held && c.center > -2*worthwhile)
-		if k.Cost < winner.Cost && asGood && s.entrant(best.With(k)).Usable() {
+		asGood := (c.center > -plateau && c.likelyAbove(-minEffect)) || (!held && c.center > -2*minEffect)
+		if k.Cost < winner.Cost && asGood && s.candidate(best.With(k)).Usable() {
 			winner = k
 		}
 	}
@@ -121,8 +121,8 @@ func (s *search) choose(best Config, knobs []Knob) (winner Knob, found bool) {
 		verdict := s.compare(best.With(k), best).Verdict
 		return k != winner && (verdict == Gain || verdict == Undecided)
 	})...)
-	if held && winner != holder {
-		s.runnersUp = append(s.runnersUp, holder)
+	if held && winner != incumbent {
+		s.runnersUp = append(s.runnersUp, incumbent)
 	}
 	return winner, found
 }

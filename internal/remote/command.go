@@ -43,7 +43,7 @@ type command struct {
 	*bufio.Reader
 	cmd       *exec.Cmd
 	output    *os.File
-	complaint LastLines
+	lastLines LastLines
 	ended     chan struct{}
 }
 
@@ -56,7 +56,7 @@ func startCommand(ctx context.Context, words []string) (*command, error) {
 	}
 	defer func() { _ = commandOutput.Close() }()
 	p.Reader, p.output = bufio.NewReaderSize(output, 16<<10), output
-	p.cmd.Stdout, p.cmd.Stderr = commandOutput, &p.complaint
+	p.cmd.Stdout, p.cmd.Stderr = commandOutput, &p.lastLines
 	// Killed outright at a password prompt, ssh would leave the terminal without its echo.
 	p.cmd.Cancel = func() error { return p.cmd.Process.Signal(syscall.SIGTERM) }
 	p.cmd.WaitDelay = time.Second // a ControlPersist master keeps stderr open
@@ -90,12 +90,12 @@ func (p *command) await(mark string, other func(mark string, words []string)) ([
 	for read := 0; read < mostOutput; {
 		line, err := p.ReadSlice('\n')
 		if read += len(line); err != nil && !errors.Is(err, bufio.ErrBufferFull) {
-			_, _ = p.complaint.Write(line)
+			_, _ = p.lastLines.Write(line)
 			return nil, wire.ErrClosed
 		}
 		switch words := strings.Fields(string(line)); {
 		case len(words) == 0 || !strings.HasPrefix(words[0], "kvtune:"):
-			_, _ = p.complaint.Write(line) // a host that allows no shell may say so here
+			_, _ = p.lastLines.Write(line) // a host that allows no shell may say so here
 		case words[0] == mark:
 			return words[1:], nil
 		case other != nil:
@@ -119,7 +119,7 @@ func (p *command) stop() {
 
 // exit says how a stopped command ended.
 func (p *command) exit() *Exit {
-	exit := &Exit{Output: p.complaint.String(), Code: p.cmd.ProcessState.ExitCode()}
+	exit := &Exit{Output: p.lastLines.String(), Code: p.cmd.ProcessState.ExitCode()}
 	if exit.Output == "" {
 		exit.Output = fmt.Sprintf("the connection ended (%s)", p.cmd.ProcessState)
 	}

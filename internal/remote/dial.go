@@ -18,7 +18,7 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-const knockWait = 5 * time.Second
+const connectWait = 5 * time.Second
 
 // An AgentAddresses is where an agent listens.
 type AgentAddresses struct {
@@ -27,17 +27,17 @@ type AgentAddresses struct {
 	Hosts  []string // the others, the likeliest first
 }
 
-func invitationTo(port uint16, pinnedDevices []string) *AgentAddresses {
-	invitation := &AgentAddresses{Port: port}
+func agentAddresses(port uint16, pinnedDevices []string) *AgentAddresses {
+	addresses := &AgentAddresses{Port: port}
 	for _, address := range agent.LikelyAddresses() {
-		invitation.Hosts = append(invitation.Hosts, address.String())
+		addresses.Hosts = append(addresses.Hosts, address.String())
 	}
 	for _, address := range agent.Addresses() {
 		if slices.Contains(pinnedDevices, address.Device) && address.Addr.IsGlobalUnicast() {
-			invitation.Pinned = append(invitation.Pinned, address.Addr.String())
+			addresses.Pinned = append(addresses.Pinned, address.Addr.String())
 		}
 	}
-	return invitation
+	return addresses
 }
 
 // startingWith puts first the addresses that the platform or the user chose. A loopback one goes last:
@@ -74,12 +74,12 @@ func (i AgentAddresses) Run(ctx context.Context, role unit.Role, config agent.Co
 // dial takes the likeliest address that answers. All are tried at once, so that many behind a firewall cost one wait.
 func (i AgentAddresses) dial(ctx context.Context, role unit.Role, config agent.Config) (*agent.Client, error) {
 	port := strconv.Itoa(int(i.Port))
-	knocking, stop := context.WithTimeout(ctx, knockWait)
+	connecting, stop := context.WithTimeout(ctx, connectWait)
 	defer stop()
 	answers := make([]chan error, len(i.Hosts))
 	for n, host := range i.Hosts {
 		answers[n] = make(chan error, 1)
-		go func() { answers[n] <- knock(knocking, net.JoinHostPort(host, port)) }()
+		go func() { answers[n] <- tryConnect(connecting, net.JoinHostPort(host, port)) }()
 	}
 	var failures []string
 	for n, host := range i.Hosts {
@@ -97,8 +97,8 @@ func (i AgentAddresses) dial(ctx context.Context, role unit.Role, config agent.C
 		"both ends must be on the network that KV crosses, with that port and --ports open in firewalls and network policies; HOST[:PORT] picks the address")
 }
 
-// knock reports why nothing accepts a connection at address.
-func knock(ctx context.Context, address string) error {
+// tryConnect reports why nothing accepts a connection at address.
+func tryConnect(ctx context.Context, address string) error {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err == nil {
 		_ = conn.Close()

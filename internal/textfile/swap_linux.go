@@ -15,21 +15,21 @@ import (
 func swap(path string, old, data []byte) error {
 	var stat unix.Stat_t
 	if err := unix.Stat(path, &stat); err != nil || stat.Nlink > 1 {
-		return errNoDraft
+		return errNoTempFile
 	}
-	draft, err := os.OpenFile(filepath.Dir(path), os.O_WRONLY|unix.O_TMPFILE, 0o600)
+	temp, err := os.OpenFile(filepath.Dir(path), os.O_WRONLY|unix.O_TMPFILE, 0o600)
 	if err != nil {
-		return errNoDraft
+		return errNoTempFile
 	}
-	defer func() { _ = draft.Close() }() // Sync reports what Close could
-	if _, err := draft.Write(data); err != nil {
+	defer func() { _ = temp.Close() }() // Sync reports what Close could
+	if _, err := temp.Write(data); err != nil {
 		return err
 	}
-	unnamed := fmt.Sprint("/proc/self/fd/", draft.Fd())
-	if draft.Chown(int(stat.Uid), int(stat.Gid)) != nil || copyAttributes(path, unnamed) != nil || unix.Chmod(unnamed, stat.Mode&0o7777) != nil {
-		return errNoDraft
+	unnamed := fmt.Sprint("/proc/self/fd/", temp.Fd())
+	if temp.Chown(int(stat.Uid), int(stat.Gid)) != nil || copyAttributes(path, unnamed) != nil || unix.Chmod(unnamed, stat.Mode&0o7777) != nil {
+		return errNoTempFile
 	}
-	if err := draft.Sync(); err != nil {
+	if err := temp.Sync(); err != nil {
 		return err
 	}
 	if err := CheckUnchanged(path, old); err != nil {
@@ -37,10 +37,10 @@ func swap(path string, old, data []byte) error {
 	}
 	named := filepath.Join(filepath.Dir(path), ".kvtune-"+rand.Text())
 	if unix.Linkat(unix.AT_FDCWD, unnamed, unix.AT_FDCWD, named, unix.AT_SYMLINK_FOLLOW) != nil {
-		return errNoDraft
+		return errNoTempFile
 	}
 	if unix.Rename(named, path) != nil { // as for a file that is mounted into a container
-		return errors.Join(errNoDraft, os.Remove(named))
+		return errors.Join(errNoTempFile, os.Remove(named))
 	}
 	return nil
 }

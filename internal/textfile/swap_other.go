@@ -3,4 +3,4 @@
 package textfile
 
 // swap makes no draft here, since macOS keeps ACLs where they cannot be copied as attributes.
-func swap(string, []byte, []byte) error { return errNoDraft }
+func swap(string, []byte, []byte) error { return errNoTempFile }

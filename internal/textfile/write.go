@@ -87,7 +87,7 @@ func Replace(path string, old, data []byte) error {
 	if err == nil {
 		err = swap(target, old, data)
 	}
-	if errors.Is(err, errNoDraft) {
+	if errors.Is(err, errNoTempFile) {
 		err = overwrite(target, old, data)
 	}
 	if errors.Is(err, ErrChanged) {
@@ -98,8 +98,8 @@ func Replace(path string, old, data []byte) error {
 	return nil
 }
 
-// errNoDraft means that no other file can stand in for this one, which has to be written where it is.
-var errNoDraft = errors.New("the file cannot be replaced in one step")
+// errNoTempFile means that no other file can stand in for this one, which has to be written where it is.
+var errNoTempFile = errors.New("the file cannot be replaced in one step")
 
 // CheckUnchanged returns ErrChanged unless the file holds old.
 func CheckUnchanged(path string, old []byte) error {

@@ -41,9 +41,9 @@ type task struct {
 	Libraries []string `json:"-"`
 }
 
-// A note passes between a child and its parent, and between the two parents: Data is relayed
+// A childMessage passes between a child and its parent, and between the two parents: Data is relayed
 // from one child to the other, and the last note from each is its Outcome.
-type note struct {
+type childMessage struct {
 	Data    []byte   `json:"data,omitempty"`
 	Outcome *outcome `json:"outcome,omitempty"`
 }
@@ -85,7 +85,7 @@ func RunIfChild() {
 	if err != nil {
 		o.Failure = err.Error()
 	}
-	_ = wire.Send(parent, note{Outcome: &o})
+	_ = wire.Send(parent, childMessage{Outcome: &o})
 	// The parent ends this process. Until then, the other end may still use its sockets.
 	select {}
 }
@@ -151,10 +151,10 @@ func skipTimeWait() {
 // relayed is the channel to the other child, through both parents.
 type relayed struct{ parent wire.Channel }
 
-func (r relayed) Send(message []byte) error { return wire.Send(r.parent, note{Data: message}) }
+func (r relayed) Send(message []byte) error { return wire.Send(r.parent, childMessage{Data: message}) }
 
 func (r relayed) Receive(ctx context.Context) ([]byte, error) {
-	n, err := wire.Receive[note](ctx, r.parent)
+	n, err := wire.Receive[childMessage](ctx, r.parent)
 	if err == nil && n.Data == nil {
 		err = errors.New("the peer sent an empty message")
 	}

@@ -76,17 +76,17 @@ type loadKey struct {
 
 func (t task) loadKey() loadKey { return loadKey{t.Transport, t.Library, t.GPU} }
 
-// rehearse starts a worker that nobody may connect to, to learn which libraries it loads, and again with no other files.
-func rehearse(ctx context.Context, t task) (outcome, error) {
+// dryRun starts a worker that nobody may connect to, to learn which libraries it loads, and again with no other files.
+func dryRun(ctx context.Context, t task) (outcome, error) {
 	t.Plan, t.Libraries = nil, nil
-	o, err := ask(ctx, t)
+	o, err := runWithoutPeer(ctx, t)
 	if err != nil {
 		return o, err
 	}
 	gap := confine.FileGap()
 	if gap == "" {
 		t.Libraries = o.Libraries
-		if _, err := ask(ctx, t); ctx.Err() != nil {
+		if _, err := runWithoutPeer(ctx, t); ctx.Err() != nil {
 			return o, err
 		} else if err != nil {
 			gap = confine.Gap(fmt.Sprintf("its libraries do not start under Landlock (%v), so a trial can open its user's files", err))
@@ -102,7 +102,7 @@ func rehearse(ctx context.Context, t task) (outcome, error) {
 // librariesOf gives the files that a task may open besides the system's. A survey has usually found them already.
 func librariesOf(ctx context.Context, t task) ([]string, error) {
 	if _, known := loaded.Load(t.loadKey()); !known && t.Transport != Builtin {
-		if _, err := rehearse(ctx, t); err != nil {
+		if _, err := dryRun(ctx, t); err != nil {
 			return nil, err
 		}
 	}

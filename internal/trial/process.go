@@ -93,12 +93,12 @@ func (p *process) end() {
 	}
 }
 
-// complaint matches the lines in which UCX, NIXL or Go's runtime say what went wrong.
-var complaint = regexp.MustCompile(`(?m)(?:UCX +(?:ERROR|FATAL) +|\] )((?:Caught signal|Assertion|Fatal).*)$|UCX +(?:ERROR|FATAL) +(.*)$|^((?:panic|fatal error): .*)$|^[EF]\d{4} .*?\] (.*)$`)
+// errorLine matches the lines in which UCX, NIXL or Go's runtime say what went wrong.
+var errorLine = regexp.MustCompile(`(?m)(?:UCX +(?:ERROR|FATAL) +|\] )((?:Caught signal|Assertion|Fatal).*)$|UCX +(?:ERROR|FATAL) +(.*)$|^((?:panic|fatal error): .*)$|^[EF]\d{4} .*?\] (.*)$`)
 
 // explain adds to a failure the first complaint that the child printed, once it has ended.
 func (p *process) explain(failure string) string {
-	if match := complaint.FindStringSubmatch(p.output.String()); match != nil {
+	if match := errorLine.FindStringSubmatch(p.output.String()); match != nil {
 		return fmt.Sprintf("%s (%.200s)", failure, strings.Join(match[1:], ""))
 	}
 	return failure

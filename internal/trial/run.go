@@ -49,14 +49,14 @@ type Report struct {
 func FixedEnv(gpu bool, device string, ports unit.PortRange) ucxenv.Set {
 	// In a process with threads, UCX pauses 50 ms for each function that it hooks, which would take most of a
 	// trial. The mmap hooks serve only RDMA's registration cache; CUDA's are needed, but not the pause.
-	held := ucxenv.Set{ucxenv.TLS: "tcp", ucxenv.NetDevices: device, ucxenv.BridgeEnable: "y", "UCX_MEM_MMAP_HOOK_MODE": "none"}
+	fixed := ucxenv.Set{ucxenv.TLS: "tcp", ucxenv.NetDevices: device, ucxenv.BridgeEnable: "y", "UCX_MEM_MMAP_HOOK_MODE": "none"}
 	if gpu {
-		held[ucxenv.TLS], held["UCX_MEM_BISTRO_GRACE_DURATION"] = "tcp,cuda_copy", "0"
+		fixed[ucxenv.TLS], fixed["UCX_MEM_BISTRO_GRACE_DURATION"] = "tcp,cuda_copy", "0"
 	}
 	if !ports.IsZero() {
-		held[ucxenv.PortRange] = ports.String()
+		fixed[ucxenv.PortRange] = ports.String()
 	}
-	return held
+	return fixed
 }
 
 // Run does this end of a trial while the peer does the other. An error that is no *Failure means
@@ -131,9 +131,9 @@ func (e End) run(ctx context.Context, peer wire.Channel, r Request, refusal erro
 
 	running := false
 	if child != nil {
-		mine, running = attend(childCtx, child, peer)
+		mine, running = supervise(childCtx, child, peer)
 	}
-	sendErr := wire.Send(peer, note{Outcome: &mine})
+	sendErr := wire.Send(peer, childMessage{Outcome: &mine})
 	peerErr := <-peerDone
 	if running {
 		child.end()
@@ -176,9 +176,9 @@ func (e End) task(transport Transport, gpu bool) task {
 	return t
 }
 
-// attend passes a child's messages on until it has an outcome. A child that succeeded is left running.
-func attend(ctx context.Context, child *process, peer wire.Channel) (o outcome, running bool) {
-	o, err := relay(ctx, child, func(n note) {
+// supervise passes a child's messages on until it has an outcome. A child that succeeded is left running.
+func supervise(ctx context.Context, child *process, peer wire.Channel) (o outcome, running bool) {
+	o, err := relay(ctx, child, func(n childMessage) {
 		if peer != nil {
 			_ = wire.Send(peer, n) // a lost peer shows at the next Receive
 		}
@@ -195,9 +195,9 @@ func attend(ctx context.Context, child *process, peer wire.Channel) (o outcome, 
 }
 
 // relay forwards data from one side until its outcome comes.
-func relay(ctx context.Context, from wire.Channel, forward func(note)) (outcome, error) {
+func relay(ctx context.Context, from wire.Channel, forward func(childMessage)) (outcome, error) {
 	for {
-		n, err := wire.Receive[note](ctx, from)
+		n, err := wire.Receive[childMessage](ctx, from)
 		if err != nil {
 			return outcome{}, err
 		}
@@ -208,8 +208,8 @@ func relay(ctx context.Context, from wire.Channel, forward func(note)) (outcome,
 	}
 }
 
-func forwardTo(child *process) func(note) {
-	return func(n note) {
+func forwardTo(child *process) func(childMessage) {
+	return func(n childMessage) {
 		if child != nil {
 			_ = wire.Send(child, n) // a lost child shows at the next Receive
 		}

@@ -30,14 +30,14 @@ type SurveyRequest struct {
 }
 
 // SurveyRequests lists what a wish allows besides the builtin transport, the most faithful first.
-func SurveyRequests(wish Transport, gpu bool) []SurveyRequest {
-	var questions []SurveyRequest
+func SurveyRequests(wanted Transport, gpu bool) []SurveyRequest {
+	var requests []SurveyRequest
 	for _, t := range []Transport{NIXL, UCX} {
-		if wish == t || wish == Auto {
-			questions = append(questions, SurveyRequest{Transport: t, GPU: gpu, Auto: wish == Auto})
+		if wanted == t || wanted == Auto {
+			requests = append(requests, SurveyRequest{Transport: t, GPU: gpu, Auto: wanted == Auto})
 		}
 	}
-	return questions
+	return requests
 }
 
 // Survey starts a worker in a child, with GPU memory if asked, and failing that without.
@@ -48,7 +48,7 @@ func (e End) Survey(ctx context.Context, q SurveyRequest) Survey {
 	case q.Transport == NIXL && q.Auto && e.PreferUCX:
 		return Survey{Unusable: "a UCX library was named, and no NIXL"}
 	}
-	o, err := rehearse(ctx, e.task(q.Transport, q.GPU))
+	o, err := dryRun(ctx, e.task(q.Transport, q.GPU))
 	switch {
 	case err == nil:
 		return Survey{Info: o.Info, NIXL: o.NIXL, Gaps: o.Gaps}
@@ -63,19 +63,19 @@ func (e End) Survey(ctx context.Context, q SurveyRequest) Survey {
 
 // OptionNames asks a libucp which variables it reads. It runs the library's code as this user, in a child.
 func OptionNames(ctx context.Context, library string) ([]string, ucx.Info, error) {
-	o, err := ask(ctx, task{Library: library, ListOptions: true})
+	o, err := runWithoutPeer(ctx, task{Library: library, ListOptions: true})
 	return o.Options, o.Info, err
 }
 
-// ask runs a task that needs no peer.
-func ask(ctx context.Context, t task) (outcome, error) {
+// runWithoutPeer runs a task that needs no peer.
+func runWithoutPeer(ctx context.Context, t task) (outcome, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, surveyDeadline, hung(surveyDeadline))
 	defer cancel()
 	child, err := start(ctx, t)
 	if err != nil {
 		return outcome{}, err
 	}
-	o, running := attend(ctx, child, nil)
+	o, running := supervise(ctx, child, nil)
 	if !running {
 		return o, errors.New(o.Failure)
 	}

@@ -139,8 +139,8 @@ func WordsAt(place Setting, texts []string) []Setting {
 
 var flagsVariable = regexp.MustCompile(`(?:ARGS|FLAGS|OPTS|OPTIONS)$`)
 
-// Implied gives a reference to each variable that holds flags or a connector's config, for a worker whose command is out of sight.
-func Implied(env Env) (words []Setting) {
+// ImpliedFlags gives a reference to each variable that holds flags or a connector's config, for a worker whose command is out of sight.
+func ImpliedFlags(env Env) (words []Setting) {
 	for _, v := range env.List() {
 		if v.Value = strings.TrimSpace(v.Value); strings.Contains(v.Value, "kv_connector") || (strings.HasPrefix(v.Value, "--") && flagsVariable.MatchString(v.Name)) {
 			words = append(words, Setting{Value: "${" + v.Name + "}", File: v.File, Line: v.Line})

@@ -78,13 +78,13 @@ func innerLaunches(script *shell.Script, placeOf func(int) Setting, hasOthers bo
 	for _, span := range script.Inner {
 		text := script.Text[span.Start:min(span.End, len(script.Text))]
 		lead := strings.Fields(script.Text[textfile.LineStart(script.Text, max(span.Start-1, 0)):span.Start])
-		barrier := slices.IndexFunc(lead, func(word string) bool { return slices.Contains(barriers, word) })
-		if len(launches) > maxLaunches || !transferFlag.MatchString(text) || (!hasOthers && barrier < 0) {
+		dropper := slices.IndexFunc(lead, func(word string) bool { return slices.Contains(envDroppers, word) })
+		if len(launches) > maxLaunches || !transferFlag.MatchString(text) || (!hasOthers && dropper < 0) {
 			continue
 		}
 		through := "a here-document or $( )"
-		if barrier >= 0 {
-			through = lead[barrier]
+		if dropper >= 0 {
+			through = lead[dropper]
 		}
 		if inner, err := shell.Parse(text); err == nil {
 			for _, l := range launchesIn(inner, func(offset int) Setting { return placeOf(span.Start + offset) }, 1) {

@@ -39,7 +39,7 @@ func (w *Worker) ReadCommand(words []Setting, r Redactor) {
 	if i := laterModel(Texts(words)); i >= 0 && !w.Has(engine.Model) {
 		if model, given := valueOf(engine.Model, words[i].Value); given {
 			model.File, model.Line = words[i].File, words[i].Line
-			w.SetOption(engine.Model, w.kept(model, r))
+			w.SetOption(engine.Model, w.redacted(model, r))
 		}
 	}
 }
@@ -80,7 +80,7 @@ func (w *Worker) scan(text string, placeOf func(offset int) Setting, r Redactor)
 	set := func(option engine.Option, value Setting, offset int) {
 		at := placeOf(offset)
 		value.File, value.Line, value.Unknown = at.File, at.Line, value.Unknown || (at.Unknown && option.SizesKV())
-		w.SetOption(option, w.kept(value, r))
+		w.SetOption(option, w.redacted(value, r))
 	}
 	server, launcher := engine.StartedBy(text)
 	modelAt := -1

@@ -23,13 +23,13 @@ var (
 )
 
 // Commands that may name or await a server, but start none.
-var bystanders = strings.Fields("pip pip3 apt apt-get git echo printf curl wget cd pkill pgrep killall grep wait sleep tail tee true exit unset")
+var nonLaunchers = strings.Fields("pip pip3 apt apt-get git echo printf curl wget cd pkill pgrep killall grep wait sleep tail tee true exit unset")
 
 var logFunction = regexp.MustCompile(`^(?:log|info|warn|error|die|debug|print)(?:_[a-z]+)?$`)
 
 // commandLine joins words for matching. It is "" for a command that starts nothing.
 func commandLine(words []string) string {
-	if len(words) == 0 || slices.Contains(bystanders, path.Base(words[0])) || logFunction.MatchString(words[0]) ||
+	if len(words) == 0 || slices.Contains(nonLaunchers, path.Base(words[0])) || logFunction.MatchString(words[0]) ||
 		(shell.Argument(words) < 0 && slices.Contains(words[:min(len(words), 4)], "install")) {
 		return ""
 	}

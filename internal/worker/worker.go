@@ -102,13 +102,13 @@ func (w *Worker) SetEnv(env []Variable, r Redactor) {
 		if v.Unknown = v.Unknown || (w.Origin == File && computed.MatchString(v.Value)); isSecret(v.Name) {
 			v.Value = redact.Mask
 		}
-		if w.Variables[r.Text(v.Name)] = w.kept(v.Setting, r); v.Name == engine.SGLangBackendParams {
+		if w.Variables[r.Text(v.Name)] = w.redacted(v.Setting, r); v.Name == engine.SGLangBackendParams {
 			w.ReadCommand(WordsAt(v.Setting, []string{"--" + engine.VLLMExtraConfig, v.Value}), r)
 		}
 	}
 }
 
-func (w *Worker) kept(s Setting, r Redactor) Setting {
+func (w *Worker) redacted(s Setting, r Redactor) Setting {
 	if s.Value, s.File = r.Text(s.Value), finding.Printable(s.File); s.File == w.Source {
 		s.File = ""
 	}

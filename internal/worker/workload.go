@@ -134,7 +134,7 @@ func (l *Workload) warnf(flag, format string, args ...any) {
 
 // take states a flag by the first of the options that the first worker with any of them has. The result holds until the next call.
 func (l *Workload) take(flag string, workers []Worker, options ...engine.Option) *Stated {
-	stated, doubt := Stated{Flag: flag, From: FromDefault}, ""
+	stated, unknownAt := Stated{Flag: flag, From: FromDefault}, ""
 	for _, w := range workers {
 		i := slices.IndexFunc(options, w.Has)
 		if i < 0 {
@@ -143,15 +143,15 @@ func (l *Workload) take(flag string, workers []Worker, options ...engine.Option)
 		s := w.Options[options[i]]
 		switch value := strings.ToLower(s.Value); {
 		case value == "":
-			doubt = w.place(s)
+			unknownAt = w.place(s)
 		case stated.Value == "":
 			stated = w.statedAsWritten(flag, value, s)
 		case value != stated.Value:
 			l.warnf(flag, "the workers differ in --%s: %s at %s is taken, and not %s at %s", flag, stated.Value, stated.From, value, w.place(s))
 		}
 	}
-	if stated.Value == "" && doubt != "" {
-		l.warnf(flag, "%s: the value for --%s is settled only at run time; give it with that flag, or the default is taken", doubt, flag)
+	if stated.Value == "" && unknownAt != "" {
+		l.warnf(flag, "%s: the value for --%s is settled only at run time; give it with that flag, or the default is taken", unknownAt, flag)
 	}
 	l.Stated = append(l.Stated, stated)
 	return &l.Stated[len(l.Stated)-1]

@@ -23,16 +23,16 @@ var (
 )
 
 // The programs that start a command with an env other than their own.
-var barriers = strings.Fields("docker podman nerdctl kubectl sudo su ssh pdsh tmux mpirun mpiexec systemd-run")
+var envDroppers = strings.Fields("docker podman nerdctl kubectl sudo su ssh pdsh tmux mpirun mpiexec systemd-run")
 
-// barrierAt names what ends the env at word i of a command line in a script, or is "".
-func barrierAt(words []string, i int, script *shell.Script) string {
+// envDropperAt names what ends the env at word i of a command line in a script, or is "".
+func envDropperAt(words []string, i int, script *shell.Script) string {
 	word, program := words[i], path.Base(words[i])
 	follows := func(programs ...string) bool {
 		return slices.ContainsFunc(words[:i], func(earlier string) bool { return slices.Contains(programs, path.Base(earlier)) })
 	}
 	switch exported, isExport := exportList(words, i); {
-	case slices.Contains(barriers, program):
+	case slices.Contains(envDroppers, program):
 		return program
 	case isExport && !slices.Contains(exported, "ALL"):
 		return "srun --export"
@@ -45,7 +45,7 @@ func barrierAt(words []string, i int, script *shell.Script) string {
 	}
 	for _, call := range script.Calls {
 		for _, inner := range call.Words {
-			if call.Function == word && slices.Contains(barriers, path.Base(inner)) {
+			if call.Function == word && slices.Contains(envDroppers, path.Base(inner)) {
 				return path.Base(inner)
 			}
 		}
@@ -79,7 +79,7 @@ func (l Launch) unwrap(script *shell.Script, depth int) []Launch {
 		if ahead -= len(word.Value + " "); ahead < 0 {
 			break
 		}
-		if program := barrierAt(texts, i, script); program != "" {
+		if program := envDropperAt(texts, i, script); program != "" {
 			l.stopAt(program)
 		}
 		l.readWrapper(texts, i, word)

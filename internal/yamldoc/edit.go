@@ -17,15 +17,15 @@ var ErrShared = errors.New("is shared through a YAML alias, so a change to it wo
 // An Editor collects changes to one file and to the files embedded in it. Apply makes them, or reports the first
 // that cannot be made. Do not add to and remove from one collection in the same Editor.
 type Editor struct {
-	file     *File
-	err      error
-	splices  []textfile.Splice
-	changes  map[*Node]*change
-	touched  []*Node // the keys of changes, in order
-	embedded map[*File]*Editor
-	emptied  map[*Node]string // see KeepEmptied
-	wrappers map[*Node]bool   // see DropEmptied
-	vouched  map[*Node]int32
+	file        *File
+	err         error
+	splices     []textfile.Splice
+	changes     map[*Node]*change
+	touched     []*Node // the keys of changes, in order
+	embedded    map[*File]*Editor
+	emptied     map[*Node]string // see KeepEmptied
+	wrappers    map[*Node]bool   // see DropEmptied
+	allowedUses map[*Node]int32
 }
 
 // A change is what the proof expects of one node.
@@ -38,12 +38,12 @@ type change struct {
 
 // Edit starts a set of changes.
 func (f *File) Edit() *Editor {
-	return &Editor{file: f, changes: map[*Node]*change{}, embedded: map[*File]*Editor{}, emptied: map[*Node]string{}, wrappers: map[*Node]bool{}, vouched: map[*Node]int32{}}
+	return &Editor{file: f, changes: map[*Node]*change{}, embedded: map[*File]*Editor{}, emptied: map[*Node]string{}, wrappers: map[*Node]bool{}, allowedUses: map[*Node]int32{}}
 }
 
 // editorOf checks that n may change, and gives the editor of the file that it is in.
 func (e *Editor) editorOf(n *Node) *Editor {
-	if n.uses > max(1, e.vouched[n]) && e.err == nil {
+	if n.uses > max(1, e.allowedUses[n]) && e.err == nil {
 		e.err = n.Errorf("%s %w", n.describe(), ErrShared)
 	}
 	if n.file == e.file {

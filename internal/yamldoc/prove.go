@@ -81,11 +81,11 @@ func depthBelow(s textfile.Splice) int {
 }
 
 func (e *Editor) holds(edited *File) bool {
-	return slices.EqualFunc(e.file.Documents, edited.Documents, e.became)
+	return slices.EqualFunc(e.file.Documents, edited.Documents, e.matchesAfterEdit)
 }
 
-// became reports whether after is n as written, aliases unexpanded, with the changes made.
-func (e *Editor) became(n, after *Node) bool {
+// matchesAfterEdit reports whether after is n as written, aliases unexpanded, with the changes made.
+func (e *Editor) matchesAfterEdit(n, after *Node) bool {
 	own := e.changes[n]
 	if own != nil && own.replacement != nil {
 		return own.replacement.is(after)
@@ -106,19 +106,19 @@ func (e *Editor) became(n, after *Node) bool {
 		if e.isRemoved(n.children[i]) {
 			continue
 		}
-		if len(rest) == 0 || !e.became(child, rest[0]) {
+		if len(rest) == 0 || !e.matchesAfterEdit(child, rest[0]) {
 			return false
 		}
 		rest = rest[1:]
 	}
-	return (own == nil || takes(own.after)) && len(rest) == 0 && Value{kind: n.kind, text: n.text, tag: n.tag, anchor: n.anchor}.heads(after)
+	return (own == nil || takes(own.after)) && len(rest) == 0 && Value{kind: n.kind, text: n.text, tag: n.tag, anchor: n.anchor}.equalsShallow(after)
 }
 
-// heads compares all but the children.
-func (v Value) heads(n *Node) bool {
+// equalsShallow compares all but the children.
+func (v Value) equalsShallow(n *Node) bool {
 	return v.kind == n.kind && v.text == n.text && v.anchor == n.anchor && (v.kind != yaml.ScalarNode || v.tag == n.tag)
 }
 
 func (v Value) is(n *Node) bool {
-	return v.heads(n) && slices.EqualFunc(v.children, n.children, Value.is)
+	return v.equalsShallow(n) && slices.EqualFunc(v.children, n.children, Value.is)
 }

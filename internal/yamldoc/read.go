@@ -146,7 +146,7 @@ func (f *File) syntaxError(err error) error {
 	case load.Mark.Line == 0:
 		return fmt.Errorf("%s is not valid YAML: %s", f.Name, load.Message)
 	}
-	for _, slip := range slips {
+	for _, slip := range pasteErrors {
 		if at := slip.sign.FindStringIndex(f.text); at != nil {
 			if line := 1 + strings.Count(f.text[:at[0]], "\n"); line <= load.Mark.Line && line >= load.Mark.Line-1 {
 				return fmt.Errorf("%s:%d: not valid YAML: %s", f.Name, f.outerLine(line), slip.cause)
@@ -157,7 +157,7 @@ func (f *File) syntaxError(err error) error {
 }
 
 // What pasting leaves behind, and the parser's own messages do not name.
-var slips = []struct {
+var pasteErrors = []struct {
 	sign  *regexp.Regexp
 	cause string
 }{

@@ -4,7 +4,7 @@ package yamldoc
 // A node that several places show through aliases can change once each of them is vouched for.
 func (e *Editor) AllowShared(n *Node) {
 	if n != nil && e.file.aliased.nodes > 0 {
-		n.eachUse(func(used *Node) { e.vouched[used]++ })
+		n.eachUse(func(used *Node) { e.allowedUses[used]++ })
 	}
 }
 

@@ -186,12 +186,12 @@ func (n *Node) layout() layout {
 	}
 	for ; n != nil && (l.mapIndent < 0 || l.listIndent < 0); n = n.parent {
 		for i := 1; n.IsMap() && i < min(len(n.children), 2*keysConsulted); i += 2 {
-			value, habit := n.children[i], &l.mapIndent
+			value, indent := n.children[i], &l.mapIndent
 			if value.IsList() {
-				habit = &l.listIndent
+				indent = &l.listIndent
 			}
-			if *habit < 0 && len(value.children) > 0 && !value.isFlow() {
-				*habit = f.column(value.contentStart()) - f.column(n.contentStart())
+			if *indent < 0 && len(value.children) > 0 && !value.isFlow() {
+				*indent = f.column(value.contentStart()) - f.column(n.contentStart())
 			}
 		}
 	}

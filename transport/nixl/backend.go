@@ -117,7 +117,7 @@ func (b *backend) Connect(_ context.Context, address []byte, layout transport.La
 	defer b.Enter()()
 	for i := range layout.Pairs {
 		p := &pair{rank: b.ranks[i%len(b.ranks)]}
-		if p.peer, err = p.meet(peer.Agents[i%len(peer.Agents)]); err != nil {
+		if p.peer, err = p.loadPeer(peer.Agents[i%len(peer.Agents)]); err != nil {
 			return err
 		}
 		b.pairs = append(b.pairs, p)

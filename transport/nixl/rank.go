@@ -83,8 +83,8 @@ func (r *rank) metadata() ([]byte, error) {
 	return slices.Clone(unsafe.Slice(data, length)), nil
 }
 
-// meet loads the metadata of a rank of the peer, and gives that agent's name.
-func (r *rank) meet(metadata []byte) (string, error) {
+// loadPeer loads the metadata of a rank of the peer, and gives that agent's name.
+func (r *rank) loadPeer(metadata []byte) (string, error) {
 	var name *byte
 	if err := r.lib.loadMetadata(r.agent, metadata, len(metadata), &name).check("connecting to the peer"); err != nil {
 		return "", err

@@ -57,15 +57,15 @@ func (d *driver) submit(j job) {
 	d.inbox = append(d.inbox, j)
 	d.hasInbox.Store(true)
 	d.mu.Unlock()
-	d.rouse()
+	d.wakeUp()
 }
 
 func (d *driver) stop() {
 	d.stopped.Store(true)
-	d.rouse()
+	d.wakeUp()
 }
 
-func (d *driver) rouse() {
+func (d *driver) wakeUp() {
 	select {
 	case d.wake <- struct{}{}:
 	default:

@@ -61,8 +61,8 @@ const (
 	lane        = `[\w-]+/[\w.:@-]+`
 )
 
-// eventForms are the messages below, and then each engine's.
-var eventForms = func() []engine.Message {
+// knownMessages are the messages below, and then each engine's.
+var knownMessages = func() []engine.Message {
 	forms := slices.Concat(libraryMessages, mooncakeMessages, processMessages)
 	for _, e := range engine.All() {
 		forms = append(forms, e.Messages...)

@@ -176,7 +176,7 @@ func phraseIn(quote string) string {
 // keepFailure counts an error with the earlier ones of its shape.
 func (s *scanner) keepFailure(kind engine.Event, text []byte, line int) {
 	s.shape = append(s.shape[:0], kind...)
-	for _, c := range text[:min(len(text), messageReach)] {
+	for _, c := range text[:min(len(text), messageRadius)] {
 		if isHex := (c >= '0' && c <= '9') || (c >= 'a' && c <= 'f'); !isHex && len(s.shape) < len(kind)+shapeLength {
 			s.shape = append(s.shape, c)
 		}
@@ -188,21 +188,21 @@ func (s *scanner) keepFailure(kind engine.Event, text []byte, line int) {
 	if index, seen := s.shapes[string(s.shape)]; seen {
 		s.Events[index].Count, s.Events[index].LastLine = s.Events[index].Count+1, line
 	} else if *kept < failuresPerKind {
-		at := s.quote(quotedPhrase.ReplaceAll(text[:min(len(text), 4*messageReach)], []byte("$1'...'")))
+		at := s.quote(quotedPhrase.ReplaceAll(text[:min(len(text), 4*messageRadius)], []byte("$1'...'")))
 		at.Line, s.shapes[string(s.shape)], *kept = line, len(s.Events), *kept+1
 		s.Events = append(s.Events, Event{Kind: kind, At: at, Count: 1, LastLine: line})
 	}
 }
 
-// sourceForms read the lines that the code that moves KV logs under the name of its file.
-func sourceForms() []lineForm {
+// sourceParsers read the lines that the code that moves KV logs under the name of its file.
+func sourceParsers() []lineParser {
 	names := librarySources
 	for _, e := range engine.All() {
 		names = slices.Concat(names, e.Sources)
 	}
-	forms := make([]lineForm, len(names))
+	forms := make([]lineParser, len(names))
 	for i, name := range names {
-		forms[i] = lineForm{name, (*scanner).sourceLine}
+		forms[i] = lineParser{name, (*scanner).sourceLine}
 	}
 	return forms
 }

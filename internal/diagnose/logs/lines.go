@@ -13,13 +13,13 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// promptSigns lead users' prompts and outputs, which may quote any error and are nobody else's business. The rest of such a line is not read.
-var promptSigns = []string{
+// promptMarkers lead users' prompts and outputs, which may quote any error and are nobody else's business. The rest of such a line is not read.
+var promptMarkers = []string{
 	"Received request ", "Generated response ", "Generated text", "Receive: obj=", "Finish: obj=", "Dumping input data", "input_value=", "GenerateReqInput(",
 	` prompt: '`, ` prompt: "`, ` prompt='`, ` prompt="`, `"prompt":`, `'prompt':`, `"content":`, `'content':`, `"messages":`, `'messages':`, `'input': `,
 }
 
-var lineForms = append(sourceForms(), []lineForm{
+var lineParsers = append(sourceParsers(), []lineParser{
 	{"Traceback (most recent call last)", (*scanner).openTraceback},
 	{`  File "/`, (*scanner).frame},
 	{"Started server process", func(s *scanner, _ []byte, _ int) { s.started() }},
@@ -47,8 +47,8 @@ var lineForms = append(sourceForms(), []lineForm{
 	{" LLM engine (v", optionAt(engine.Version, `engine \(v([\w.+-]+)\)`)},
 }...)
 
-// figure reads the number after a label. A number that runs into other output may be cut, and is not taken.
-func figure(line []byte, label string) (float64, bool) {
+// numberAfter reads the number after a label. A number that runs into other output may be cut, and is not taken.
+func numberAfter(line []byte, label string) (float64, bool) {
 	at := bytes.Index(line, []byte(label))
 	if at < 0 {
 		return 0, false
@@ -65,10 +65,10 @@ func figure(line []byte, label string) (float64, bool) {
 	return value, err == nil && traffic.Plausible(value)
 }
 
-// optional is the first of the labelled figures that the line has, over scale.
-func optional(line []byte, scale float64, labels ...string) *float64 {
+// optionalNumber is the first of the labelled figures that the line has, over scale.
+func optionalNumber(line []byte, scale float64, labels ...string) *float64 {
 	for _, label := range labels {
-		if value, ok := figure(line, label); ok {
+		if value, ok := numberAfter(line, label); ok {
 			return new(value / scale)
 		}
 	}
@@ -77,7 +77,7 @@ func optional(line []byte, scale float64, labels ...string) *float64 {
 
 // near bounds the work on a line that holds a needle many times.
 func near(line []byte, at, before int) []byte {
-	return line[max(at-before, 0):min(at+messageReach, len(line))]
+	return line[max(at-before, 0):min(at+messageRadius, len(line))]
 }
 
 // reportInterval is how often vLLM logs its transfers, unless VLLM_LOG_STATS_INTERVAL says otherwise.
@@ -85,10 +85,10 @@ const reportInterval = unit.Duration(10 * time.Second)
 
 func (s *scanner) vllmTransfers(line []byte, at int) {
 	line = near(line, at, 0)
-	count, _ := figure(line, "transfers=")
-	milliseconds, _ := figure(line, "Avg xfer time (ms)=")
+	count, _ := numberAfter(line, "transfers=")
+	milliseconds, _ := numberAfter(line, "Avg xfer time (ms)=")
 	// vLLM's MB is MiB. The label that follows shows that the size was not cut short.
-	mebibytes, _ := figure(line, "Avg MB per transfer=")
+	mebibytes, _ := numberAfter(line, "Avg MB per transfer=")
 	if count == 0 || milliseconds == 0 || mebibytes == 0 || !bytes.Contains(line, []byte(", Throughput")) {
 		return
 	}
@@ -100,8 +100,8 @@ func (s *scanner) vllmTransfers(line []byte, at int) {
 	}
 	s.backlog, s.options.Engine = took > reportInterval, engine.VLLM
 	s.transfers.add(func() traffic.Transfers {
-		post, hasPost := figure(line, "Avg post time (ms)=")
-		descriptors, _ := figure(line, "descriptors=")
+		post, hasPost := numberAfter(line, "Avg post time (ms)=")
+		descriptors, _ := numberAfter(line, "descriptors=")
 		if !hasPost && bytes.Contains(line, []byte("Num failed recvs")) && !slices.ContainsFunc(s.Events, isMooncake) {
 			s.Events = append(s.Events, Event{Kind: engine.UsesMooncake, At: s.quote(line), Count: 1})
 		}
@@ -116,8 +116,8 @@ func isMooncake(e Event) bool { return e.Kind == engine.UsesMooncake }
 
 func (s *scanner) sglangTransfer(line []byte, at int) {
 	line = near(line, at, 0)
-	gibibytesPerSecond, _ := figure(line, "transfer_speed=")
-	mebibytes, _ := figure(line, "transfer_total=")
+	gibibytesPerSecond, _ := numberAfter(line, "transfer_speed=")
+	mebibytes, _ := numberAfter(line, "transfer_total=")
 	if gibibytesPerSecond == 0 || mebibytes == 0 {
 		return
 	}
@@ -135,16 +135,16 @@ func (s *scanner) vllmLoad(line []byte, at int) {
 	line = near(line, at, len("Running: 1000000"))
 	s.alive()
 	start := bytes.Index(line, []byte("Running: "))
-	if start < 0 || s.passesOverLoad(line[start:], "Running: ") {
+	if start < 0 || s.skipsLoad(line[start:], "Running: ") {
 		return
 	}
 	s.options.Engine = engine.VLLM
 	load := traffic.Load{
-		Running:      optional(line, 1, "Running: "),
-		Waiting:      optional(line, 1, "Waiting: "),
-		Transferring: optional(line, 1, "Deferred: "),
-		Preempted:    optional(line, 1, "Preemptions: "),
-		KVUsage:      optional(line, 100, "KV cache usage: "),
+		Running:      optionalNumber(line, 1, "Running: "),
+		Waiting:      optionalNumber(line, 1, "Waiting: "),
+		Transferring: optionalNumber(line, 1, "Deferred: "),
+		Preempted:    optionalNumber(line, 1, "Preemptions: "),
+		KVUsage:      optionalNumber(line, 100, "KV cache usage: "),
 	}
 	// The requests that wait for their KV are among those that wait.
 	if load.Transferring != nil && traffic.AtLeast(load.Waiting, *load.Transferring) {
@@ -160,7 +160,7 @@ const provingBatches = 100
 
 // countPrefillBatch stands in for the line that SGLang's prefill lacks: it logs the transfers that fail, and not those that end well.
 func (s *scanner) countPrefillBatch(line []byte) {
-	if inFlight, _ := figure(line, "#inflight-req: "); inFlight > 0 {
+	if inFlight, _ := numberAfter(line, "#inflight-req: "); inFlight > 0 {
 		if s.batches%provingBatches == 0 {
 			s.LastServed, s.batchesFrom = max(s.LastServed, s.batchesFrom), s.Lines
 		}
@@ -174,7 +174,7 @@ func (s *scanner) sglangLoad(line []byte, at int) {
 		s.served()
 	}
 	s.countPrefillBatch(line[at:])
-	if s.passesOverLoad(line[at:], "#running-req: ") {
+	if s.skipsLoad(line[at:], "#running-req: ") {
 		return
 	}
 	line = near(line, at, 200)
@@ -186,24 +186,24 @@ func (s *scanner) sglangLoad(line []byte, at int) {
 	}
 	s.options.Engine = engine.SGLang
 	load := traffic.Load{
-		Running:      optional(line, 1, "#running-req: "),
-		Waiting:      optional(line, 1, "#queue-req: "),
-		Transferring: optional(line, 1, "#transfer-req: ", "#inflight-req: ", "#transferring-req: "),
-		Preempted:    optional(line, 1, "#retracted-req: "),
-		KVUsage:      optional(line, 1, "token usage: "),
+		Running:      optionalNumber(line, 1, "#running-req: "),
+		Waiting:      optionalNumber(line, 1, "#queue-req: "),
+		Transferring: optionalNumber(line, 1, "#transfer-req: ", "#inflight-req: ", "#transferring-req: "),
+		Preempted:    optionalNumber(line, 1, "#retracted-req: "),
+		KVUsage:      optionalNumber(line, 1, "token usage: "),
 	}
 	// On decode, these requests wait for KV space. A prefill line once used the label for another queue.
 	if bytes.HasPrefix(line, sglangBatch[0]) {
-		if waiting, ok := figure(line, "#prealloc-req: "); ok && load.Waiting != nil {
+		if waiting, ok := numberAfter(line, "#prealloc-req: "); ok && load.Waiting != nil {
 			*load.Waiting += waiting
 		}
 	}
 	s.load(line, load)
 }
 
-// passesOverLoad saves parsing a line that shows running requests and will not be kept. The line starts with label.
-func (s *scanner) passesOverLoad(line []byte, label string) bool {
-	return len(line) > len(label) && line[len(label)] != '0' && s.loads.passesOver()
+// skipsLoad saves parsing a line that shows running requests and will not be kept. The line starts with label.
+func (s *scanner) skipsLoad(line []byte, label string) bool {
+	return len(line) > len(label) && line[len(label)] != '0' && s.loads.skipsNext()
 }
 
 func (s *scanner) load(line []byte, load traffic.Load) {

@@ -58,30 +58,30 @@ func (e Event) Value(index int) string {
 }
 
 const (
-	// eventsPerForm bounds the different values that are kept for one wording.
-	eventsPerForm = 16
-	// A pattern is tried on this many lines, and then on one in thinnedEvery, so that a flood of one message reads fast.
-	triesInFull, thinnedEvery = 2000, 257
-	// messageReach is how far around its needle a message is looked for.
-	messageReach = 1024
+	// eventsPerMessage bounds the different values that are kept for one wording.
+	eventsPerMessage = 16
+	// A pattern is tried on this many lines, and then on one in sampleEvery, so that a flood of one message reads fast.
+	unsampledLines, sampleEvery = 2000, 257
+	// messageRadius is how far around its needle a message is looked for.
+	messageRadius = 1024
 )
 
-// A lineForm is a line with figures or settings in it.
-type lineForm struct {
-	needle string
-	read   func(s *scanner, line []byte, at int)
+// A lineParser is a line with figures or settings in it.
+type lineParser struct {
+	substring string
+	read      func(s *scanner, line []byte, at int)
 }
 
-// The needles are those of lineForms, then those of eventForms, then promptSigns.
-var needles = func() *needleSet {
+// The lineMatcher are those of lineParsers, then those of knownMessages, then promptMarkers.
+var lineMatcher = func() *matcher {
 	var all []string
-	for _, form := range lineForms {
-		all = append(all, form.needle)
+	for _, form := range lineParsers {
+		all = append(all, form.substring)
 	}
-	for _, form := range eventForms {
+	for _, form := range knownMessages {
 		all = append(all, form.Substring)
 	}
-	return newNeedleSet(append(all, promptSigns...))
+	return newMatcher(append(all, promptMarkers...))
 }()
 
 type scanner struct {
@@ -94,8 +94,8 @@ type scanner struct {
 	kept      [][]int // by event form, the indexes in Events
 	options   worker.Worker
 	hosts     []string // of the UCX lines in Sheets
-	transfers thinned[traffic.Transfers]
-	loads     thinned[traffic.Load]
+	transfers downsampled[traffic.Transfers]
+	loads     downsampled[traffic.Load]
 	backlog   bool // the last transfers that vLLM reported took longer than its report interval
 
 	batches, batchesFrom int // see countPrefillBatch
@@ -117,8 +117,8 @@ func newScanner(source string, r *redact.Redactor) *scanner {
 		redactor: r,
 		failures: failures{shapes: map[string]int{}, frames: map[string]frameKind{}},
 		dumps:    map[string]bool{},
-		tries:    make([]int, len(needles.needles)),
-		kept:     make([][]int, len(eventForms)),
+		tries:    make([]int, len(lineMatcher.substrings)),
+		kept:     make([][]int, len(knownMessages)),
 		options:  worker.Worker{Source: source, Origin: worker.Log},
 	}
 }
@@ -128,7 +128,7 @@ func (s *scanner) scan(line []byte) {
 		s.plain = stripColours(s.plain[:0], line)
 		line = s.plain
 	}
-	if s.hits = needles.find(s.hits[:0], line); len(s.hits) == 0 && !s.watching() {
+	if s.hits = lineMatcher.find(s.hits[:0], line); len(s.hits) == 0 && !s.watching() {
 		return
 	}
 	inner, wrapped := unwrapJSON(line)
@@ -138,7 +138,7 @@ func (s *scanner) scan(line []byte) {
 	}
 	// A structured logger puts a whole traceback in one record.
 	for part := range bytes.SplitSeq(stripColours(nil, inner), []byte("\n")) {
-		if s.hits = needles.find(s.hits[:0], part); !s.private {
+		if s.hits = lineMatcher.find(s.hits[:0], part); !s.private {
 			s.message(part)
 		}
 	}
@@ -146,20 +146,20 @@ func (s *scanner) scan(line []byte) {
 
 // message reads one line, whose needles are in s.hits.
 func (s *scanner) message(line []byte) {
-	firstEvent, firstPrompt := len(lineForms), len(lineForms)+len(eventForms)
+	firstEvent, firstPrompt := len(lineParsers), len(lineParsers)+len(knownMessages)
 	for _, h := range s.hits {
-		if h.needle >= firstPrompt && h.at < len(line) {
+		if h.substring >= firstPrompt && h.at < len(line) {
 			line, s.private = line[:h.at], true
 		}
 	}
 	s.explained, s.unread = false, nil
 	for _, h := range s.hits {
 		switch {
-		case h.at+len(needles.needles[h.needle]) > len(line):
-		case h.needle >= firstEvent:
+		case h.at+len(lineMatcher.substrings[h.substring]) > len(line):
+		case h.substring >= firstEvent:
 			s.event(h, line)
 		default:
-			lineForms[h.needle].read(s, line, h.at)
+			lineParsers[h.substring].read(s, line, h.at)
 		}
 	}
 	s.endLine(line)
@@ -167,19 +167,19 @@ func (s *scanner) message(line []byte) {
 
 // sample thins out the costly work on a message that floods the log.
 // It gives the number of lines that this one stands for, or 0 if it is to be passed over.
-func (s *scanner) sample(needle int) int {
-	switch s.tries[needle]++; {
-	case s.tries[needle] <= triesInFull:
+func (s *scanner) sample(substring int) int {
+	switch s.tries[substring]++; {
+	case s.tries[substring] <= unsampledLines:
 		return 1
-	case s.tries[needle]%thinnedEvery == 0:
-		return thinnedEvery
+	case s.tries[substring]%sampleEvery == 0:
+		return sampleEvery
 	}
 	return 0
 }
 
 func (s *scanner) event(h hit, line []byte) {
-	index := h.needle - len(lineForms)
-	form, quote := eventForms[index], line[h.at:]
+	index := h.substring - len(lineParsers)
+	form, quote := knownMessages[index], line[h.at:]
 	var values []string
 	if s.stopping() && slices.Contains(causedByShutdown, form.Event) {
 		return
@@ -189,12 +189,12 @@ func (s *scanner) event(h hit, line []byte) {
 	}
 	standsFor := 1
 	if form.Pattern != nil {
-		if standsFor = s.sample(h.needle); standsFor == 0 {
+		if standsFor = s.sample(h.substring); standsFor == 0 {
 			// In a flood, a line is taken to be what the earlier ones were.
 			s.explained = s.explained || (len(s.kept[index]) > 0 && explainsItsLine(form.Event))
 			return
 		}
-		match := form.Pattern().FindSubmatch(line[max(h.at-messageReach, 0):min(h.at+messageReach, len(line))])
+		match := form.Pattern().FindSubmatch(line[max(h.at-messageRadius, 0):min(h.at+messageRadius, len(line))])
 		if match == nil {
 			return
 		}
@@ -212,7 +212,7 @@ func (s *scanner) event(h hit, line []byte) {
 			return
 		}
 	}
-	if len(s.kept[index]) < eventsPerForm {
+	if len(s.kept[index]) < eventsPerMessage {
 		s.kept[index] = append(s.kept[index], len(s.Events))
 		s.Events = append(s.Events, Event{Kind: form.Event, At: s.quote(quote), Values: values, Count: 1, LastLine: s.Lines})
 	}
@@ -235,14 +235,14 @@ func (s *scanner) finish() *Summary {
 // keptSamples bounds a thinned series. It is even.
 const keptSamples = 64
 
-// thinned keeps an evenly spaced sample of a series whose length is not known beforehand.
-type thinned[T any] struct {
+// downsampled keeps an evenly spaced sample of a series whose length is not known beforehand.
+type downsampled[T any] struct {
 	items       []T
 	seen, shift int
 }
 
-// passesOver counts the next item and reports true, unless it is one to keep.
-func (t *thinned[T]) passesOver() bool {
+// skipsNext counts the next item and reports true, unless it is one to keep.
+func (t *downsampled[T]) skipsNext() bool {
 	if t.seen&(1<<t.shift-1) == 0 {
 		return false
 	}
@@ -251,8 +251,8 @@ func (t *thinned[T]) passesOver() bool {
 }
 
 // add calls build only if the item is to be kept.
-func (t *thinned[T]) add(build func() T) {
-	if t.passesOver() {
+func (t *downsampled[T]) add(build func() T) {
+	if t.skipsNext() {
 		return
 	}
 	t.seen++

@@ -113,9 +113,9 @@ func TestACutLineGivesNoWrongValue(t *testing.T) {
 		for _, line := range []string{variablesLine, laneLine, reportLine} {
 			for cut := 1; cut < len(line)-1; cut++ {
 				s := read(t, line[:cut]+intruder+line[cut:])
-				for _, sheet := range s.Configs {
-					assert.False(t, sheet.Complete && len(sheet.Variables) < 2, line[:cut])
-					for name, setting := range sheet.Variables {
+				for _, config := range s.Configs {
+					assert.False(t, config.Complete && len(config.Variables) < 2, line[:cut])
+					for name, setting := range config.Variables {
 						assert.Equal(t, whole.Configs[0].Variables[name].Value, setting.Value, line[:cut])
 					}
 				}
@@ -167,22 +167,22 @@ func TestALongLogIsSampledEvenlyAndStaysSmall(t *testing.T) {
 	}
 	assert.Greater(t, s.Transfers[len(s.Transfers)-1].At.Line+step, s.Lines)
 	assert.Len(t, s.Events, 1)
-	assert.InDelta(t, 10_000, s.Events[0].Count, thinnedEvery)
+	assert.InDelta(t, 10_000, s.Events[0].Count, sampleEvery)
 }
 
 func TestNeedlesAreFoundWhereverTheyLie(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		part := rapid.OneOf(rapid.SampledFrom(needles.needles), rapid.SliceOfN(rapid.Byte(), 0, 9))
+		part := rapid.OneOf(rapid.SampledFrom(lineMatcher.substrings), rapid.SliceOfN(rapid.Byte(), 0, 9))
 		line := slices.Concat(rapid.SliceOfN(part, 0, 5).Draw(t, "parts")...)
 		var want []hit
-		for index, needle := range needles.needles {
+		for index, substring := range lineMatcher.substrings {
 			for at := range line {
-				if bytes.HasPrefix(line[at:], needle) {
+				if bytes.HasPrefix(line[at:], substring) {
 					want = append(want, hit{index, at})
 				}
 			}
 		}
-		assert.ElementsMatch(t, want, needles.find(nil, line))
+		assert.ElementsMatch(t, want, lineMatcher.find(nil, line))
 	})
 }
 
@@ -237,7 +237,7 @@ func BenchmarkRead(b *testing.B) {
 }
 
 func TestEveryPatternCompiles(t *testing.T) {
-	for _, form := range eventForms {
+	for _, form := range knownMessages {
 		if form.Pattern != nil {
 			assert.NotPanics(t, func() { form.Pattern() }, form.Substring)
 		}

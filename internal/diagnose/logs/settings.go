@@ -16,7 +16,7 @@ var (
 
 // laneConfig gives one more than the number of the first "cfg#" in text, so that zero stands for none.
 func laneConfig(text []byte) float64 {
-	number, _ := figure(text, "cfg#")
+	number, _ := numberAfter(text, "cfg#")
 	return number + 1
 }
 
@@ -28,10 +28,10 @@ const keptHosts = 16
 
 // ucxVariables reads the list of variables that UCX prints at UCX_LOG_LEVEL=info.
 func (s *scanner) ucxVariables(line []byte, at int) {
-	if s.costly++; s.costly > triesInFull {
+	if s.costly++; s.costly > unsampledLines {
 		return
 	}
-	_, list, _ := strings.Cut(string(line[at:min(len(line), at+16*messageReach)]), ": ")
+	_, list, _ := strings.Cut(string(line[at:min(len(line), at+16*messageRadius)]), ": ")
 	host := ""
 	if match := ucxHost.FindSubmatch(line[max(at-200, 0):at]); match != nil {
 		host = string(match[1])
@@ -41,24 +41,24 @@ func (s *scanner) ucxVariables(line []byte, at int) {
 		return
 	}
 	s.lastList = [2]string{host, list}
-	sheet := worker.Worker{Source: s.Source, Line: s.Lines, Origin: worker.Log, Complete: !s.unfinished}
+	config := worker.Worker{Source: s.Source, Line: s.Lines, Origin: worker.Log, Complete: !s.unfinished}
 	words := strings.Fields(list)
 	for i, word := range words {
 		match := wholeVariable.FindStringSubmatch(word)
 		// The value before a break may have lost its end, or gained the start of the other output.
 		cutNext := i+1 < len(words) && !strings.HasPrefix(words[i+1], "UCX_")
 		if match == nil || cutNext || (s.unfinished && i+1 == len(words)) {
-			sheet.Complete = false
+			config.Complete = false
 			break
 		}
-		sheet.SetEnv([]worker.Variable{{Name: match[1], Setting: worker.Setting{Value: match[2], Line: s.Lines}}}, s.redactor)
+		config.SetEnv([]worker.Variable{{Name: match[1], Setting: worker.Setting{Value: match[2], Line: s.Lines}}}, s.redactor)
 	}
 	switch index := slices.Index(s.hosts, host); {
-	case len(sheet.Variables) == 0:
+	case len(config.Variables) == 0:
 	case index < 0 && len(s.hosts) < keptHosts:
-		s.hosts, s.Configs = append(s.hosts, host), append(s.Configs, sheet)
-	case index >= 0 && (sheet.Complete || !s.Configs[index].Complete):
-		s.Configs[index] = sheet
+		s.hosts, s.Configs = append(s.hosts, host), append(s.Configs, config)
+	case index >= 0 && (config.Complete || !s.Configs[index].Complete):
+		s.Configs[index] = config
 	}
 }
 
@@ -77,8 +77,8 @@ func (s *scanner) arguments(line []byte, at int) {
 
 // command reads an echoed command line, and not a message that names a flag as advice.
 func (s *scanner) command(line []byte, at int) {
-	start := max(at-4*messageReach, 0)
-	if s.costly++; s.costly <= triesInFull && worker.IsCommand(string(line[start:at])) {
+	start := max(at-4*messageRadius, 0)
+	if s.costly++; s.costly <= unsampledLines && worker.IsCommand(string(line[start:at])) {
 		s.arguments(line, start)
 	}
 }
@@ -86,7 +86,7 @@ func (s *scanner) command(line []byte, at int) {
 func optionAt(option engine.Option, pattern string) func(*scanner, []byte, int) {
 	compiled := re(pattern)
 	return func(s *scanner, line []byte, at int) {
-		if s.costly++; s.costly > triesInFull {
+		if s.costly++; s.costly > unsampledLines {
 			return
 		}
 		if match := compiled.FindSubmatch(near(line, at, 0)); match != nil {

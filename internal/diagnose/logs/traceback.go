@@ -60,7 +60,7 @@ func (s *scanner) contained([]byte, int) { s.threadFailedAt = s.Lines }
 
 // frame opens a traceback in an excerpt that starts after its first line.
 func (s *scanner) frame(line []byte, at int) {
-	if !s.trace.open && bytes.Contains(line[at:min(at+messageReach, len(line))], []byte(", in ")) {
+	if !s.trace.open && bytes.Contains(line[at:min(at+messageRadius, len(line))], []byte(", in ")) {
 		s.openTraceback(line, at)
 		s.trace.headless = true
 	}
@@ -69,7 +69,7 @@ func (s *scanner) frame(line []byte, at int) {
 // followTraceback reports whether the line may be part of the open traceback.
 func (s *scanner) followTraceback(line []byte) bool {
 	t := &s.trace
-	line = line[:min(len(line), 4*messageReach)]
+	line = line[:min(len(line), 4*messageRadius)]
 	if at := bytes.Index(line, []byte(`  File "`)); at >= 0 {
 		t.lastFrame = s.Lines
 		kind := s.kindOfFrame(line[at:])

@@ -61,8 +61,8 @@ type Mean struct {
 
 const startTime = "process_start_time_seconds"
 
-// figures gives the meaning of NIXL's series, and of each engine's.
-var figures = func() map[string]engine.Series {
+// knownSeries gives the meaning of NIXL's series, and of each engine's.
+var knownSeries = func() map[string]engine.Series {
 	all := map[string]engine.Series{
 		startTime:                  {Metric: engine.Started, Scale: 1},
 		"agent_xfer_time_us_sum":   {Metric: engine.AgentSeconds, Scale: 1e-6},
@@ -80,7 +80,7 @@ var figures = func() map[string]engine.Series {
 // families are the names in figures, without a label's value.
 var families = func() map[string]bool {
 	names := map[string]bool{}
-	for name := range figures {
+	for name := range knownSeries {
 		family, _, _ := strings.Cut(name, "/")
 		names[family] = true
 	}
@@ -105,7 +105,7 @@ func Read(scrapes []*Scrape, interval time.Duration, r *redact.Redactor) []Readi
 	var engines []*tally
 	byName := map[[2]string]*tally{}
 	for _, key := range keys {
-		now, meaning := last.series[key], figures[key.name]
+		now, meaning := last.series[key], knownSeries[key.name]
 		if meaning.Metric == engine.Started {
 			continue
 		}
@@ -146,7 +146,7 @@ func sinceRestart(scrapes []*Scrape) map[string]int {
 	for i := 1; i < len(scrapes); i++ {
 		for key, now := range scrapes[i].series {
 			before, known := scrapes[i-1].series[key]
-			meaning := figures[key.name].Metric
+			meaning := knownSeries[key.name].Metric
 			if known && ((meaning > engine.FirstCounter && now.value < before.value) || (meaning == engine.Started && now.value > before.value+1)) {
 				since[now.worker] = i
 			}
@@ -160,19 +160,19 @@ const fewestRequests = 20
 
 func (e *tally) reading() Reading {
 	e.Load = traffic.Load{
-		Running: e.level(engine.Running), Waiting: e.level(engine.Waiting), Transferring: e.level(engine.Transferring),
-		KVUsage: e.level(engine.KVUsage), Preempted: cmp.Or(e.level(engine.Preemptions), e.level(engine.Retracted)),
+		Running: e.total(engine.Running), Waiting: e.total(engine.Waiting), Transferring: e.total(engine.Transferring),
+		KVUsage: e.total(engine.KVUsage), Preempted: cmp.Or(e.total(engine.Preemptions), e.total(engine.Retracted)),
 	}
-	if queued := e.level(engine.Preallocating); queued != nil {
+	if queued := e.total(engine.Preallocating); queued != nil {
 		e.Load.Waiting = new(*queued + e.totals[engine.Waiting])
 	}
-	if deferred := e.level(engine.Deferred); deferred != nil {
+	if deferred := e.total(engine.Deferred); deferred != nil {
 		e.Load.Transferring, e.Load.Waiting = deferred, new(max(e.totals[engine.Waiting]-*deferred, 0))
 	}
 	for _, f := range []engine.Metric{
 		engine.Running, engine.Waiting, engine.Preallocating, engine.Transferring, engine.Deferred, engine.KVUsage, engine.Preemptions, engine.Retracted,
 	} {
-		if e.level(f) != nil {
+		if e.total(f) != nil {
 			e.Load.At = append(e.Load.At, e.quote(f))
 		}
 	}
@@ -190,7 +190,7 @@ func (e *tally) reading() Reading {
 	return e.Reading
 }
 
-func (e *tally) level(f engine.Metric) *float64 {
+func (e *tally) total(f engine.Metric) *float64 {
 	if value, ok := e.totals[f]; ok {
 		return &value
 	}
@@ -207,14 +207,14 @@ func (e *tally) quote(f engine.Metric) finding.Evidence {
 }
 
 func (e *tally) count(f engine.Metric) *Count {
-	if e.level(f) == nil {
+	if e.total(f) == nil {
 		return nil
 	}
 	return &Count{At: e.quote(f), Value: e.totals[f]}
 }
 
 func (e *tally) mean(seconds, count engine.Metric) *Mean {
-	if e.totals[count] == 0 || e.level(seconds) == nil {
+	if e.totals[count] == 0 || e.total(seconds) == nil {
 		return nil
 	}
 	mean := &Mean{At: e.quote(seconds), Time: traffic.Span(e.totals[seconds]/e.totals[count], time.Second), Count: e.totals[count]}

@@ -123,14 +123,14 @@ func (s *Scrape) add(line []byte, number int) error {
 		case "engine", "dp_rank":
 			found.engine = pair[2]
 		case "reason", "source":
-			if _, differs := figures[name+"/"+pair[2]]; differs {
+			if _, differs := knownSeries[name+"/"+pair[2]]; differs {
 				name += "/" + pair[2]
 			}
 		case "engine_type":
 			found.role, _ = unit.ParseRole(pair[2]) // "unified" is no role
 		}
 	}
-	if _, wanted := figures[name]; !wanted {
+	if _, wanted := knownSeries[name]; !wanted {
 		return nil
 	}
 	if _, value, labelled := strings.Cut(name, "/"); labelled {

@@ -8,20 +8,20 @@ import (
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
 
-// A passage is text that an edit can change: a YAML scalar, or the whole of a file that is no YAML.
-type passage struct {
+// A editableText is text that an edit can change: a YAML scalar, or the whole of a file that is no YAML.
+type editableText struct {
 	file *File
 	node *yamldoc.Node // nil for the whole file
 }
 
-func (p passage) text() string {
+func (p editableText) text() string {
 	if p.node == nil {
 		return p.file.text
 	}
 	return p.node.Text()
 }
 
-func (p passage) lineAt(offset int) int {
+func (p editableText) lineAt(offset int) int {
 	if p.node == nil {
 		return 1 + strings.Count(p.file.text[:offset], "\n")
 	}
@@ -29,9 +29,9 @@ func (p passage) lineAt(offset int) int {
 }
 
 // hasLines reports whether the passage's lines are those of the file.
-func (p passage) hasLines() bool { return p.node == nil || p.node.IsLiteral() }
+func (p editableText) hasLines() bool { return p.node == nil || p.node.IsLiteral() }
 
-func (p passage) replace(e *editor, start, end int, text string) {
+func (p editableText) replace(e *editor, start, end int, text string) {
 	if p.node != nil {
 		e.yaml.Rewrite(p.node, textfile.Splice{Start: start, End: end, Text: text})
 		return
@@ -42,7 +42,7 @@ func (p passage) replace(e *editor, start, end int, text string) {
 
 // An excerpt is a part of a passage.
 type excerpt struct {
-	passage
+	editableText
 	shell.Span
 	keyLine int // the line above which a comment about it can stand
 }
@@ -50,7 +50,7 @@ type excerpt struct {
 func (f *File) excerptsOf(scalars ...*yamldoc.Node) (excerpts []excerpt) {
 	for _, scalar := range scalars {
 		if scalar.Text() != "" {
-			excerpts = append(excerpts, excerpt{passage{f, scalar}, shell.Span{End: len(scalar.Text())}, scalar.KeyLine()})
+			excerpts = append(excerpts, excerpt{editableText{f, scalar}, shell.Span{End: len(scalar.Text())}, scalar.KeyLine()})
 		}
 	}
 	return excerpts

@@ -52,8 +52,8 @@ type Inspection struct {
 	Model   *profiles.Model // nil unless the worker's can be sized there
 }
 
-func (a *attendant) look(ctx context.Context, l InspectRequest) *Inspection {
-	var view Inspection
+func (a *server) inspect(ctx context.Context, l InspectRequest) *Inspection {
+	var inspection Inspection
 	var scraping sync.WaitGroup
 	why := func(err error) string { return new(redact.Redactor).Text(err.Error()) }
 	scraping.Go(func() {
@@ -62,33 +62,33 @@ func (a *attendant) look(ctx context.Context, l InspectRequest) *Inspection {
 			pages = append(pages, metrics.PageAt(&url.URL{Scheme: "http", Host: at.String(), Path: "/metrics"}))
 		}
 		var err error
-		if view.Metrics, err = metrics.Watch(ctx, l.Name+" metrics", pages, l.Window, new(redact.Redactor)); err != nil {
-			view.NoMetrics = why(err)
+		if inspection.Metrics, err = metrics.Watch(ctx, l.Name+" metrics", pages, l.Window, new(redact.Redactor)); err != nil {
+			inspection.NoMetrics = why(err)
 		}
 	})
 	var err error
 	var secrets redact.Redactor
-	view.Processes, err = a.watchWorker(ctx, l, &secrets)
-	view.Secrets = secrets.Known()
+	inspection.Processes, err = a.watchWorker(ctx, l, &secrets)
+	inspection.Secrets = secrets.Known()
 	if err != nil {
-		view.NoProcesses = why(err)
+		inspection.NoProcesses = why(err)
 	}
 	scraping.Wait()
-	var accounts []worker.Worker
-	for _, p := range view.Processes {
-		accounts = append(accounts, p.Config)
+	var configs []worker.Worker
+	for _, p := range inspection.Processes {
+		configs = append(configs, p.Config)
 	}
-	load, _ := worker.WorkloadOf(unit.PerRole[[]worker.Worker]{Prefill: append(accounts, l.Spec)}) // the caller meets the same error
-	view.Model = load.Model
+	load, _ := worker.WorkloadOf(unit.PerRole[[]worker.Worker]{Prefill: append(configs, l.Spec)}) // the caller meets the same error
+	inspection.Model = load.Model
 	if l.GPU {
-		if view.FreeGPUMemory, err = freeGPUMemory(ctx); err != nil {
-			view.NoGPUMemory = why(err)
+		if inspection.FreeGPUMemory, err = freeGPUMemory(ctx); err != nil {
+			inspection.NoGPUMemory = why(err)
 		}
 	}
-	return &view
+	return &inspection
 }
 
-func (a *attendant) watchWorker(ctx context.Context, l InspectRequest, r *redact.Redactor) ([]process.Snapshot, error) {
+func (a *server) watchWorker(ctx context.Context, l InspectRequest, r *redact.Redactor) ([]process.Snapshot, error) {
 	table, err := process.Open("/proc")
 	if err != nil {
 		return nil, err
@@ -105,13 +105,13 @@ func (a *attendant) watchWorker(ctx context.Context, l InspectRequest, r *redact
 	// Another user's process must not choose what this one loads.
 	own := slices.DeleteFunc(slices.Clone(snapshots), func(s process.Snapshot) bool { return !table.IsOwn(s.PID) })
 	if len(own) > 0 {
-		a.imitate(own[max(0, slices.IndexFunc(own, func(s process.Snapshot) bool { return s.NIXL != "" }))])
+		a.adoptEnv(own[max(0, slices.IndexFunc(own, func(s process.Snapshot) bool { return s.NIXL != "" }))])
 	}
 	return snapshots, err
 }
 
-// imitate has this process find libraries, GPUs and models where a worker does, whose launch script may have said where.
-func (a *attendant) imitate(s process.Snapshot) {
+// adoptEnv has this process find libraries, GPUs and models where a worker does, whose launch script may have said where.
+func (a *server) adoptEnv(s process.Snapshot) {
 	for _, entry := range s.Environ {
 		findsModel := slices.Contains([]string{"HOME", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, entry.Name)
 		if findsModel || trial.Inherits(entry.Name+"=") {

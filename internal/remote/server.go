@@ -16,8 +16,8 @@ import (
 	"github.com/kvtune/kvtune/internal/wire"
 )
 
-// An attendant is the far side of an End.
-type attendant struct {
+// An server is the far side of an End.
+type server struct {
 	version string
 	conn    *wire.Conn
 	serving sync.WaitGroup
@@ -36,18 +36,18 @@ func ServeRequests(ctx context.Context, version string) {
 	// A proxy of the worker's is no way to the worker itself.
 	_ = os.Setenv("NO_PROXY", "*")
 
-	a := &attendant{version: version, conn: limits.NewConn(ctx, wire.Pipes{ReadCloser: os.Stdin, Out: os.Stdout})}
+	a := &server{version: version, conn: limits.NewConn(ctx, wire.Pipes{ReadCloser: os.Stdin, Out: os.Stdout})}
 	defer a.serving.Wait()
 	defer a.conn.Close()
 	ctx = a.conn.Context()
 	// A write to a stream whose network is gone never returns.
 	context.AfterFunc(ctx, func() { time.AfterFunc(cleanUpWait, func() { os.Exit(1) }) })
 	for err := wire.Send(a.conn, hello{protocolVersion, version}); err == nil; {
-		var o order
-		if o, err = wire.Receive[order](ctx, a.conn); err != nil {
+		var o request
+		if o, err = wire.Receive[request](ctx, a.conn); err != nil {
 			break
 		}
-		if r, failure := a.obey(ctx, o); failure != nil {
+		if r, failure := a.handle(ctx, o); failure != nil {
 			err = wire.SendError(a.conn, failure)
 		} else {
 			err = wire.Send(a.conn, r)
@@ -55,18 +55,18 @@ func ServeRequests(ctx context.Context, version string) {
 	}
 }
 
-func (a *attendant) obey(ctx context.Context, o order) (r reply, err error) {
+func (a *server) handle(ctx context.Context, o request) (r reply, err error) {
 	switch {
-	case o.Look != nil:
-		r.View = a.look(ctx, *o.Look)
+	case o.Inspect != nil:
+		r.Inspection = a.inspect(ctx, *o.Inspect)
 	case o.Serve != nil:
-		r.Invitation, err = a.serve(ctx, *o.Serve)
-	case o.Lead != nil:
-		config, err := a.config(ctx, o.Lead.Settings)
+		r.Agent, err = a.serve(ctx, *o.Serve)
+	case o.Run != nil:
+		config, err := a.config(ctx, o.Run.Settings)
 		if err != nil {
 			return r, err
 		}
-		r.Result, err = o.Lead.Invitation.Run(ctx, o.Lead.Role, config, o.Lead.Task, func(step string) {
+		r.Result, err = o.Run.Agent.Run(ctx, o.Run.Role, config, o.Run.Task, func(step string) {
 			_ = wire.Send(a.conn, reply{Progress: cmp.Or(step, " ")}) // a lost stream ends ctx
 		})
 		return r, err
@@ -74,13 +74,13 @@ func (a *attendant) obey(ctx context.Context, o order) (r reply, err error) {
 	return r, err
 }
 
-func (a *attendant) config(ctx context.Context, s Settings) (agent.Config, error) {
+func (a *server) config(ctx context.Context, s Settings) (agent.Config, error) {
 	local, err := s.Local.Resolve(ctx, cmp.Or(a.libraries, s.Likely))
 	key, keyErr := agent.KeyOf(s.Token)
 	return agent.Config{Key: key, Version: a.version, Ports: s.Ports, Local: local}, cmp.Or(err, keyErr)
 }
 
-func (a *attendant) serve(ctx context.Context, s serve) (*AgentAddresses, error) {
+func (a *server) serve(ctx context.Context, s serveRequest) (*AgentAddresses, error) {
 	config, err := a.config(ctx, s.Settings)
 	if err != nil {
 		return nil, err
@@ -96,5 +96,5 @@ func (a *attendant) serve(ctx context.Context, s serve) (*AgentAddresses, error)
 		return nil, err
 	}
 	a.serving.Go(func() { server.Serve(ctx) })
-	return invitationTo(server.Address().Port(), a.devices), nil
+	return agentAddresses(server.Address().Port(), a.devices), nil
 }

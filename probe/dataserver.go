@@ -13,23 +13,23 @@ import (
 	"github.com/kvtune/kvtune/internal/finding"
 )
 
-// An order is what the dialling end writes on a data connection. A receipt is the answerer's MSS in four bytes.
-type order struct {
-	Verb  verb
+// An dataRequest is what the dialling end writes on a data connection. A receipt is the answerer's MSS in four bytes.
+type dataRequest struct {
+	Op    opcode
 	Value uint32
 }
 
-type verb uint8
+type opcode uint8
 
 const (
-	verbPing verb = iota + 1 // a receipt
-	verbPush                 // a receipt, then Value bytes from the dialler, then a receipt
-	verbPull                 // Value bytes from the answerer
-	verbPark                 // a receipt; the connection then belongs to the load of round Value
+	opPing opcode = iota + 1 // a receipt
+	opPush                   // a receipt, then Value bytes from the dialler, then a receipt
+	opPull                   // Value bytes from the answerer
+	opPark                   // a receipt; the connection then belongs to the load of round Value
 )
 
-// A station answers the data connections and datagrams of one probe. All its goroutines end with its context.
-type station struct {
+// A dataServer answers the data connections and datagrams of one probe. All its goroutines end with its context.
+type dataServer struct {
 	network dataport.Network
 	ctx     context.Context
 	cancel  func()
@@ -41,14 +41,14 @@ type station struct {
 	parked []*net.TCPConn
 }
 
-func newStation(ctx context.Context, network dataport.Network) *station {
-	s := &station{network: network, slots: make(chan struct{}, maxConnections)}
+func newDataServer(ctx context.Context, network dataport.Network) *dataServer {
+	s := &dataServer{network: network, slots: make(chan struct{}, maxConnections)}
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	return s
 }
 
 // close returns once every socket is closed.
-func (s *station) close() {
+func (s *dataServer) close() {
 	s.cancel()
 	s.workers.Wait()
 	abort(s.takeParked(s.round)...)
@@ -58,7 +58,7 @@ func noDataPort(err error) error {
 	return finding.WithHint(fmt.Errorf("opening a data port: %w", err), "give --ports a range with free ports")
 }
 
-func (s *station) listen(address netip.Addr) (uint16, error) {
+func (s *dataServer) listen(address netip.Addr) (uint16, error) {
 	network := s.network
 	network.Local = address
 	listener, err := network.Listen(s.ctx, nil)
@@ -74,7 +74,7 @@ func (s *station) listen(address netip.Addr) (uint16, error) {
 			}
 			select {
 			case s.slots <- struct{}{}:
-				s.workers.Go(func() { s.attend(conn); <-s.slots })
+				s.workers.Go(func() { s.serveConn(conn); <-s.slots })
 			default:
 				abort(conn)
 			}
@@ -83,49 +83,49 @@ func (s *station) listen(address netip.Addr) (uint16, error) {
 	return listener.Port(), nil
 }
 
-func (s *station) attend(conn *net.TCPConn) {
+func (s *dataServer) serveConn(conn *net.TCPConn) {
 	defer context.AfterFunc(s.ctx, func() { abort(conn) })()
 	for {
-		var next order
+		var next dataRequest
 		err := binary.Read(conn, binary.BigEndian, &next)
-		if err == nil && next.Verb == verbPark && s.park(conn, next.Value) {
-			_ = sendReceipt(conn) // a failure shows in the load
+		if err == nil && next.Op == opPark && s.park(conn, next.Value) {
+			_ = sendAck(conn) // a failure shows in the load
 			return
 		}
-		if err != nil || obey(conn, next) != nil {
+		if err != nil || handleRequest(conn, next) != nil {
 			abort(conn)
 			return
 		}
 	}
 }
 
-func obey(conn *net.TCPConn, o order) error {
+func handleRequest(conn *net.TCPConn, o dataRequest) error {
 	size := Bytes(o.Value)
 	switch {
-	case o.Verb == verbPing:
-		return sendReceipt(conn)
-	case o.Verb == verbPull && size <= maxPacket:
+	case o.Op == opPing:
+		return sendAck(conn)
+	case o.Op == opPull && size <= maxPacket:
 		_, err := conn.Write(payload()[:size])
 		return err
-	case o.Verb == verbPush && size <= maxPacket:
-		if err := sendReceipt(conn); err != nil {
+	case o.Op == opPush && size <= maxPacket:
+		if err := sendAck(conn); err != nil {
 			return err
 		}
 		if _, err := io.CopyN(io.Discard, conn, int64(size)); err != nil {
 			return err
 		}
-		return sendReceipt(conn)
+		return sendAck(conn)
 	}
-	return fmt.Errorf("order %d of %d is refused", o.Verb, o.Value)
+	return fmt.Errorf("order %d of %d is refused", o.Op, o.Value)
 }
 
-func sendReceipt(conn *net.TCPConn) error {
+func sendAck(conn *net.TCPConn) error {
 	state, _ := readSocket(conn) // an MSS of 0 says that it is unknown
 	return binary.Write(conn, binary.BigEndian, uint32(state.mss))
 }
 
 // park keeps conn for a load. A new round drops what is left of the one before.
-func (s *station) park(conn *net.TCPConn, round uint32) bool {
+func (s *dataServer) park(conn *net.TCPConn, round uint32) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if round > s.round {
@@ -139,7 +139,7 @@ func (s *station) park(conn *net.TCPConn, round uint32) bool {
 	return true
 }
 
-func (s *station) takeParked(round uint32) []*net.TCPConn {
+func (s *dataServer) takeParked(round uint32) []*net.TCPConn {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if round != s.round {

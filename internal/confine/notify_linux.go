@@ -8,12 +8,12 @@ import (
 
 // The kernel's seccomp_notif and seccomp_notif_resp.
 type (
-	heldCall struct {
+	seccompNotif struct {
 		id        uint64
 		_         [24]byte // the thread, and which call it made from where
 		arguments [6]uint64
 	}
-	release struct {
+	seccompNotifResp struct {
 		id    uint64
 		_     int64
 		errno int32 // negated
@@ -24,7 +24,7 @@ type (
 // beforeEachCall prepares the socket of each held call, which fails if that cannot be done.
 func beforeEachCall(calls uintptr, prepare func(socket int) error) {
 	for {
-		var call heldCall
+		var call seccompNotif
 		switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, calls, unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&call))); errno {
 		case 0:
 		case unix.EINTR, unix.ENOENT:
@@ -33,9 +33,9 @@ func beforeEachCall(calls uintptr, prepare func(socket int) error) {
 			_ = unix.Close(int(calls)) // from now on every listen fails
 			return
 		}
-		answer := release{id: call.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+		answer := seccompNotifResp{id: call.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
 		if prepare(int(call.arguments[0])) != nil {
-			answer = release{id: call.id, errno: -int32(unix.EPERM)}
+			answer = seccompNotifResp{id: call.id, errno: -int32(unix.EPERM)}
 		}
 		// If a signal has taken the caller away meanwhile, it calls again.
 		for errno := unix.EINTR; errno == unix.EINTR; {

@@ -19,7 +19,7 @@ const acceptRetry = 50 * time.Millisecond
 func AcceptLoop(ctx context.Context, socket net.Listener, handle func(conn *net.TCPConn, admit func() bool)) error {
 	var (
 		handlers sync.WaitGroup
-		waiting  waitingRoom
+		waiting  pendingConns
 	)
 	defer handlers.Wait()
 	defer waiting.keep(0)
@@ -33,7 +33,7 @@ func AcceptLoop(ctx context.Context, socket net.Listener, handle func(conn *net.
 			time.Sleep(acceptRetry)
 			continue
 		}
-		waiting.keep(maxUnproven - 1)
+		waiting.keep(maxUnauthenticated - 1)
 		waiting.add(conn)
 		handlers.Go(func() {
 			defer waiting.remove(conn)
@@ -42,18 +42,18 @@ func AcceptLoop(ctx context.Context, socket net.Listener, handle func(conn *net.
 	}
 }
 
-type waitingRoom struct {
+type pendingConns struct {
 	mu    sync.Mutex
 	conns []*net.TCPConn
 }
 
-func (w *waitingRoom) add(conn *net.TCPConn) {
+func (w *pendingConns) add(conn *net.TCPConn) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.conns = append(w.conns, conn)
 }
 
-func (w *waitingRoom) remove(conn *net.TCPConn) bool {
+func (w *pendingConns) remove(conn *net.TCPConn) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	index := slices.Index(w.conns, conn)
@@ -64,7 +64,7 @@ func (w *waitingRoom) remove(conn *net.TCPConn) bool {
 }
 
 // keep closes all but the newest count connections.
-func (w *waitingRoom) keep(count int) {
+func (w *pendingConns) keep(count int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for len(w.conns) > count {

@@ -69,7 +69,7 @@ func (w world) search(t *testing.T, seed uint64) (*Outcome, time.Duration) {
 	if w.budget == 0 {
 		w.budget = simulatedBudget
 	}
-	course := Plan{
+	plan := Plan{
 		Start: Config{segment(1024), mutex}, Baselines: []Config{{segment(1024)}},
 		Stages: [][]Knob{
 			{threads(0), threads(8), threads(2)},
@@ -77,7 +77,7 @@ func (w world) search(t *testing.T, seed uint64) (*Outcome, time.Duration) {
 		},
 	}
 	if w.change != nil {
-		w.change(&course)
+		w.change(&plan)
 	}
 	start := time.Unix(0, 0)
 	clock, random, luck := start, rand.New(rand.NewPCG(seed, 1)), 0.0
@@ -99,7 +99,7 @@ func (w world) search(t *testing.T, seed uint64) (*Outcome, time.Duration) {
 		}
 		return sample, nil
 	}
-	outcome, err := Run(course, Runner{
+	outcome, err := Run(plan, Runner{
 		Trial: trial, TrialTime: w.trial, Deadline: start.Add(w.budget), Now: func() time.Time { return clock },
 		Random: random, Progress: func(string) {},
 	})

@@ -16,24 +16,24 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-type gapList []finding.Unchecked
+type uncheckedList []finding.Unchecked
 
-func (l *gapList) add(what, why, command string) {
+func (l *uncheckedList) add(what, why, command string) {
 	*l = appendNew(*l, finding.Unchecked{What: what, Why: why, Command: command})
 }
 
-// gaps lists what the facts leave open, each with what would settle it.
-func (f *Facts) gaps(findings []finding.Finding) []finding.Unchecked {
-	gaps := gapList(slices.Clone(f.Unchecked))
+// unchecked lists what the facts leave open, each with what would settle it.
+func (f *Facts) unchecked(findings []finding.Finding) []finding.Unchecked {
+	gaps := uncheckedList(slices.Clone(f.Unchecked))
 	for _, role := range unit.Roles() {
-		f.gapsOfSources(role, &gaps)
+		f.uncheckedSources(role, &gaps)
 	}
 	if len(f.otherBackends()) == 0 {
-		f.gapsOfUCX(&gaps)
+		f.uncheckedUCX(&gaps)
 	}
 	// Rates and load mean nothing while transfers do not work.
-	if !finding.HasError(findings) || f.works() {
-		f.gapsOfTraffic(&gaps)
+	if !finding.HasError(findings) || f.kvMoves() {
+		f.uncheckedTraffic(&gaps)
 	}
 	switch {
 	case f.Link != nil && f.Link.Loopback:
@@ -45,11 +45,11 @@ func (f *Facts) gaps(findings []finding.Finding) []finding.Unchecked {
 	default:
 		gaps.add("the link", "it was not measured", f.measureLinkCommand("kvtune diagnose PREFILL_HOST ...  # with kvtune serve running there; or --link-gbps and --flow-gbps"))
 	}
-	return f.mergeGaps(gaps)
+	return f.mergeUnchecked(gaps)
 }
 
-// mergeGaps makes one entry of those that differ only in their running worker.
-func (f *Facts) mergeGaps(gaps gapList) (merged gapList) {
+// mergeUnchecked makes one entry of those that differ only in their running worker.
+func (f *Facts) mergeUnchecked(gaps uncheckedList) (merged uncheckedList) {
 	names := map[finding.Unchecked][]string{}
 	for _, gap := range gaps {
 		var name string
@@ -67,7 +67,7 @@ func (f *Facts) mergeGaps(gaps gapList) (merged gapList) {
 	return merged
 }
 
-func (f *Facts) gapsOfSources(role unit.Role, gaps *gapList) {
+func (f *Facts) uncheckedSources(role unit.Role, gaps *uncheckedList) {
 	side := f.Workers.Of(role)
 	for _, log := range side.Logs {
 		if log.Damage != "" {
@@ -94,30 +94,30 @@ func (f *Facts) gapsOfSources(role unit.Role, gaps *gapList) {
 	for _, p := range side.Processes {
 		*gaps = append(*gaps, p.Unchecked...)
 	}
-	inForce := f.inForce(role)
-	for _, sheet := range f.sheets(role) {
-		if sheet.Role() == role.Other() {
-			gaps.add("the role of "+sheet.Source, fmt.Sprintf("it was given as %s, and its options say %s", role, sheet.Role()), "")
+	effective := f.effectiveConfigs(role)
+	for _, config := range f.configs(role) {
+		if config.Role() == role.Other() {
+			gaps.add("the role of "+config.Source, fmt.Sprintf("it was given as %s, and its options say %s", role, config.Role()), "")
 		}
-		for _, name := range sheet.Names() {
-			if sheet.Variables[name].Unknown && ucxenv.IsOption(name) && (f.instanceOf(sheet.Source) == "" || slices.Contains(inForce, sheet)) {
-				gaps.add(name+" in "+sheet.Source, "its value is decided elsewhere", "kvtune diagnose --pid auto  # in the worker's container")
+		for _, name := range config.Names() {
+			if config.Variables[name].Unknown && ucxenv.IsOption(name) && (f.instanceOf(config.Source) == "" || slices.Contains(effective, config)) {
+				gaps.add(name+" in "+config.Source, "its value is decided elsewhere", "kvtune diagnose --pid auto  # in the worker's container")
 			}
 		}
 	}
 }
 
-func (f *Facts) gapsOfUCX(gaps *gapList) {
-	if f.backendInDoubt() {
+func (f *Facts) uncheckedUCX(gaps *uncheckedList) {
+	if f.backendUnknown() {
 		gaps.add("whether KV moves through UCX at all", "SGLang's default backend is Mooncake, and nothing shows which one runs",
 			"kvtune diagnose --decode-log decode.log  # the log from the worker's start, which lists its arguments")
 	}
 	for _, role := range unit.Roles() {
-		if !slices.ContainsFunc(f.sheets(role), func(s *worker.Worker) bool { return s.Complete }) {
+		if !slices.ContainsFunc(f.configs(role), func(s *worker.Worker) bool { return s.Complete }) {
 			gaps.add(fmt.Sprintf("the env of %s", role), "nothing shows it whole", fmt.Sprintf("env > %s.env  # in its container; pass it with --%[1]s-env", role))
 		}
 	}
-	if len(f.inForce()) > 0 && !slices.ContainsFunc(f.sheets(), isLoaded) && len(f.processes()) == 0 && f.Target == "" {
+	if len(f.effectiveConfigs()) > 0 && !slices.ContainsFunc(f.configs(), isLoaded) && len(f.processes()) == 0 && f.Target == "" {
 		gaps.add("the env that the workers really loaded", "an image or a wrapper script can add to a file's", "kvtune diagnose --pid auto  # in the worker's container")
 	}
 	if !f.logged(logs.Lanes) && len(f.busySockets()) == 0 {
@@ -125,13 +125,13 @@ func (f *Facts) gapsOfUCX(gaps *gapList) {
 	}
 }
 
-func (f *Facts) gapsOfTraffic(gaps *gapList) {
+func (f *Facts) uncheckedTraffic(gaps *uncheckedList) {
 	if f.Workload != nil && f.Workload.Unsized != "" && len(f.transfers()) == 0 && f.linkLimit().rate > 0 {
 		gaps.add("whether the link is fast enough for one request's KV", f.Workload.Unsized, "kvtune diagnose --model PATH/config.json --input-tokens N ...")
 	}
-	typical, timed := f.typical()
+	median, timed := f.medianTransfers()
 	switch {
-	case timed && typical.Window == 0:
+	case timed && median.Window == 0:
 		gaps.add("how many transfers share the path", "one scrape holds only totals since the start",
 			"kvtune diagnose --decode-metrics first.txt --decode-metrics later.txt --interval 60s")
 	case !timed && len(f.busySockets()) == 0 && (f.runs(engine.SGLang) || len(f.transfers()) > 0):

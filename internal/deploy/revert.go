@@ -8,8 +8,8 @@ import (
 	"github.com/kvtune/kvtune/internal/finding"
 )
 
-// takeBack restores the user's value of each stale definition, and removes those that kvtune added.
-func (r *rewrite) takeBack() (revision, error) {
+// revert restores the user's value of each stale definition, and removes those that kvtune added.
+func (r *rewrite) revert() (revision, error) {
 	e := r.edit()
 	var leaving []place
 	inUse, settled, found, restored := map[entry]bool{}, map[scope]bool{}, map[slot]bool{}, map[place]bool{}
@@ -18,15 +18,15 @@ func (r *rewrite) takeBack() (revision, error) {
 		if g.leftAlone == "" && !g.additive {
 			settled[scope(w.Role)], settled[bothRoles] = true, true
 		}
-		if r.keepEmptied(e, w.home, w.homeSlot(false)); w.common != nil {
-			r.keepEmptied(e, w.common.home, w.homeSlot(true))
+		if r.keepEmptied(e, w.insertAt, w.emptyEnvSlot(false)); w.common != nil {
+			r.keepEmptied(e, w.common.insertAt, w.emptyEnvSlot(true))
 		}
 		for _, s := range w.all() {
 			if !r.after.manages(w, s) {
 				continue
 			}
 			at := w.slot(s)
-			was, replaced := r.after.formers[at]
+			was, replaced := r.after.originals[at]
 			switch found[at] = true; {
 			case !r.stale(i, s):
 				inUse[at.entry] = inUse[at.entry] || g.leftAlone == ""
@@ -41,7 +41,7 @@ func (r *rewrite) takeBack() (revision, error) {
 		}
 	}
 	maps.DeleteFunc(r.after.owned, func(e entry, _ bool) bool { return settled[e.scope] && !inUse[e] })
-	if err := r.checkFormersFound(found); err != nil {
+	if err := r.checkOriginalsFound(found); err != nil {
 		return revision{}, err
 	}
 	for _, place := range leaving {
@@ -51,24 +51,24 @@ func (r *rewrite) takeBack() (revision, error) {
 }
 
 // keepEmptied gives an env back the empty form that the user had, should all its variables go.
-func (r *rewrite) keepEmptied(e *editor, h home, at slot) {
+func (r *rewrite) keepEmptied(e *editor, h insertionPoint, at slot) {
 	key, isKey := h.(envKey)
-	if was, recorded := r.after.formers[at]; recorded && isKey {
+	if was, recorded := r.after.originals[at]; recorded && isKey {
 		e.yaml.KeepEmptied(key.collection(), was.value)
 	} else if key.within != "" {
 		e.yaml.DropEmptied(key.holder())
 	}
 }
 
-// checkFormersFound refuses to forget a value of the user's while its entry still has definitions: its worker may only have a new name.
-func (r *rewrite) checkFormersFound(found map[slot]bool) error {
+// checkOriginalsFound refuses to forget a value of the user's while its entry still has definitions: its worker may only have a new name.
+func (r *rewrite) checkOriginalsFound(found map[slot]bool) error {
 	unexplained := map[entry]bool{}
 	for at := range found {
-		if _, replaced := r.after.formers[at]; !replaced {
+		if _, replaced := r.after.originals[at]; !replaced {
 			unexplained[at.entry] = true
 		}
 	}
-	for at := range r.after.formers {
+	for at := range r.after.originals {
 		if !found[at] && unexplained[at.entry] && !r.after.owned[at.entry] {
 			return finding.WithHint(fmt.Errorf("%s: a comment of kvtune's holds your earlier %s for %q, and the file has no such definition now",
 				r.file.Path, strings.ToUpper(at.name), at.where), "put the worker's new name in that comment, or delete the line")

@@ -27,18 +27,18 @@ type hello struct {
 	Version  string `json:"version"`
 }
 
-// An order has one field set.
-type order struct {
-	Look  *InspectRequest
-	Serve *serve
-	Lead  *lead
+// An request has one field set.
+type request struct {
+	Inspect *InspectRequest `json:"Look"`
+	Serve   *serveRequest
+	Run     *runRequest `json:"Lead"`
 }
 
 // A reply has one field set. Any number with Progress come before the answer.
 type reply struct {
 	Progress   string
-	View       *Inspection
-	Invitation *AgentAddresses
+	Inspection *Inspection     `json:"View"`
+	Agent      *AgentAddresses `json:"Invitation"`
 	Result     *result.Result
 }
 
@@ -52,30 +52,30 @@ type Settings struct {
 	Likely trial.Libraries
 }
 
-type serve struct {
+type serveRequest struct {
 	Settings
 	Port uint16
 }
 
-type lead struct {
+type runRequest struct {
 	Settings
-	Role       unit.Role
-	Invitation AgentAddresses
-	Task       tune.Task
+	Role  unit.Role
+	Agent AgentAddresses `json:"Invitation"`
+	Task  tune.Task
 }
 
 // Serve starts an agent for one run, on port if that is free. If known is valid, it is the likeliest address of that end.
 func (e *End) Serve(ctx context.Context, s Settings, port uint16, known netip.Addr) (AgentAddresses, error) {
-	r, err := e.call(ctx, order{Serve: &serve{s, port}}, nil)
-	if err != nil || r.Invitation == nil {
+	r, err := e.call(ctx, request{Serve: &serveRequest{s, port}}, nil)
+	if err != nil || r.Agent == nil {
 		return AgentAddresses{}, orNoAnswer(err)
 	}
-	return r.Invitation.startingWith(known, e.sshAddress), nil
+	return r.Agent.startingWith(known, e.sshAddress), nil
 }
 
 // RunTask has this end do a task with the agent of another. None of the measured traffic comes this way.
 func (e *End) RunTask(ctx context.Context, s Settings, role unit.Role, agent AgentAddresses, task tune.Task, progress func(string)) (*result.Result, error) {
-	r, err := e.call(ctx, order{Lead: &lead{s, role, agent, task}}, progress)
+	r, err := e.call(ctx, request{Run: &runRequest{s, role, agent, task}}, progress)
 	if err != nil || r.Result == nil {
 		return nil, orNoAnswer(err)
 	}
@@ -84,11 +84,11 @@ func (e *End) RunTask(ctx context.Context, s Settings, role unit.Role, agent Age
 
 // Inspect watches the worker there. It loads no link.
 func (e *End) Inspect(ctx context.Context, l InspectRequest) (Inspection, error) {
-	r, err := e.call(ctx, order{Look: &l}, nil)
-	if err != nil || r.View == nil {
+	r, err := e.call(ctx, request{Inspect: &l}, nil)
+	if err != nil || r.Inspection == nil {
 		return Inspection{}, orNoAnswer(err)
 	}
-	return *r.View, nil
+	return *r.Inspection, nil
 }
 
 func orNoAnswer(err error) error {
@@ -98,7 +98,7 @@ func orNoAnswer(err error) error {
 	return err
 }
 
-func (e *End) call(ctx context.Context, o order, progress func(string)) (r reply, err error) {
+func (e *End) call(ctx context.Context, o request, progress func(string)) (r reply, err error) {
 	for err = wire.Send(e.conn, o); err == nil; {
 		if r, err = wire.Receive[reply](ctx, e.conn); r.Progress == "" {
 			break

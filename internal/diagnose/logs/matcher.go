@@ -5,38 +5,38 @@ import (
 	"encoding/binary"
 )
 
-// A needleSet finds which of many fixed strings a line holds, and looks at only one position in six to do it.
+// A matcher finds which of many fixed strings a line holds, and looks at only one position in six to do it.
 // Wherever a needle lies, one of its first six 4-byte pieces starts at such a position.
-type needleSet struct {
-	needles [][]byte
+type matcher struct {
+	substrings [][]byte
 	// slots has, for the hash of each piece, an index into pieces; 0 means that no needle has it.
 	slots  [1 << slotBits]uint16
 	pieces [][]piece
 }
 
 type piece struct {
-	gram           uint32
-	needle, offset int
+	gram              uint32
+	substring, offset int
 }
 
 const (
-	slotBits       = 14
-	gramSize       = 4
-	stride         = 6
-	shortestNeedle = gramSize + stride - 1
+	slotBits     = 14
+	gramSize     = 4
+	stride       = 6
+	minSubstring = gramSize + stride - 1
 )
 
 func slotOf(gram uint32) uint32 { return gram * 2654435761 >> (32 - slotBits) }
 
-func newNeedleSet(needles []string) *needleSet {
-	set := &needleSet{pieces: make([][]piece, 1)}
-	for index, needle := range needles {
-		if len(needle) < shortestNeedle {
-			panic("needle too short: " + needle)
+func newMatcher(substrings []string) *matcher {
+	set := &matcher{pieces: make([][]piece, 1)}
+	for index, substring := range substrings {
+		if len(substring) < minSubstring {
+			panic("needle too short: " + substring)
 		}
-		set.needles = append(set.needles, []byte(needle))
+		set.substrings = append(set.substrings, []byte(substring))
 		for offset := range stride {
-			gram := binary.LittleEndian.Uint32(set.needles[index][offset:])
+			gram := binary.LittleEndian.Uint32(set.substrings[index][offset:])
 			slot := &set.slots[slotOf(gram)]
 			if *slot == 0 {
 				*slot = uint16(len(set.pieces))
@@ -49,10 +49,10 @@ func newNeedleSet(needles []string) *needleSet {
 }
 
 // A hit is a needle and where it starts.
-type hit struct{ needle, at int }
+type hit struct{ substring, at int }
 
 // find appends every place where line has a needle.
-func (s *needleSet) find(hits []hit, line []byte) []hit {
+func (s *matcher) find(hits []hit, line []byte) []hit {
 	for at := 0; at+gramSize <= len(line); at += stride {
 		gram := binary.LittleEndian.Uint32(line[at:])
 		slot := s.slots[slotOf(gram)]
@@ -60,8 +60,8 @@ func (s *needleSet) find(hits []hit, line []byte) []hit {
 			continue
 		}
 		for _, p := range s.pieces[slot] {
-			if start := at - p.offset; p.gram == gram && start >= 0 && bytes.HasPrefix(line[start:], s.needles[p.needle]) {
-				hits = append(hits, hit{p.needle, start})
+			if start := at - p.offset; p.gram == gram && start >= 0 && bytes.HasPrefix(line[start:], s.substrings[p.substring]) {
+				hits = append(hits, hit{p.substring, start})
 			}
 		}
 	}
