@@ -10,10 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/plan"
 	"github.com/kvtune/kvtune/internal/report"
-	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
 )
@@ -34,8 +32,9 @@ func newPlanCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan --gpu NAME --gpus N (--from FILE | --link-gbps N)",
 		Short: "Say whether a link can meet the TTFT cap, and with which P:D ratio",
-		Long: `Rank every split of the GPUs between prefill and decode, from a spec-sheet roofline and the link's rate.
-It needs no GPU and no network, and its figures are modelled. It exits with 3 if no split fits or meets the cap.`,
+		Long: `Say how to split the GPUs between prefill and decode, and which router policy to use.
+The figures are estimates from the GPU's spec sheet and the link's rate, so this needs no GPU and no network.
+It exits with 3 if no split fits or meets the TTFT cap.`,
 		Example: `  kvtune plan --preset preset.dstack.yml --gpu L40S --gpus 4 --link-gbps 25
   kvtune plan --from kv.json --gpu H100 --gpus 16 --gpus-per-node 8 --prefill-tokens-per-second 41000
   kvtune plan --gpu MyGPU --gpu-tflops 400 --gpu-memory-gb 64 --gpu-bandwidth-gbs 1600 --gpus 4 --link-gbps 50`,
@@ -51,7 +50,8 @@ It needs no GPU and no network, and its figures are modelled. It exits with 3 if
 			if err != nil {
 				return usageError{err}
 			}
-			return cmp.Or(emit(cmd, made, (*report.Printer).Plan), verdictOf(made.Findings))
+			document := report.DescribePlan(made)
+			return cmp.Or(emit(cmd, document, (*report.Printer).Plan), verdictOf(document.Findings))
 		},
 	}
 	f.register(cmd.Flags())
@@ -72,6 +72,7 @@ func (f *planFlags) register(flags *pflag.FlagSet) {
 	flags.Var(rateFlag(&f.defaultRate), "default-gbps",
 		fmt.Sprintf("the KV rate with UCX's defaults (default: as measured, or else %v)", float64(plan.AssumedDefaultRate)))
 	flags.Var(countFlag(&r.GPUsPerNode, 1), "gpus-per-node", "GPUs that share one link (default: a node for each worker)")
+	registerDetails(flags)
 	f.config.register(flags)
 	f.workload.register(flags)
 	f.workload.shapeHasModel = true
@@ -103,85 +104,34 @@ func (f *planFlags) resolve(flags *pflag.FlagSet) (plan.Request, error) {
 		return r, usagef("--decode-batch says at which batch --decode-tokens-per-second was measured, and needs that flag")
 	}
 	var err error
-	if r.GPU, err = f.resolveGPU(); err != nil {
+	if r.GPU, err = plan.FindGPU(f.gpu); err != nil {
 		return r, usageError{err}
 	}
 	base := profiles.DefaultWorkload()
-	if r.Network, err = f.resolveNetwork(&base); err != nil {
-		return r, err
+	r.Network = plan.GivenNetwork(f.linkRate)
+	if f.linkRate == 0 {
+		if r.Network, base, err = plan.Load(f.from); err != nil {
+			return r, err
+		}
+	}
+	if f.defaultRate > 0 {
+		r.Network.AssumeDefault(f.defaultRate)
 	}
 	if r.Workload, r.Shape, err = f.workload.resolveOver(base); err != nil {
 		return r, err
 	}
 	r.Stated = f.workload.stated
 	r.Workload.MinContextLength = cmp.Or(f.request.Workload.MinContextLength, r.Workload.MinContextLength)
-	// One is what every other command assumes unasked, and so is no choice of the user's.
 	for name, tp := range map[string]*int{"prefill-tp": &r.Workload.PrefillTP, "decode-tp": &r.Workload.DecodeTP} {
-		if *tp == 1 && !flags.Changed(name) {
-			*tp = 0
+		if !flags.Changed(name) {
+			*tp = plan.UnstatedTP(*tp)
 		}
 	}
 	if r.PrefixGroups > 0 && r.Workload.SharedPrefixTokens == 0 {
 		return r, usagef("--prefix-groups counts shared prefixes, and needs --shared-prefix-tokens")
 	}
-	f.overrideWeights(&r.Workload.Model.Weights)
+	r.Workload.Model.Weights = plan.Resized(r.Workload.Model.Weights, f.billions, f.weightBits)
 	return r, nil
-}
-
-// resolveGPU lays the figures that were given over those of the built-in GPU, if there is one of that name.
-func (f *planFlags) resolveGPU() (profiles.GPU, error) {
-	given := f.gpu
-	gpu, err := profiles.FindGPU(given.Name)
-	if err != nil {
-		if given.TFLOPS > 0 && given.MemoryGB > 0 && given.MemoryGBs > 0 {
-			given.Name = cmp.Or(given.Name, "GPU")
-			return given, nil
-		}
-		hint := finding.Hint(err)
-		if given.Name == "" {
-			err, hint = errors.New("--gpu is missing"), "kvtune models lists the built-in GPUs"
-		}
-		return gpu, finding.WithHint(err, "%s; give another by all of --gpu-tflops, --gpu-memory-gb and --gpu-bandwidth-gbs", hint)
-	}
-	gpu.TFLOPS, gpu.FP8TFLOPS = cmp.Or(given.TFLOPS, gpu.TFLOPS), cmp.Or(given.FP8TFLOPS, gpu.FP8TFLOPS)
-	gpu.MemoryGB, gpu.MemoryGBs = cmp.Or(given.MemoryGB, gpu.MemoryGB), cmp.Or(given.MemoryGBs, gpu.MemoryGBs)
-	return gpu, nil
-}
-
-// resolveNetwork also replaces base with the workload of a saved result that has one.
-func (f *planFlags) resolveNetwork(base *profiles.Workload) (plan.Network, error) {
-	network := plan.GivenNetwork(f.linkRate)
-	if f.linkRate == 0 {
-		saved, err := result.Load(f.from)
-		if err != nil {
-			return network, err
-		}
-		network, err = plan.NetworkOf(saved)
-		if err == nil && saved.Workload != nil {
-			*base = *saved.Workload
-			_, err = base.Transfer()
-		}
-		if err != nil {
-			return network, fmt.Errorf("%s: %w", f.from, err)
-		}
-	}
-	if f.defaultRate > 0 {
-		network.AssumeDefault(f.defaultRate)
-	}
-	return network, nil
-}
-
-// overrideWeights keeps the share of the parameters that is active. A model with no count is taken to be dense.
-func (f *planFlags) overrideWeights(weights *profiles.Weights) {
-	if f.billions > 0 {
-		active := 1.0
-		if weights.Total > 0 {
-			active = float64(weights.Active) / float64(weights.Total)
-		}
-		total := math.Ceil(min(f.billions*1e9, math.MaxInt64/2))
-		weights.Total, weights.Active, weights.Bits = int64(total), int64(total*active), cmp.Or(weights.Bits, 16)
-	}
-	weights.Bits = cmp.Or(f.weightBits, weights.Bits)
 }
 
 // positiveFlag takes a number above zero, so that zero can stand for a flag that was left out.

@@ -201,7 +201,7 @@ func TestOnlyTheDirectionThatTheTransferUsesMustBeOpen(t *testing.T) {
 				return string(output)
 			}
 			assert.NotContains(t, plan(c.works), "ports-blocked")
-			assert.Contains(t, plan(c.blocked), "error: ports-blocked")
+			assert.Contains(t, plan(c.blocked), "error (ports-blocked)")
 		})
 	}
 }

@@ -134,6 +134,11 @@ func (f *Facts) lopsidedPrefill() (float64, []finding.Evidence) {
 	return 0, nil
 }
 
+// againstCacheAware has the reasons that plan.Router can give for at most one shared prefix.
+var againstCacheAware = map[plan.RouterReason]string{
+	plan.NoSharedPrefix: "these requests share no prefix", plan.OnePrefillWorker: "there is one prefill worker", plan.OnePrefix: "these requests share one prefix",
+}
+
 func (f *Facts) checkRouting() findingList {
 	var found findingList
 	if share, evidence := f.lopsidedPrefill(); share > 0 {
@@ -155,7 +160,8 @@ func (f *Facts) checkRouting() findingList {
 		if f.Workload == nil || f.Workload.SharedPrefix == nil {
 			found.add(finding.Note, quoted(config.QuoteOption(option)), "The router uses cache_aware, which pays only with many distinct shared prefixes.")
 		} else if advice := plan.Router(plan.Prefixes{Tokens: *f.Workload.SharedPrefix}, len(f.prefillShares())); advice.Policy != plan.CacheAware {
-			found.add(finding.Warning, quoted(config.QuoteOption(option)), "The router's cache_aware does not suit this workload: %s.", advice.Why)
+			found.add(finding.Warning, quoted(config.QuoteOption(option)), "The router's cache_aware pays only with many distinct prefixes over several prefill workers, and %s.",
+				againstCacheAware[advice.Reason])
 		}
 	}
 	return found.fixedBy("Spread requests evenly. For the SGLang router:", fmt.Sprintf("--prefill-policy %s", plan.RoundRobin))

@@ -15,19 +15,55 @@ import (
 type Network struct {
 	Rate   unit.Rate  `json:"gbps"` // of KV, with a tuned env
 	Basis  unit.Basis `json:"basis"`
-	Source string     `json:"source"` // where Rate comes from, in words
+	Origin Origin     `json:"-"`
+	File   string     `json:"-"` // the saved result, if Load read it
+	// Server is the state of the server on which Rate was measured, which is the slower of the two.
+	Server ServerState `json:"-"`
 	// FlowRate caps each of a transfer's connections. It is known only from a probe.
 	FlowRate     unit.Rate  `json:"flow_gbps,omitzero"`
 	DefaultRate  unit.Rate  `json:"default_gbps"` // of KV, with UCX's defaults
 	DefaultBasis unit.Basis `json:"default_basis"`
 	// DefaultAssumed says that DefaultRate was not measured on this link.
-	DefaultAssumed bool `json:"default_assumed,omitzero"`
-	Loopback       bool `json:"loopback,omitzero"` // no network was measured
+	DefaultAssumed bool         `json:"default_assumed,omitzero"`
+	Threaded       *result.NIXL `json:"-"` // the setting that tune found
+	// DeployedRate is that of the env that the workers had when tune ran. It is zero if they had none.
+	DeployedRate unit.Rate `json:"deployed_gbps,omitzero"`
+	Loopback     bool      `json:"loopback,omitzero"` // no network was measured
 
 	measured profiles.Transfer  // what was replayed, if anything
-	threaded *result.NIXL       // the setting that tune found
 	blocked  unit.PerRole[bool] // the ends whose connections to the other fail
 	faults   []finding.Finding  // of the link, that can stop a transfer
+}
+
+// An Origin is where a network's rate comes from.
+type Origin int
+
+// The origins. A tuned env is assumed to reach a rate that was Given or Probed.
+const (
+	Given   Origin = iota
+	Probed         // plain TCP
+	Benched        // whatever env the user gave
+	Tuned
+)
+
+// A ServerState is how fragmented a server's KV cache is.
+type ServerState int
+
+// The states.
+const (
+	AnyServer ServerState = iota // it is not known, or changes nothing
+	JustStarted
+	Fragmented
+)
+
+func slowerServer(rates result.Rates) ServerState {
+	switch {
+	case rates.AgedRate == 0 || rates.AgedRate == rates.Rate:
+		return AnyServer
+	case rates.AgedRate < rates.Rate:
+		return Fragmented
+	}
+	return JustStarted
 }
 
 // AssumedDefaultRate is about what public reports give for GPU memory with UCX's default segments: 2.3 to 4.5 Gbit/s,
@@ -36,7 +72,7 @@ const AssumedDefaultRate unit.Rate = 3.5
 
 // GivenNetwork is a link that a tuned env is assumed to fill.
 func GivenNetwork(rate unit.Rate) Network {
-	network := Network{Rate: rate, Basis: unit.Modelled, Source: "as given; a tuned env is assumed to fill it"}
+	network := Network{Rate: rate, Basis: unit.Modelled, Origin: Given}
 	network.AssumeDefault(AssumedDefaultRate)
 	return network
 }
@@ -46,10 +82,10 @@ func (n *Network) AssumeDefault(rate unit.Rate) {
 	n.DefaultRate, n.DefaultBasis, n.DefaultAssumed = min(rate, n.Rate, cmp.Or(n.FlowRate, n.Rate)), unit.Modelled, true
 }
 
-// NetworkOf takes the rates from what probe, bench or tune saved. Of a fresh and an aged server, the slower counts.
+// NetworkOf takes the rates from what probe, bench or tune saved. Of the two states of a server, the slower counts.
 func NetworkOf(r *result.Result) (Network, error) {
 	network := Network{Basis: cmp.Or(r.Basis, unit.Modelled), Loopback: r.Loopback || r.Link != nil && r.Link.Loopback}
-	network.threaded = r.NIXL
+	network.Threaded = r.NIXL
 	if r.Link != nil {
 		network.blocked = unit.PerRole[bool]{Prefill: r.Link.FromPrefill.Blocked != "", Decode: r.Link.FromDecode.Blocked != ""}
 	}
@@ -60,13 +96,20 @@ func NetworkOf(r *result.Result) (Network, error) {
 	}
 	switch {
 	case r.Tuned() && tunedRate(r) > 0:
-		network.Rate, network.Source, network.measured = tunedRate(r), "from kvtune tune, with its env", r.Transfer
+		network.Rate, network.Origin, network.measured = tunedRate(r), Tuned, r.Transfer
+		// A saved KV time that is from other runs than the candidate's rates does not show on which server it was taken.
+		if c := r.Assured(); network.Rate <= roundingError*c.Slowest() && c.Slowest() <= roundingError*network.Rate {
+			network.Server = slowerServer(result.Rates{Rate: c.Fresh.Median, AgedRate: c.Aged.Median})
+		}
+		if base := r.Candidate(result.Base); base != nil {
+			network.DeployedRate = base.Slowest()
+		}
 	case r.Rate > 0:
 		network.Rate, network.measured = result.Slower(r.Rate, r.AgedRate), r.Transfer
-		network.Source = fmt.Sprintf("from kvtune %s, with the env that it ran", r.Command)
+		network.Origin, network.Server = Benched, slowerServer(result.Rates{Rate: r.Rate, AgedRate: r.AgedRate})
 	case r.Link != nil && max(r.Link.MultiFlow, r.Link.SingleFlow) > 0:
 		network.Rate, network.FlowRate = max(r.Link.MultiFlow, r.Link.SingleFlow), max(r.Link.SingleFlow, 0)
-		network.Basis, network.Source = unit.Modelled, "plain TCP, from kvtune probe; a tuned env is assumed to reach it"
+		network.Basis, network.Origin = unit.Modelled, Probed
 	case len(network.faults) > 0:
 		f := network.faults[0]
 		return Network{}, finding.WithHint(fmt.Errorf("the result holds no rate, since no data got across (%s): %s", f.ID, f.Summary),
@@ -81,12 +124,15 @@ func NetworkOf(r *result.Result) (Network, error) {
 	return network, nil
 }
 
+// roundingError is the factor within which a rate and one that was worked out from a saved time are the same.
+const roundingError = 1.001
+
 // tunedRate prefers the time that tune gave for one request, which leaves out a setting that the user may not have.
 func tunedRate(r *result.Result) unit.Rate {
 	if r.KV != nil && r.KV.Tuned > 0 {
 		return unit.RateOf(r.Transfer.Bytes, r.KV.Tuned.Std())
 	}
-	return r.Candidate(result.Pick).Slowest()
+	return r.Assured().Slowest()
 }
 
 // measuredDefault is the rate with UCX's defaults, or zero if the run did not try them.
@@ -103,7 +149,7 @@ func measuredDefault(r *result.Result) unit.Rate {
 	return 0
 }
 
-// rateFor is the rate of a transfer, which has one connection for each pair of ranks on a fresh server.
+// rateFor is the rate of a transfer, which has one connection for each pair of ranks.
 func (n Network) rateFor(t profiles.Transfer) unit.Rate {
 	if n.FlowRate > 0 {
 		return min(n.Rate, n.FlowRate*unit.Rate(t.Ranks))
@@ -111,47 +157,44 @@ func (n Network) rateFor(t profiles.Transfer) unit.Rate {
 	return n.Rate
 }
 
-// obstacles are the saved findings that would stop a transfer. A port that is blocked only
-// from the end that does not start it is none, whatever the transfer was that the result is for.
-func (n Network) obstacles(t profiles.Transfer) []finding.Finding {
-	var obstacles []finding.Finding
+// An Obstacle is a saved finding that would stop the transfer.
+type Obstacle struct {
+	finding.Finding
+	// BlockedInitiator is set where the finding was harmless for the saved transfer, which the other end started.
+	// It is the end that starts this transfer, and whose connections fail.
+	BlockedInitiator unit.Role
+}
+
+// obstacles judges blocked ports anew for t, since they matter only to the end that starts a transfer.
+func (n Network) obstacles(t profiles.Transfer) []Obstacle {
+	var obstacles []Obstacle
+	initiator := t.Op.Initiator()
 	for _, f := range n.faults {
-		stops := f.Severity == finding.Error
-		if f.ID == finding.PortsBlocked && (n.blocked.Prefill || n.blocked.Decode) {
-			initiator := t.Op.Initiator()
-			if stops = *n.blocked.Of(initiator); stops && f.Severity != finding.Error {
-				f.Severity = finding.Error
-				f.Summary = fmt.Sprintf("Connections from %s to the data ports of %s fail, and with this engine %[1]s starts the transfer.", initiator, initiator.Other())
-				f.Fix = "Run kvtune probe for the cause and its cure."
-			}
-		}
-		if stops {
-			obstacles = append(obstacles, f)
+		knownDirection := f.ID == finding.PortsBlocked && (n.blocked.Prefill || n.blocked.Decode)
+		switch {
+		case knownDirection && !*n.blocked.Of(initiator):
+		case f.Severity == finding.Error:
+			obstacles = append(obstacles, Obstacle{Finding: f})
+		case knownDirection:
+			obstacles = append(obstacles, Obstacle{f, initiator})
 		}
 	}
 	return obstacles
 }
 
-// caveats are what a reader must know before trusting the rate for t.
-func (n Network) caveats(t profiles.Transfer) []string {
-	var caveats []string
-	if n.Loopback {
-		caveats = append(caveats, "The result was measured on loopback, so it says nothing about a network. "+
-			"Tune between two nodes, or give --link-gbps.")
+// ThreadedRate is what the link carried with a NIXL setting that Rate leaves out, or zero.
+func (n Network) ThreadedRate() unit.Rate {
+	if s := n.Threaded; s != nil && result.Slower(s.Rate, s.AgedRate) > roundingError*n.Rate {
+		return result.Slower(s.Rate, s.AgedRate)
 	}
+	return 0
+}
+
+// caveats are those of the rate for t.
+func (n Network) caveats(t profiles.Transfer) Caveats {
+	c := Caveats{FlowLimited: n.rateFor(t) < n.Rate}
 	if m := n.measured; m.Bytes > 0 && (m.Op != t.Op || m.Bytes != t.Bytes || m.AgedDescriptors != t.AgedDescriptors) {
-		caveats = append(caveats, fmt.Sprintf("The rate was measured for another transfer: a %s of %s in %d descriptors.",
-			m.Op, m.Bytes, m.Descriptors))
+		c.MeasuredTransfer = &m
 	}
-	const roundingError = 1.001
-	if s := n.threaded; s != nil && result.Slower(s.Rate, s.AgedRate) > roundingError*n.Rate {
-		rate, bound := result.Slower(s.Rate, s.AgedRate), map[bool]string{true: "at most "}[s.UpperBound]
-		caveats = append(caveats, fmt.Sprintf("With tune's NIXL thread setting the link carried %s%s; plan for that with --link-gbps %s.",
-			bound, rate, rate.Number()))
-	}
-	if n.rateFor(t) < n.Rate {
-		caveats = append(caveats, fmt.Sprintf("One flow reached %s and many reached %s. A transfer uses one for each pair of ranks, "+
-			"unless kvtune tune finds a NIXL thread setting that adds more.", n.FlowRate, n.Rate))
-	}
-	return caveats
+	return c
 }

@@ -4,31 +4,34 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
 )
 
-// A Plan is the document of kvtune plan. Its Request has the tensor parallelism that was chosen.
+// A Plan is the figures and the conclusions for a Request, which here has the tensor parallelism that was chosen.
 type Plan struct {
-	result.Header
-	Basis   unit.Basis `json:"basis"` // of every figure but the link's rates, which name their own
-	Verdict string     `json:"verdict"`
 	Request
 	Transfer profiles.Transfer `json:"transfer"`
 	KV       KVBudget          `json:"kv"`
 	Workers  Workers           `json:"workers,omitzero"` // absent where the model does not fit
 
-	Splits    []Split   `json:"splits"` // the best first
-	Colocated Colocated `json:"colocated"`
-	Remedies  []Remedy  `json:"remedies,omitempty"` // only where splits fit and none meets the cap
+	Splits []Split `json:"splits"` // in the order of rank
+	// Best is the split to deploy. It misses the cap, or does not fit, only if all the others do too.
+	Best      Split        `json:"-"`
+	Choice    Choice       `json:"-"`
+	Colocated Colocated    `json:"colocated"`
+	Router    RouterAdvice `json:"router"`
 
-	MeasureFirst  *Measurement      `json:"measure_first,omitempty"`
-	Router        RouterAdvice      `json:"router"`
-	Justification string            `json:"justification"` // a paragraph for a trial log
-	Notes         []string          `json:"notes,omitempty"`
-	Findings      []finding.Finding `json:"findings"`
+	Obstacles []Obstacle `json:"-"`
+	Shortage  *Shortage  `json:"-"` // nil if a split fits
+	// CapMissedBy is the stage that is most to blame for a missed TTFT cap, or "" if none is missed.
+	CapMissedBy Stage    `json:"-"`
+	Remedies    []Remedy `json:"-"` // only where splits fit and none meets the cap
+	// ColocatedAdvantage is that of the undivided GPUs over the best split. If both miss the cap, there is none.
+	ColocatedAdvantage Advantage    `json:"-"`
+	MostSensitive      *Sensitivity `json:"-"` // nil if no split fits, or everything was measured
+	Caveats            Caveats      `json:"-"`
 }
 
 // A KVBudget is what the transfer asks of one link.
@@ -46,12 +49,31 @@ type Workers struct {
 	MaxBatch    int        `json:"decode_max_batch"` // the requests that one decode worker has room for
 }
 
-// Make plans a request. An error means that the request is wrong; a workload that cannot be served is a finding.
+// A Shortage is why no split fits.
+type Shortage struct {
+	// NeededGPUs is what one prefill and one decode worker take, if they fit in memory and there are too few GPUs.
+	NeededGPUs int
+	// Misfit is that of the workers, or else that of the widest worker that is too small. It is zero if there is none.
+	Misfit Misfit
+	// LeastTP is the fewest GPUs on which a worker fits, or zero if it fits on no number of them.
+	LeastTP int
+}
+
+// Caveats are the ways in which the real deployment may differ from the plan. Each is zero where it does not apply.
+type Caveats struct {
+	MeasuredTransfer *profiles.Transfer // for which the link's rate was measured, if it is not the plan's
+	FlowLimited      bool               // a transfer has too few connections to fill the link
+	DataParallel     bool               // a prompt attends on only some of a worker's GPUs, and the plan has it use all
+	NeededContext    int                // tokens, if that is more than the model is configured for
+	MultiNodeTP      int                // the GPUs of a worker that no node holds
+}
+
+// Make plans a request. An error means that the request is wrong. A workload that cannot be served is no error.
 func Make(r Request) (*Plan, error) {
 	if err := r.check(); err != nil {
 		return nil, err
 	}
-	f, err := newFleet(r)
+	f, err := newCluster(r)
 	if err != nil {
 		return nil, err
 	}
@@ -60,33 +82,35 @@ func Make(r Request) (*Plan, error) {
 	}
 	load := f.Workload
 	p := &Plan{
-		Header: result.HeaderOf("plan"), Basis: unit.Modelled, Request: f.Request, Transfer: f.transfer,
+		Request: f.Request, Transfer: f.transfer,
 		KV: KVBudget{
 			KV: KV(f.transfer, f.Network.DefaultRate, f.rate, load.MaxTTFT), Rate: f.rate,
 			RequestsPerSecond: RequestsPerSecond(f.transfer.Bytes, f.rate), NeededRate: NeededRate(f.transfer.Bytes, load.MaxTTFT),
 		},
-		Splits: f.splits(), Colocated: f.colocated(), Notes: f.notes(),
+		Splits: f.splits(), Colocated: f.colocated(), Obstacles: f.Network.obstacles(f.transfer), Caveats: f.caveats(),
 	}
-	lead := p.lead()
-	if lead.Fits {
-		p.Workers = f.workers()
-		p.MeasureFirst = f.measureFirst(lead)
-		if !lead.MeetsTTFT {
-			p.Remedies = f.remedies()
-		}
+	best := bestOf(p.Splits)
+	p.Best, p.Choice = best, choiceOf(best, p.Splits)
+	p.Router = Router(Prefixes{Tokens: load.SharedPrefixTokens, Groups: r.PrefixGroups}, best.PrefillWorkers)
+	if best.Fits {
+		p.Workers, p.MostSensitive = f.workers(), f.mostSensitive(best)
+	} else {
+		p.Shortage = f.shortage()
 	}
-	p.Router = Router(Prefixes{Tokens: load.SharedPrefixTokens, Groups: r.PrefixGroups}, lead.PrefillWorkers)
-	p.Verdict = p.verdict()
-	if obstacles := f.Network.obstacles(f.transfer); len(obstacles) > 0 {
-		p.Verdict = fmt.Sprintf("No KV can cross this link until %s is mended. After that: %s", obstacles[0].ID, p.Verdict)
+	if best.Fits && !best.MeetsTTFT {
+		p.CapMissedBy, p.Remedies = f.slowestStage(best), f.remedies()
 	}
-	p.Justification, p.Findings = p.justification(), f.findings(p)
+	// A transfer that alone takes longer than the cap is to blame, whatever else is slow.
+	if p.KV.MissesCap() {
+		p.CapMissedBy = Link
+	}
+	if p.Colocated.MeetsTTFT || !best.Fits {
+		p.ColocatedAdvantage = p.Colocated.advantageOver(best.Outcome)
+	}
 	return p, nil
 }
 
-func (p *Plan) lead() Split { return leadOf(p.Splits) }
-
-func (f *fleet) workers() Workers {
+func (f *cluster) workers() Workers {
 	load, batch := f.Workload, len(f.answers)
 	decodeRate := cmp.Or(f.Measured.DecodeTokensPerSecond, pool{1, f.answers}.rate(batch)*float64(load.OutputTokens))
 	return Workers{
@@ -100,23 +124,50 @@ func (f *fleet) workers() Workers {
 	}
 }
 
-func (f *fleet) notes() []string {
-	notes := append(f.Workload.Notes(), f.Network.caveats(f.transfer)...)
-	if f.prefill.groups > 1 {
-		notes = append(notes, "With data-parallel attention a prompt attends on only some of a worker's GPUs. The plan has it use all, so a lone request takes longer than shown.")
+func (f *cluster) shortage() *Shortage {
+	s := &Shortage{Misfit: f.outOfMemory}
+	if least := (worker{Request: &f.Request, tp: f.leastTP()}); least.fits() {
+		s.LeastTP = least.tp
 	}
-	if f.Shape != nil {
-		notes = append(notes, fmt.Sprintf("The transfer is the bare shape that was given. Compute and memory are those of %s.", f.Workload.Model.Name))
+	if f.outOfMemory == (Misfit{}) {
+		s.NeededGPUs = f.prefill.tp + f.decode.tp
+		if s.LeastTP > 1 {
+			s.Misfit = worker{Request: &f.Request, tp: s.LeastTP / 2}.misfit()
+		}
 	}
-	if longest, model := f.decode.longest(), f.Workload.Model; model.MaxContext > 0 && longest > model.MaxContext {
-		notes = append(notes, fmt.Sprintf("%s is configured for %d tokens of context, and the workload needs %d.",
-			model.Name, model.MaxContext, longest))
+	return s
+}
+
+// slowestStage is the one that adds most to a split's TTFT, with the queue in front of it.
+func (f *cluster) slowestStage(s Split) Stage {
+	l := f.loopOf(s)
+	steady := l.solve()
+	prefill, link := f.prefillTime, f.transferTime-f.overlap
+	if l.link.capacity() < l.prefill.capacity() {
+		link += steady.queue
+	} else {
+		prefill += steady.queue
 	}
-	if widest := max(f.prefill.tp, f.decode.tp); widest > cmp.Or(f.GPUsPerNode, usualNode) && f.tooSmall == "" {
-		notes = append(notes, fmt.Sprintf("A worker of %d GPUs spans nodes. Tensor parallelism over a network is far slower than is assumed here.", widest))
+	switch {
+	case steady.room > max(prefill, link):
+		return Decode
+	case link > prefill:
+		return Link
 	}
-	return notes
+	return Prefill
 }
 
 // usualNode is the most GPUs that common servers hold.
 const usualNode = 8
+
+func (f *cluster) caveats() Caveats {
+	c := f.Network.caveats(f.transfer)
+	c.DataParallel = f.prefill.groups > 1
+	if limit := f.Workload.Model.MaxContext; limit > 0 && f.decode.longest() > limit {
+		c.NeededContext = f.decode.longest()
+	}
+	if widest := max(f.prefill.tp, f.decode.tp); widest > cmp.Or(f.GPUsPerNode, usualNode) && f.outOfMemory == (Misfit{}) {
+		c.MultiNodeTP = widest
+	}
+	return c
+}

@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
 )
@@ -49,14 +48,6 @@ func (p *Plan) withPrefill(gpus int) Split {
 	panic("no such split")
 }
 
-func (p *Plan) findingIDs() []finding.ID {
-	var ids []finding.ID
-	for _, f := range p.Findings {
-		ids = append(ids, f.ID)
-	}
-	return ids
-}
-
 func TestThePresetByHand(t *testing.T) {
 	p := planOf(t, func(*Request) {})
 	assert.InDelta(t, 9.175, float64(p.KV.NeededRate), 0.001)
@@ -67,7 +58,7 @@ func TestThePresetByHand(t *testing.T) {
 	assert.InEpsilon(t, (2*3.2e9*1e4+2*28*24*128*1e8)/(362e12*0.5), best.PrefillTime.Std().Seconds(), 1e-6)
 	assert.InEpsilon(t, 2*8/(512*(6.4e9+8*10256*114688)/(864e9*0.7)), best.Capacities.Decode, 1e-9)
 	assert.Equal(t, 28, p.Workers.MaxBatch, "(0.9 x 48 - 2 - 6.4) GB over 10,512 tokens of 114,688 bytes")
-	assert.Contains(t, p.Justification, p.Verdict)
+	assert.Equal(t, Choice{p.withPrefill(1), OnlyItMeetsCap}, p.Choice)
 }
 
 func TestTwoAndTwoBeatThreeAndOneWhateverTheEfficiencies(t *testing.T) {
@@ -115,7 +106,7 @@ func drawRequest(t *rapid.T) Request {
 
 func TestAFasterLinkOrGPUNeverLowersThroughput(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		slow, err := newFleet(drawRequest(t))
+		slow, err := newCluster(drawRequest(t))
 		require.NoError(t, err)
 		factor := 1 + math.Pow(10, rapid.Float64Range(-3, 1).Draw(t, "factor"))
 		for name, change := range map[string]func(*Request){
@@ -142,9 +133,9 @@ func TestEveryPlanIsConsistent(t *testing.T) {
 		_, err = json.Marshal(p)
 		require.NoError(t, err, "no figure is NaN or infinite")
 		require.Len(t, p.Splits, r.GPUs-1)
-		require.Equal(t, !p.Splits[0].MeetsTTFT, finding.HasError(p.Findings))
+		require.Equal(t, !p.Best.MeetsTTFT, p.Shortage != nil || p.CapMissedBy != "")
 		for _, s := range p.Splits {
-			require.Equal(t, s.Fits, s.WhyNot == "")
+			require.Equal(t, s.Fits, s.Misfit == Misfit{})
 			if !s.Fits {
 				continue
 			}
@@ -173,43 +164,45 @@ func TestWhatDoesNotFitSaysSo(t *testing.T) {
 	big := func(r *Request) { r.Workload.Model, r.Workload.MaxTTFT = modelNamed(t, "Llama-3.3-70B"), 0 }
 
 	p := planOf(t, big)
-	assert.Equal(t, []finding.ID{finding.DoesNotFit, finding.ColocatedBetter}, p.findingIDs())
-	assert.Contains(t, p.Findings[0].Fix, "Use 8 GPUs")
+	assert.Equal(t, 8, p.Shortage.NeededGPUs)
+	assert.Equal(t, OnlyItFits, p.ColocatedAdvantage)
 
 	p = planOf(t, func(r *Request) { big(r); r.Workload.PrefillTP, r.Workload.DecodeTP = 2, 2 })
-	assert.Contains(t, p.Splits[0].WhyNot, "the weights (141.2 GB)")
-	assert.Contains(t, p.Findings[0].Fix, "Workers of 4 GPUs would fit")
+	assert.Equal(t, OutOfMemory, p.Splits[0].Misfit.Cause)
+	assert.Equal(t, unit.Bytes(141.2e9), p.Splits[0].Misfit.Footprint.Weights)
+	assert.Equal(t, &Shortage{Misfit: p.Splits[0].Misfit, LeastTP: 4}, p.Shortage)
 
 	p = planOf(t, func(r *Request) { big(r); r.GPUs = 9 })
 	assert.Equal(t, 1, p.Splits[0].IdleGPUs)
-	assert.Equal(t, "a decode worker needs 4 GPUs", p.withPrefill(6).WhyNot)
+	assert.Equal(t, NoDecodeWorker, p.withPrefill(6).Misfit.Cause)
 }
 
 func TestAMissedCapNamesItsCauseAndWhatWouldMeetIt(t *testing.T) {
 	for _, c := range []struct {
 		change   func(*Request)
-		cause    finding.ID
-		remedies []string
+		cause    Stage
+		remedies []Remedy
 	}{
-		{func(r *Request) { r.Network = GivenNetwork(10) }, finding.LinkTooSlow, []string{"--link-gbps 18", "--kv-dtype fp8"}},
+		{func(r *Request) { r.Network = GivenNetwork(10) }, Link, []Remedy{{Change: FasterLink, Rate: 18}, {Change: FP8Cache}}},
 		{
 			func(r *Request) { r.Network, r.Workload.OutputTokens = GivenNetwork(100), 8 },
-			finding.PrefillBound, []string{"--gpus 9", "--concurrency 7"},
+			Prefill, []Remedy{{Change: MoreGPUs, Count: 9}, {Change: FewerClients, Count: 7}},
 		},
 		{
 			func(r *Request) { r.Workload.OutputTokens, r.Workload.Concurrency = 8000, 60 },
-			finding.DecodeBound, []string{"--kv-dtype fp8", "--gpus 5", "--concurrency 48"},
+			Decode, []Remedy{{Change: FP8Cache}, {Change: MoreGPUs, Count: 5}, {Change: FewerClients, Count: 48}},
 		},
-		{func(r *Request) { r.Workload.MaxTTFT = unit.Duration(10 * time.Millisecond) }, finding.LinkTooSlow, nil},
+		{func(r *Request) { r.Workload.MaxTTFT = unit.Duration(10 * time.Millisecond) }, Link, nil},
 	} {
 		p := planOf(t, c.change)
-		assert.Equal(t, c.cause, p.Findings[0].ID)
-		var flags []string
+		assert.Equal(t, c.cause, p.CapMissedBy)
+		var changes []Remedy
 		for _, remedy := range p.Remedies {
-			flags = append(flags, remedy.Flags)
-			assert.LessOrEqual(t, remedy.TTFT, p.Workload.MaxTTFT)
+			assert.LessOrEqual(t, remedy.Split.TTFT, p.Workload.MaxTTFT)
+			remedy.Split = Split{}
+			changes = append(changes, remedy)
 		}
-		assert.Equal(t, c.remedies, flags)
+		assert.Equal(t, c.remedies, changes)
 	}
 	assert.False(t, planOf(t, func(r *Request) { r.Network = GivenNetwork(17) }).Splits[0].MeetsTTFT, "18 is the least that does")
 }
@@ -249,16 +242,16 @@ func TestMeasuredRatesReplaceTheRoofline(t *testing.T) {
 	assert.InEpsilon(t, 4.0, p.withPrefill(2).Capacities.Prefill, 1e-9)
 	assert.InEpsilon(t, 2.0, p.withPrefill(2).Capacities.Decode, 1e-9)
 	assert.True(t, p.withPrefill(3).KVFull)
-	assert.Equal(t, "the KV rate of the link", p.MeasureFirst.What, "all else is measured")
+	assert.Equal(t, LinkRate, p.MostSensitive.Input, "all else is measured")
 }
 
 func TestMeasureFirstNamesWhatCouldReorderTheSplits(t *testing.T) {
 	p := planOf(t, func(r *Request) { r.Workload.MaxTTFT, r.Network = 0, GivenNetwork(12) })
-	assert.Equal(t, "the KV rate of the link", p.MeasureFirst.What)
-	assert.True(t, p.MeasureFirst.Decisive)
+	assert.Equal(t, LinkRate, p.MostSensitive.Input)
+	assert.True(t, p.MostSensitive.Decisive())
 
 	p = planOf(t, func(r *Request) { r.Workload.MaxTTFT, r.GPUs = 0, 2 })
-	assert.False(t, p.MeasureFirst.Decisive, "there is only one split")
+	assert.False(t, p.MostSensitive.Decisive(), "there is only one split")
 }
 
 func TestAbsurdRequestsAreRefused(t *testing.T) {

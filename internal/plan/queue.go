@@ -25,10 +25,10 @@ func (p pool) rate(batch int) float64 {
 	return float64(p.workers*batch) / float64(p.answers[batch-1])
 }
 
-// serve takes requests that are in the pool or in a plain delay before it. It gives the rate at which they finish, and
-// how many of them wait for room.
+// serve solves a closed loop of so many requests, each of which spends a fixed delay outside the pool and then gets its
+// answer. It gives the rate at which they finish, and how many of them wait for room in a batch.
 func (p pool) serve(requests float64, delay seconds) (rate, waiting float64) {
-	// By Little's law, this many are in both parts when each worker has the given batch.
+	// By Little's law, the pool and the delay together hold this many requests when each worker has the given batch.
 	holds := func(batch int) float64 { return float64(p.workers*batch) + p.rate(batch)*float64(delay) }
 	full := len(p.answers)
 	if excess := requests - holds(full); excess >= 0 {
@@ -47,46 +47,48 @@ type loop struct {
 	decode        pool
 }
 
-// A flow is the steady state of a loop, in means.
-type flow struct {
+// A steadyState is the means of a loop that has settled.
+type steadyState struct {
 	rate  float64 // requests a second
 	queue seconds // for prefill and the link
 	room  seconds // for room in decode's KV cache
 }
 
-// solve uses that in a line of stations with constant times, requests queue only at the narrowest: it spaces them
-// out for the others, which are then plain delays.
-func (l loop) solve() flow {
-	alone := l.prefill.service + l.link.service - l.overlap
-	atPrefill := queueAt(l.prefill, alone, l.decode, l.clients)
-	atLink := queueAt(l.link, alone, l.decode, l.clients)
-	narrowest := atPrefill
+// solve finds the steady state. In a series of stations with constant service times, requests queue only at the
+// bottleneck: they leave it evenly spaced, so the other stations only add their service time.
+func (l loop) solve() steadyState {
+	unloaded := l.prefill.service + l.link.service - l.overlap
+	atPrefill := queueAt(l.prefill, unloaded, l.decode, l.clients)
+	atLink := queueAt(l.link, unloaded, l.decode, l.clients)
+	bottleneck := atPrefill
 	if atLink.queue > atPrefill.queue {
-		narrowest = atLink
+		bottleneck = atLink
 	}
-	narrowest.rate = min(atPrefill.rate, atLink.rate)
-	return narrowest
+	bottleneck.rate = min(atPrefill.rate, atLink.rate)
+	return bottleneck
 }
 
 // negligible is the probability, relative to that of the likeliest state, below which states are left out.
 const negligible = 1e-13
 
-// queueAt solves a loop of one station and a pool. A request that never waits takes the time alone to reach the pool.
+// queueAt solves a closed loop of one station and a pool. unloaded is the time that a request takes to reach the pool
+// if it never waits.
 //
-// Only exponential times give a closed form, and constant ones queue half as much. So each request is cut into two
-// halves with exponential times, and the birth-death chain of the halves at the station is solved exactly. With one
-// half fewer than twice the clients, an arriving half finds just the other clients' halves ahead of it. The result is
-// exact for one client and at saturation, and tends to the M/D/1 formula as clients grow. Since the chain is a
-// product-form network, no faster part can lower its rate.
-func queueAt(s station, alone seconds, decode pool, clients int) flow {
+// The station's service time is constant, but a closed form exists only for exponential times, which queue twice as
+// long. So each request is modelled as two halves, each with an exponential time of half the mean, and the number of
+// halves at the station is solved exactly as a birth-death chain. The loop has 2*clients-1 halves, so that an arriving
+// half can find only those of other clients ahead of it. The result is exact for one client and at saturation, and
+// tends to the M/D/1 formula as clients grow. The chain is a product-form network, so making any part faster never
+// lowers the rate.
+func queueAt(s station, unloaded seconds, decode pool, clients int) steadyState {
 	if clients <= s.servers {
-		rate, waiting := decode.serve(float64(clients), alone)
-		return flow{rate: rate, room: seconds(waiting / rate)}
+		rate, waiting := decode.serve(float64(clients), unloaded)
+		return steadyState{rate: rate, room: seconds(waiting / rate)}
 	}
 	halves, half := 2*clients-1, s.service/2
-	// The missing half's turn at the station is added to the cycle afterwards.
+	// One half is left out of the chain. Its time at the station is added to the cycle at the end.
 	turn := half / seconds(s.servers)
-	delay := alone - half - turn
+	delay := unloaded - half - turn
 
 	// arriving is the rate at which halves reach the station while it holds so many.
 	arriving := func(held int) (rate float64, room seconds) {
@@ -123,5 +125,5 @@ func queueAt(s station, alone seconds, decode pool, clients int) flow {
 		add(held, weight, arrivals, wait)
 	}
 	cycle := float64(halves)*total/rate + float64(turn)
-	return flow{rate: float64(clients) / cycle, queue: seconds(queued / rate), room: seconds(room / rate)}
+	return steadyState{rate: float64(clients) / cycle, queue: seconds(queued / rate), room: seconds(room / rate)}
 }

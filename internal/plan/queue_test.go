@@ -23,7 +23,7 @@ func TestFormulasAgreeWithAnEventSimulation(t *testing.T) {
 	} {
 		r := presetRequest(t)
 		change(&r)
-		f, err := newFleet(r)
+		f, err := newCluster(r)
 		require.NoError(t, err)
 		for _, split := range f.splits() {
 			t.Run(name+"/"+split.Name(), func(t *testing.T) {
@@ -38,7 +38,7 @@ func TestFormulasAgreeWithAnEventSimulation(t *testing.T) {
 }
 
 func TestABenchmarkWithFixedLengthsQueuesNoLongerThanPredicted(t *testing.T) {
-	f, err := newFleet(presetRequest(t))
+	f, err := newCluster(presetRequest(t))
 	require.NoError(t, err)
 	for _, split := range f.splits() {
 		rate, ttft := simulate(f.loopOf(split), 5000, true)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/kvtune/kvtune/internal/finding"
-	"github.com/kvtune/kvtune/internal/unit"
 	model "github.com/kvtune/kvtune/internal/worker"
 	"github.com/kvtune/kvtune/profiles"
 )
@@ -51,7 +50,7 @@ type Measured struct {
 	DecodeKVTokens int `json:"decode_kv_tokens,omitzero"`
 }
 
-// MaxGPUs is the largest fleet that is planned.
+// MaxGPUs is the most GPUs that are planned for.
 const MaxGPUs = 4096
 
 // The range of link rates that are taken seriously, in Gbit/s.
@@ -90,7 +89,8 @@ func (r Request) check() error {
 		{"the active experts", float64(weights.ActiveExperts), 0, float64(weights.Experts)},
 		{"the bits of a weight", weights.Bits, 1, 32},
 	} {
-		if inRange := b.value >= b.low && b.value <= b.high; !inRange {
+		inRange := b.value >= b.low && b.value <= b.high // false for NaN
+		if !inRange {
 			return fmt.Errorf("%s must be from %s to %s, not %s", b.name, plain(b.low), plain(b.high), plain(b.value))
 		}
 	}
@@ -101,5 +101,3 @@ func plain(number float64) string { return fmt.Sprintf("%.12g", number) }
 
 // giga converts a spec sheet's GB.
 const giga = 1e9
-
-func gigabytes(size unit.Bytes) string { return fmt.Sprintf("%.4g GB", float64(size)/giga) }

@@ -78,8 +78,8 @@ func (w worker) maxBatch() int {
 	return int(min(max(batch, 1), math.MaxInt32))
 }
 
-// gpus is how many GPUs' worth of speed is left after the ranks have waited for each other.
-func (w worker) gpus() float64 {
+// speedup is the worker's speed over that of one GPU. It is less than tp, since the ranks wait for each other.
+func (w worker) speedup() float64 {
 	return float64(w.tp) * math.Pow(w.Assumptions.TPEfficiency, math.Log2(float64(w.tp)))
 }
 
@@ -90,30 +90,32 @@ func (r *Request) UsesFP8() bool {
 	return r.GPU.FP8TFLOPS > 0 && bits > 7 && bits < 12
 }
 
-// computeTime is for some tokens through the weights, and some FLOPs of attention, which stays in 16 bits.
+// computeTime is how long it takes to multiply so many tokens by the weights, and to do so many FLOPs of attention.
+// Attention runs in 16 bits even where the weights have 8.
 func (w worker) computeTime(tokens, attentionFLOPs float64) seconds {
 	weights, weightTFLOPS := w.model().Weights, w.GPU.TFLOPS
 	if w.UsesFP8() {
 		weightTFLOPS = max(w.GPU.FP8TFLOPS, w.GPU.TFLOPS)
 	}
 	ideal := (2*float64(weights.Active)*tokens/weightTFLOPS + attentionFLOPs/w.GPU.TFLOPS) / 1e12
-	return seconds(ideal / w.gpus() / w.Assumptions.ComputeEfficiency)
+	return seconds(ideal / w.speedup() / w.Assumptions.ComputeEfficiency)
 }
 
-// memoryTime is for reading some KV, and the weights that some tokens reach between them.
+// memoryTime is how long it takes to read so much KV and the weights that so many tokens need. In a mixture of
+// experts, that is only the experts to which at least one of the tokens is routed.
 func (w worker) memoryTime(tokens, kvBytes float64) seconds {
 	weights := w.model().Weights
 	reached := float64(weights.Total)
 	if weights.Experts > weights.ActiveExperts {
-		// Each further token passes over the same share of the experts that are still idle.
+		// An expert stays unread only if every token misses it.
 		missed := 1 - float64(weights.ActiveExperts)/float64(weights.Experts)
 		reached -= float64(weights.Total-weights.Active) * math.Pow(missed, tokens-1)
 	}
-	return seconds((reached*weights.Bits/8 + kvBytes) / (w.GPU.MemoryGBs * giga * w.gpus() * w.Assumptions.BandwidthEfficiency))
+	return seconds((reached*weights.Bits/8 + kvBytes) / (w.GPU.MemoryGBs * giga * w.speedup() * w.Assumptions.BandwidthEfficiency))
 }
 
-// attentionFLOPs is for so many pairs of a query and a key in each layer of a kind: a multiply and an add, for the
-// scores and for the values.
+// attentionFLOPs is the work of so many pairs of a query and a key in each layer of a kind. Each pair takes a multiply
+// and an add for every dimension of the key and of the value.
 func (w worker) attentionFLOPs(kind profiles.LayerKind, pairs float64) float64 {
 	return 2 * pairs * float64(kind.Count) * float64(w.model().Heads*(kind.KeyDim+kind.ValueDim))
 }

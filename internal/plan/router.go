@@ -1,7 +1,5 @@
 package plan
 
-import "fmt"
-
 // A Policy is how a router picks a prefill worker, in the spelling of the SGLang router.
 type Policy string
 
@@ -17,37 +15,38 @@ type Prefixes struct {
 	Groups int // distinct prefixes; zero is read as one, which is what a benchmark preset sends
 }
 
-// RouterAdvice is a policy, a place for the router, and the reasons for both.
+// RouterAdvice is a policy and its reason.
 type RouterAdvice struct {
-	Policy    Policy `json:"policy"`
-	Why       string `json:"why"`
-	Placement string `json:"placement"`
+	Policy Policy       `json:"policy"`
+	Reason RouterReason `json:"-"`
 }
+
+// A RouterReason is the fact that decides the policy.
+type RouterReason int
+
+// The reasons. Only the last one makes CacheAware pay.
+const (
+	NoSharedPrefix RouterReason = iota + 1
+	OnePrefillWorker
+	OnePrefix
+	FewPrefixes
+	ManyPrefixes
+)
 
 // groupsPerWorker is how many distinct prefixes a prefill worker needs before their load evens out among workers.
 const groupsPerWorker = 4
 
 // Router advises on routing. prefillWorkers is zero where unknown.
 func Router(shared Prefixes, prefillWorkers int) RouterAdvice {
-	advice := RouterAdvice{
-		Policy: RoundRobin,
-		Placement: "Run the router on the CPU-only node where the fleet has one, so that tokenising and proxying take no " +
-			"cores from the KV transfer, which is CPU work over TCP. Connect workers over gRPC where the engine and router allow it.",
-	}
 	switch {
 	case shared.Tokens == 0:
-		advice.Why = "requests share no prefix, so cache_aware has nothing to reuse and can only unbalance the workers"
+		return RouterAdvice{RoundRobin, NoSharedPrefix}
 	case prefillWorkers == 1:
-		advice.Why = "there is one prefill worker, which sees every prefix under any policy"
+		return RouterAdvice{RoundRobin, OnePrefillWorker}
 	case shared.Groups <= 1:
-		advice.Why = "with one shared prefix, every worker soon has it cached, and cache_aware would pile all requests on the first"
+		return RouterAdvice{RoundRobin, OnePrefix}
 	case shared.Groups < groupsPerWorker*max(prefillWorkers, 2):
-		advice.Why = fmt.Sprintf("%d shared prefixes are too few for cache_aware to spread evenly, and every worker soon has them all cached",
-			shared.Groups)
-	default:
-		advice.Policy = CacheAware
-		advice.Why = fmt.Sprintf("%d distinct prefixes of %d tokens spread evenly over the workers, and each is then computed and kept on only one",
-			shared.Groups, shared.Tokens)
+		return RouterAdvice{RoundRobin, FewPrefixes}
 	}
-	return advice
+	return RouterAdvice{CacheAware, ManyPrefixes}
 }

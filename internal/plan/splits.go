@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
@@ -12,7 +11,7 @@ import (
 // An Outcome is how one use of the GPUs serves the workload. Times are means. Where Fits is false, there are no figures.
 type Outcome struct {
 	Fits      bool   `json:"fits"`
-	WhyNot    string `json:"why_not,omitempty"`
+	Misfit    Misfit `json:"-"`          // why not, if it does not
 	MeetsTTFT bool   `json:"meets_ttft"` // true without a cap, if it fits
 
 	RequestsPerSecond float64       `json:"requests_per_second"`
@@ -27,6 +26,30 @@ type Outcome struct {
 	KVFull bool  `json:"kv_full,omitzero"` // decode's KV cache cannot hold all the clients
 	// IdleGPUs are left over because they make no whole worker.
 	IdleGPUs int `json:"idle_gpus,omitzero"`
+}
+
+// A Misfit is why a use of the GPUs cannot run.
+type Misfit struct {
+	Cause     MisfitCause
+	Footprint Footprint // for OutOfMemory
+}
+
+// A MisfitCause is a kind of Misfit.
+type MisfitCause int
+
+// The causes. All but the first are about GPUs that make no whole worker.
+const (
+	OutOfMemory MisfitCause = iota + 1
+	NoPrefillWorker
+	NoDecodeWorker
+	NoReplica
+	GPUsLeftOver
+)
+
+// A Footprint is the memory that a worker needs for its weights and its longest request, and the memory that it has.
+type Footprint struct {
+	GPUs, Tokens        int
+	Weights, KV, Usable unit.Bytes
 }
 
 // A Split gives some GPUs to prefill and the others to decode.
@@ -50,8 +73,8 @@ type Colocated struct {
 	Outcome
 }
 
-// A fleet is a Request with everything worked out that all its splits share.
-type fleet struct {
+// A cluster is a Request with everything worked out that all its splits share.
+type cluster struct {
 	Request
 	prefill, decode worker
 	transfer        profiles.Transfer
@@ -60,11 +83,11 @@ type fleet struct {
 	prefillTime, transferTime, overlap seconds
 	answers                            []seconds
 	leastIdle                          int
-	tooSmall                           string // why a worker does not fit in memory, or ""
+	outOfMemory                        Misfit // zero if both kinds of worker fit
 }
 
-func newFleet(r Request) (*fleet, error) {
-	f := &fleet{Request: r}
+func newCluster(r Request) (*cluster, error) {
+	f := &cluster{Request: r}
 	load := &f.Workload
 	if load.Engine.Traits().ChunkSize > 0 {
 		load.ChunkedPrefillSize = cmp.Or(load.ChunkedPrefillSize, sglangChunk(r.GPU))
@@ -84,20 +107,20 @@ func newFleet(r Request) (*fleet, error) {
 		f.transfer = *r.Shape
 	}
 	f.prefill, f.decode = worker{&f.Request, load.PrefillTP, load.PrefillDP}, worker{&f.Request, load.DecodeTP, load.DecodeDP}
-	f.tooSmall = cmp.Or(f.prefill.tooSmall(), f.decode.tooSmall())
+	f.outOfMemory = cmp.Or(f.prefill.misfit(), f.decode.misfit())
 	f.rate = r.Network.rateFor(f.transfer)
 	f.prefillTime = f.prefill.prefillTime()
 	f.transferTime = seconds(float64(f.transfer.Bytes) / f.rate.BytesPerSecond())
 	f.overlap = f.hiddenTransfer()
 	f.answers = f.decode.answerTimes(f.decode.reachableBatch())
-	// The two sizes divide one another, so this many GPUs are left over at best.
+	// One size of worker is a multiple of the other, so no split leaves fewer GPUs idle than this.
 	f.leastIdle = r.GPUs % min(load.PrefillTP, load.DecodeTP)
 	return f, nil
 }
 
 // hiddenTransfer is how much of the transfer passes during prefill. Sending starts once the first chunk is computed,
 // and the last chunk leaves only at the end.
-func (f *fleet) hiddenTransfer() seconds {
+func (f *cluster) hiddenTransfer() seconds {
 	if f.transfer.Posts == 1 {
 		return 0
 	}
@@ -107,7 +130,7 @@ func (f *fleet) hiddenTransfer() seconds {
 }
 
 // links is how many transfers can run at full rate at once: each needs a sending node and a receiving one.
-func (f *fleet) links(s Split) int {
+func (f *cluster) links(s Split) int {
 	nodes := func(workers, tp int) int {
 		if f.GPUsPerNode == 0 {
 			return workers
@@ -117,38 +140,38 @@ func (f *fleet) links(s Split) int {
 	return min(nodes(s.PrefillWorkers, f.prefill.tp), nodes(s.DecodeWorkers, f.decode.tp))
 }
 
-// tooSmall says why the worker cannot hold the model and the longest request, or is "".
-func (w worker) tooSmall() string {
+// misfit is zero if the worker can hold the model and the longest request.
+func (w worker) misfit() Misfit {
 	if w.fits() {
-		return ""
+		return Misfit{}
 	}
-	return fmt.Sprintf("the weights (%s) and the KV of %d tokens (%s) do not fit in the %s usable on %d x %s",
-		gigabytes(unit.Bytes(w.weightBytes())), w.longest(), gigabytes(unit.Bytes(w.cacheBytes(w.longest()))),
-		gigabytes(unit.Bytes(w.usableBytes())), w.tp, w.GPU.Name)
+	return Misfit{OutOfMemory, Footprint{
+		GPUs: w.tp, Tokens: w.longest(),
+		Weights: unit.Bytes(w.weightBytes()), KV: unit.Bytes(w.cacheBytes(w.longest())), Usable: unit.Bytes(w.usableBytes()),
+	}}
 }
 
 // divide lays out the split with so many prefill GPUs. It fits if memory allows, and its GPUs make whole workers.
-func (f *fleet) divide(prefillGPUs int) Split {
+func (f *cluster) divide(prefillGPUs int) Split {
 	s := Split{Prefill: prefillGPUs, Decode: f.GPUs - prefillGPUs}
 	s.PrefillWorkers, s.DecodeWorkers = s.Prefill/f.prefill.tp, s.Decode/f.decode.tp
 	s.IdleGPUs = s.Prefill%f.prefill.tp + s.Decode%f.decode.tp
-	s.Fits = f.tooSmall == "" && s.PrefillWorkers > 0 && s.DecodeWorkers > 0 && s.IdleGPUs == f.leastIdle
+	switch {
+	case f.outOfMemory != Misfit{}:
+		s.Misfit = f.outOfMemory
+	case s.PrefillWorkers == 0:
+		s.Misfit.Cause = NoPrefillWorker
+	case s.DecodeWorkers == 0:
+		s.Misfit.Cause = NoDecodeWorker
+	case s.IdleGPUs != f.leastIdle:
+		s.Misfit.Cause = GPUsLeftOver
+	default:
+		s.Fits = true
+	}
 	return s
 }
 
-func (f *fleet) whyNot(s Split) string {
-	switch {
-	case f.tooSmall != "":
-		return f.tooSmall
-	case s.PrefillWorkers == 0:
-		return fmt.Sprintf("a prefill worker needs %d GPUs", f.prefill.tp)
-	case s.DecodeWorkers == 0:
-		return fmt.Sprintf("a decode worker needs %d GPUs", f.decode.tp)
-	}
-	return fmt.Sprintf("the GPUs do not divide into prefill workers of %d and decode workers of %d", f.prefill.tp, f.decode.tp)
-}
-
-func (f *fleet) loopOf(s Split) loop {
+func (f *cluster) loopOf(s Split) loop {
 	return loop{
 		clients: f.Workload.Concurrency,
 		prefill: station{s.PrefillWorkers, f.prefillTime},
@@ -158,10 +181,9 @@ func (f *fleet) loopOf(s Split) loop {
 	}
 }
 
-func (f *fleet) split(prefillGPUs int) Split {
+func (f *cluster) split(prefillGPUs int) Split {
 	s := f.divide(prefillGPUs)
 	if !s.Fits {
-		s.WhyNot = f.whyNot(s)
 		return s
 	}
 	l := f.loopOf(s)
@@ -175,7 +197,7 @@ func (f *fleet) split(prefillGPUs int) Split {
 	return s
 }
 
-func (f *fleet) fill(o *Outcome, rate float64, queue, prefill, transfer seconds) {
+func (f *cluster) fill(o *Outcome, rate float64, queue, prefill, transfer seconds) {
 	load := f.Workload
 	o.RequestsPerSecond, o.TokensPerSecond = rate, rate*float64(load.OutputTokens)
 	o.Queue, o.PrefillTime, o.TransferTime = queue.duration(), prefill.duration(), transfer.duration()
@@ -189,17 +211,19 @@ func (f *fleet) fill(o *Outcome, rate float64, queue, prefill, transfer seconds)
 // colocatedChunk is the tokens that a replica prefills in one step, unless the workload says otherwise.
 const colocatedChunk = 8192
 
-func (f *fleet) colocated() Colocated {
+func (f *cluster) colocated() Colocated {
 	replica, load := f.decode, f.Workload
 	c := Colocated{GPUs: f.GPUs, Replicas: f.GPUs / replica.tp, TP: replica.tp}
 	c.IdleGPUs = f.GPUs % replica.tp
-	if c.WhyNot = replica.tooSmall(); c.WhyNot == "" && c.Replicas == 0 {
-		c.WhyNot = fmt.Sprintf("a replica needs %d GPUs", replica.tp)
+	c.Misfit = replica.misfit()
+	if c.Misfit == (Misfit{}) && c.Replicas == 0 {
+		c.Misfit.Cause = NoReplica
 	}
-	if c.Fits = c.WhyNot == ""; !c.Fits {
+	c.Fits = c.Misfit == Misfit{}
+	if !c.Fits {
 		return c
 	}
-	prefillTime := f.prefillTime * seconds(f.prefill.gpus()/replica.gpus())
+	prefillTime := f.prefillTime * seconds(f.prefill.speedup()/replica.speedup())
 	// A replica stops decoding for the prefill of each request in its batch.
 	stalled := make([]seconds, len(f.answers))
 	for i, answer := range f.answers {
@@ -207,7 +231,8 @@ func (f *fleet) colocated() Colocated {
 	}
 	rate, waiting := pool{c.Replicas, stalled}.serve(float64(load.Concurrency), 0)
 
-	// Counted in engine steps, a replica is a loop of its own: prompts take turns, and answers are a plain delay.
+	// Prompts also wait for each other within a replica. That is the same queueing problem with time counted in
+	// engine steps: one station prefills a chunk in each step, and an answer takes one step for each token.
 	batch := min(len(stalled), (load.Concurrency+c.Replicas-1)/c.Replicas)
 	chunk := cmp.Or(load.ChunkedPrefillSize, colocatedChunk)
 	steps := seconds((int(f.newTokens()) + chunk - 1) / chunk)
@@ -222,20 +247,20 @@ func (f *fleet) colocated() Colocated {
 }
 
 // splits is every split, the best first.
-func (f *fleet) splits() []Split {
+func (f *cluster) splits() []Split {
 	splits := make([]Split, 0, f.GPUs-1)
 	for prefillGPUs := 1; prefillGPUs < f.GPUs; prefillGPUs++ {
 		splits = append(splits, f.split(prefillGPUs))
 	}
-	slices.SortStableFunc(splits, byMerit)
+	rank(splits)
 	return splits
 }
 
-// mostSampled bounds the splits that are solved for each what-if, so that a large fleet is planned as fast as a small one.
+// mostSampled bounds the splits that are solved for each what-if, so that many GPUs are planned as fast as a few.
 const mostSampled = 48
 
-// sampledLead is the lead of the splits that fit. In a large fleet it looks at an even sample of them.
-func (f *fleet) sampledLead() Split {
+// sampledBest is the best of the splits that fit. Where there are many, it looks at an even sample of them.
+func (f *cluster) sampledBest() Split {
 	var runnable []int
 	for prefillGPUs := 1; prefillGPUs < f.GPUs; prefillGPUs++ {
 		if f.divide(prefillGPUs).Fits {
@@ -249,28 +274,5 @@ func (f *fleet) sampledLead() Split {
 	if len(sample) == 0 {
 		return Split{}
 	}
-	return leadOf(sample)
-}
-
-// leadOf is the split that a plan speaks of: the best one, or where all miss the cap, the one that comes closest.
-func leadOf(splits []Split) Split {
-	if best := slices.MinFunc(splits, byMerit); best.MeetsTTFT {
-		return best
-	}
-	return slices.MinFunc(splits, func(a, b Split) int { return cmp.Or(trueFirst(a.Fits, b.Fits), cmp.Compare(a.TTFT, b.TTFT)) })
-}
-
-// byMerit puts what fits before what does not, then what meets the cap, and then the higher throughput.
-func byMerit(a, b Split) int {
-	return cmp.Or(trueFirst(a.Fits, b.Fits), trueFirst(a.MeetsTTFT, b.MeetsTTFT), cmp.Compare(b.RequestsPerSecond, a.RequestsPerSecond))
-}
-
-func trueFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	}
-	return 1
+	return bestOf(sample)
 }

@@ -2,170 +2,128 @@ package report
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
+	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/plan"
+	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// mostSplitRows keeps the table of a large fleet on one screen.
-const mostSplitRows = 15
+// A Plan is the document of kvtune plan: a plan's figures, and its conclusions in words.
+// In JSON, a field here takes the place of the plan's field of the same name.
+type Plan struct {
+	result.Header
+	Basis   unit.Basis `json:"basis"` // of every figure but the link's rates, which name their own
+	Verdict string     `json:"verdict"`
+	plan.Plan
 
-// Plan prints a plan, the verdict first.
-func (p *Printer) Plan(doc *plan.Plan) {
-	load := doc.Workload
-	p.wrap(bold, "", doc.Verdict)
-	p.wrap(plain, "", fmt.Sprintf("%s on %s, %d x %s, TP %d for prefill and %d for decode; %d tokens in, %d out, concurrency %d.",
-		load.Model.Name, load.Engine, doc.GPUs, doc.GPU.Name, load.PrefillTP, load.DecodeTP, load.InputTokens, load.OutputTokens, load.Concurrency))
-	p.stated("  ", doc.Stated)
-	for _, note := range doc.Notes {
-		p.wrap(yellow, "note: ", note)
-	}
-	p.kvBudget(doc)
-	p.splits(doc)
-	p.findings(doc.Findings)
-	p.assumptions(doc)
-	if first := doc.MeasureFirst; first != nil {
-		p.heading("Measure first: " + first.What)
-		p.wrap(plain, "  why: ", first.Why)
-		p.wrap(plain, "  how: ", first.How)
-	}
-	p.heading(fmt.Sprintf("Router: %s", doc.Router.Policy))
-	p.wrap(plain, "  why: ", doc.Router.Why)
-	p.wrap(plain, "  ", doc.Router.Placement)
-	p.heading("For the trial log")
-	p.wrap(plain, "  ", doc.Justification)
+	Link          planLink          `json:"link"`
+	Splits        []planSplit       `json:"splits"`
+	Colocated     planColocated     `json:"colocated"`
+	Remedies      []planRemedy      `json:"remedies,omitempty"`
+	MeasureFirst  *planMeasurement  `json:"measure_first,omitempty"`
+	Router        planRouter        `json:"router"`
+	Justification string            `json:"justification"` // a paragraph for a trial log
+	Notes         []string          `json:"notes,omitempty"`
+	Next          result.Next       `json:"next"`
+	Findings      []finding.Finding `json:"findings"`
 }
 
-func (p *Printer) kvBudget(doc *plan.Plan) {
-	link, kv := doc.Network, doc.KV
-	p.heading("KV transfer")
-	size := fmt.Sprintf("%s (%.4g GB)", doc.Transfer.Bytes, float64(doc.Transfer.Bytes)/1e9)
-	if doc.Transfer.ExposedBytes < doc.Transfer.Bytes {
-		size += fmt.Sprintf(", of which all but the last %s can overlap prefill", doc.Transfer.ExposedBytes)
-	} else {
-		size += ", sent once prefill has ended"
-	}
-	p.wrap(plain, "  per request    ", size)
-	p.wrap(plain, "  tuned env      ", fmt.Sprintf("%s at %s (%s: %s)", kv.Tuned, kv.Rate, link.Basis, link.Source))
-	origin := string(link.DefaultBasis)
-	if link.DefaultAssumed {
-		origin += ": assumed, see --default-gbps"
-	}
-	p.wrap(plain, "  UCX defaults   ", fmt.Sprintf("%s at %s (%s)", kv.Default, link.DefaultRate, origin))
-	p.wrap(plain, "  link carries   ", fmt.Sprintf("at most %s requests/s into or out of one node", plan.Figure(kv.RequestsPerSecond)))
-	if kv.Cap > 0 {
-		p.wrap(plain, "  cap needs      ", fmt.Sprintf("%s for %s, even if prefill took no time", kv.NeededRate, kv.Cap))
-	}
+type planLink struct {
+	plan.Network
+	Source string `json:"source"`
 }
 
-func (p *Printer) splits(doc *plan.Plan) {
-	p.heading(fmt.Sprintf("Splits, the best first (%s, with the tuned env; times are means in ms)", doc.Basis))
-	rows := [][]string{{"GPUs", "req/s", "tokens/s", "TTFT", "= queue", "+ prefill", "+ transfer", "TPOT", "limit", ""}}
-	var reasons []string
-	unfit, hidden := map[string][]string{}, 0
-	for _, split := range doc.Splits {
-		switch {
-		case !split.Fits:
-			if !slices.Contains(reasons, split.WhyNot) {
-				reasons = append(reasons, split.WhyNot)
-			}
-			unfit[split.WhyNot] = append(unfit[split.WhyNot], split.Name())
-		case len(rows) > mostSplitRows:
-			hidden++
-		default:
-			rows = append(rows, outcomeRow(split.Name(), split.Outcome))
+type planSplit struct {
+	plan.Split
+	WhyNot string `json:"why_not,omitempty"`
+}
+
+type planColocated struct {
+	plan.Colocated
+	WhyNot string `json:"why_not,omitempty"`
+}
+
+type planRemedy struct {
+	Change string        `json:"change"`
+	Flags  string        `json:"flags"` // that plan for it
+	Split  string        `json:"split"`
+	TTFT   unit.Duration `json:"ttft_ms"`
+}
+
+type planMeasurement struct {
+	What     string `json:"what"`
+	How      string `json:"how"`
+	Decisive bool   `json:"decisive"`
+	Why      string `json:"why"`
+}
+
+type planRouter struct {
+	plan.RouterAdvice
+	Why       string `json:"why"`
+	Placement string `json:"placement"`
+}
+
+// DescribePlan puts a plan's conclusions into words.
+func DescribePlan(p *plan.Plan) *Plan {
+	doc := &Plan{
+		Header: result.HeaderOf("plan"), Basis: unit.Modelled, Verdict: planVerdict(p), Plan: *p,
+		Link:      planLink{p.Network, describeOrigin(p.Network)},
+		Colocated: planColocated{p.Colocated, describeMisfit(p, p.Colocated.Misfit)},
+		Router:    planRouter{p.Router, routerReason(p), routerPlacement},
+		Notes:     planNotes(p), Next: planNext(p), Findings: planFindings(p),
+	}
+	doc.KV.Line = planKVLine(p)
+	for _, split := range p.Splits {
+		doc.Splits = append(doc.Splits, planSplit{split, describeMisfit(p, split.Misfit)})
+	}
+	for _, remedy := range p.Remedies {
+		doc.Remedies = append(doc.Remedies, describeRemedy(remedy))
+	}
+	if p.MostSensitive != nil {
+		doc.MeasureFirst = describeSensitivity(*p.MostSensitive)
+	}
+	doc.Justification = doc.justification()
+	return doc
+}
+
+// rivalsNamed is how many other splits the justification compares.
+const rivalsNamed = 2
+
+func (doc *Plan) justification() string {
+	sentences := []string{fmt.Sprintf("Estimated by kvtune plan from spec sheets, for %s.", describePlanned(&doc.Plan)), doc.Verdict}
+	if doc.Best.Fits {
+		sentences = append(sentences, fmt.Sprintf("Its limit is %s: prefill could serve %s requests/s, the link %s and decode %s.",
+			stageName(doc.Best.Limit), threeDigits(doc.Best.Capacities.Prefill), threeDigits(doc.Best.Capacities.Link), threeDigits(doc.Best.Capacities.Decode)))
+	}
+	compare := func(name string, o plan.Outcome) {
+		sentence := name + " gives " + describeOutcome(o)
+		if doc.Best.MeetsTTFT && !o.MeetsTTFT {
+			sentence += ", over the cap"
 		}
+		sentences = append(sentences, sentence+".")
+	}
+	for _, rival := range doc.rivals(rivalsNamed) {
+		compare(rival.Name(), rival.Outcome)
 	}
 	if doc.Colocated.Fits {
-		rows = append(rows, outcomeRow("colocated", doc.Colocated.Outcome))
+		compare("No disaggregation", doc.Colocated.Outcome)
 	}
-	if len(rows) > 1 {
-		p.table(rows)
+	sentences = append(sentences, fmt.Sprintf("Each request moves %s of KV, in %s at %s.", doc.Transfer.Bytes, describeTime(doc.KV.Tuned), doc.KV.Rate))
+	if doc.Network.Loopback {
+		sentences = append(sentences, "That rate is loopback's, not a network's.")
 	}
-	if hidden > 0 {
-		p.wrap(plain, "  ", fmt.Sprintf("%d more splits rank lower; --json lists them all.", hidden))
-	}
-	for _, reason := range reasons {
-		p.wrap(plain, "  does not fit: ", fmt.Sprintf("%s: %s", someOf(unfit[reason]), reason))
-	}
-	if !doc.Colocated.Fits {
-		p.wrap(plain, "  does not fit: ", "colocated: "+doc.Colocated.WhyNot)
-	}
+	return strings.Join(append(sentences, fmt.Sprintf("Router: %s, since %s.", doc.Router.Policy, doc.Router.Why)), " ")
 }
 
-func someOf(names []string) string {
-	const most = 4
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most-1], ", "), len(names)-most+1)
-	}
-	return strings.Join(names, ", ")
-}
-
-func outcomeRow(name string, o plan.Outcome) []string {
-	var remarks []string
-	if !o.MeetsTTFT {
-		remarks = append(remarks, "misses cap")
-	}
-	if o.IdleGPUs > 0 {
-		remarks = append(remarks, fmt.Sprintf("%d idle", o.IdleGPUs))
-	}
-	limit := string(o.Limit)
-	if o.Limit == plan.Decode && o.KVFull {
-		limit += " KV"
-	}
-	whole := func(number float64) string { return fmt.Sprintf("%.0f", number) }
-	return []string{
-		name, plan.Figure(o.RequestsPerSecond), plan.Figure(o.TokensPerSecond), whole(o.TTFT.Milliseconds()),
-		"  " + whole(o.Queue.Milliseconds()), "  " + whole(o.PrefillTime.Milliseconds()), "  " + whole(o.TransferTime.Milliseconds()),
-		plan.Figure(o.TPOT.Milliseconds()), limit, strings.Join(remarks, ", "),
-	}
-}
-
-func (p *Printer) assumptions(doc *plan.Plan) {
-	gpu, assumed, weights := doc.GPU, doc.Assumptions, doc.Workload.Model.Weights
-	nodes := "a node for each worker"
-	if doc.GPUsPerNode > 0 {
-		nodes = fmt.Sprintf("%d GPUs share a link", doc.GPUsPerNode)
-	}
-	rows := [][]string{
-		{"compute", fmt.Sprintf("%v of %v TFLOPS", assumed.ComputeEfficiency, gpu.TFLOPS), "--compute-efficiency, --gpu-tflops"},
-		{"bandwidth", fmt.Sprintf("%v of %v GB/s", assumed.BandwidthEfficiency, gpu.MemoryGBs), "--bandwidth-efficiency, --gpu-bandwidth-gbs"},
-		{"memory", fmt.Sprintf("%v of %v GB", assumed.MemoryUtilization, gpu.MemoryGB), "--memory-utilization, --gpu-memory-gb"},
-		{"activations", fmt.Sprintf("%v GB a GPU", assumed.ReservedGB), "--reserved-gb"},
-		{"weights", fmt.Sprintf("%s at %.3g bits", parameters(weights), weights.Bits), "--billion-parameters, --weight-bits"},
-		{"nodes", nodes, "--gpus-per-node"},
-	}
-	if doc.UsesFP8() {
-		rows = slices.Insert(rows, 1, []string{"fp8 compute", fmt.Sprintf("%v of %v TFLOPS", assumed.ComputeEfficiency, gpu.FP8TFLOPS), "--gpu-fp8-tflops"})
-	}
-	if max(doc.Workload.PrefillTP, doc.Workload.DecodeTP) > 1 {
-		rows = append(rows, []string{"TP", fmt.Sprintf("each doubling keeps %v", assumed.TPEfficiency), "--tp-efficiency"})
-	}
-	if worker := doc.Workers; worker.MaxBatch > 0 {
-		origin := func(measured bool) string {
-			if measured {
-				return ", measured"
-			}
-			return ""
+// rivals are the first few splits that fit, other than the best.
+func (doc *Plan) rivals(most int) []plan.Split {
+	var rivals []plan.Split
+	for _, s := range doc.Plan.Splits {
+		if s.Fits && s.Prefill != doc.Best.Prefill && len(rivals) < most {
+			rivals = append(rivals, s)
 		}
-		rows = append(rows,
-			[]string{
-				"prefill worker", plan.Figure(worker.PrefillTokensPerSecond) + " tokens/s" + origin(doc.Measured.PrefillTokensPerSecond > 0),
-				"--prefill-tokens-per-second",
-			},
-			[]string{
-				"decode worker", fmt.Sprintf("%s tokens/s at batch %d%s", plan.Figure(worker.DecodeTokensPerSecond), worker.DecodeBatch,
-					origin(doc.Measured.DecodeTokensPerSecond > 0)),
-				"--decode-tokens-per-second, --decode-batch",
-			},
-			[]string{
-				"its KV cache", fmt.Sprintf("%d tokens%s", worker.DecodeKVTokens, origin(doc.Measured.DecodeKVTokens > 0)),
-				"--decode-kv-tokens",
-			})
 	}
-	p.heading("Assumptions, and the flags that replace them")
-	p.table(rows)
-	p.wrap(plain, "  ", "Answers vary in length, so requests arrive at random; a benchmark with one fixed length queues less. "+
-		"The router's and the engine's own overheads are left out.")
+	return rivals
 }
