@@ -10,7 +10,8 @@ import (
 	"github.com/kvtune/kvtune/internal/deploy"
 )
 
-// fileFlags are flags that may be repeated, or be followed by more files, as a shell's wildcard leaves them.
+// fileFlags are flags that take several files. Each may be repeated, or be followed by more files, so that
+// --config *.yaml works: the shell expands that to one value and many plain arguments.
 type fileFlags struct {
 	named []namedFile // in the order of the command line
 }

@@ -1,48 +1,25 @@
 package main
 
 import (
-	"cmp"
 	"runtime/debug"
-	"slices"
-	"strings"
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
-	"github.com/kvtune/kvtune/internal/deploy"
-	"github.com/kvtune/kvtune/internal/redact"
-	"github.com/kvtune/kvtune/internal/result"
+	"github.com/kvtune/kvtune/internal/apply"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// An injectDocument is the output of inject.
-type injectDocument struct {
-	result.Header
-	Changed   bool           `json:"changed"`
-	Written   bool           `json:"written"`
-	Files     []injectedFile `json:"files"`
-	Warnings  []string       `json:"warnings"`
-	Pending   string         `json:"pending,omitempty"`   // what is left for --stage tx
-	Unapplied []string       `json:"unapplied,omitempty"` // what is left to do by hand
-}
-
-type injectedFile struct {
-	Path    string           `json:"path"`
-	Changed bool             `json:"changed"`
-	Workers []deploy.Outcome `json:"workers,omitempty"`
-	Diff    string           `json:"diff,omitempty"`
-}
-
-type injectOptions struct {
-	source envSource
-	names  deploy.Names
-	rolloutFlags
-	write, check bool
-	image        string
+type injectFlags struct {
+	request apply.InjectRequest // the fields that flags fill directly
+	update  rolloutFlags
+	gpus    gpuFlags
+	check   bool
 }
 
 func newInjectCommand() *cobra.Command {
-	var o injectOptions
+	var f injectFlags
+	r := &f.request
 	cmd := &cobra.Command{
 		Use:   "inject FILE... (--from FILE | --prefill-env FILE --decode-env FILE)",
 		Short: "Put the recommendation into your deployment files, and change nothing else",
@@ -53,10 +30,14 @@ It prints a diff, and writes only with --write. A folder means the deployment fi
 checked before any is written, and only the lines that set these variables change. A comment records
 what kvtune wrote and what it replaced, so that a later run can take it back.
 
+A dstack preset's env is not applied automatically, so there the settings go into its prompt, each with
+its reason. With --gpu and --gpus, so do the P:D split and the router policy.
+
 The edit is safe in a rolling update: the TX segment grows only as far as the old workers' RX segment.
 --stage tx writes the rest once that step is live, and --restart-together writes all at once.`,
 		Example: `  kvtune inject service.dstack.yml --from kv.json           # show the diff
   kvtune inject service.dstack.yml --from kv.json --write
+  kvtune inject preset.dstack.yml --from kv.json --gpu L40S --gpus 4 --write
   kvtune inject modelserver/ --from kv.json --stage tx --write  # once the first step is live
   kvtune inject compose.yaml --prefill-env p.env --decode-env d.env --prefill gpu0 --decode gpu1 --check`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -65,81 +46,69 @@ The edit is safe in a rolling update: the TX segment grows only as far as the ol
 			}
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, paths []string) error { return runInject(cmd, paths, o) },
+		RunE: func(cmd *cobra.Command, paths []string) error { return f.run(cmd, paths) },
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&o.source.result, "from", "", "the `file` that kvtune tune --out saved")
-	flags.StringVar(&o.source.envFiles.Prefill, "prefill-env", "", "an env `file` with the variables for prefill workers")
-	flags.StringVar(&o.source.envFiles.Decode, "decode-env", "", "an env `file` with the variables for decode workers")
-	flags.BoolVar(&o.source.withDevices, "with-devices", false, "also write the result's UCX_NET_DEVICES")
-	flags.StringArrayVar(&o.names.Prefill, "prefill", nil, "the `name` of a prefill group, object, service or env file (repeatable)")
-	flags.StringArrayVar(&o.names.Decode, "decode", nil, "the `name` of a decode group, object, service or env file (repeatable)")
-	flags.BoolVar(&o.source.multipath, "multipath", false, "write the result's Multipath TCP set-up and env, for dstack and Kubernetes")
-	flags.StringVar(&o.image, "multipath-image", "", "the `image` of the init container that sets it up (default the one named before, else each worker's)")
-	flags.BoolVar(&o.write, "write", false, "apply the diff")
-	flags.BoolVar(&o.check, "check", false, "exit with 3 while any of the recommendation is not applied")
-	o.register(cmd)
+	flags.StringVar(&r.Result, "from", "", "the `file` that kvtune tune --out saved")
+	flags.StringVar(&r.EnvFiles.Prefill, "prefill-env", "", "an env `file` with the variables for prefill workers")
+	flags.StringVar(&r.EnvFiles.Decode, "decode-env", "", "an env `file` with the variables for decode workers")
+	flags.BoolVar(&r.WithDevices, "with-devices", false, "also write the result's UCX_NET_DEVICES")
+	flags.StringArrayVar(&r.Names.Prefill, "prefill", nil, "the `name` of a prefill group, object, service or env file (repeatable)")
+	flags.StringArrayVar(&r.Names.Decode, "decode", nil, "the `name` of a decode group, object, service or env file (repeatable)")
+	flags.BoolVar(&r.Multipath, "multipath", false, "write the result's Multipath TCP set-up and env, for dstack and Kubernetes")
+	flags.StringVar(&r.MultipathImage, "multipath-image", "", "the `image` of the init container that sets it up (default the one named before, else each worker's)")
+	flags.BoolVar(&r.Write, "write", false, "apply the diff")
+	flags.BoolVar(&f.check, "check", false, "exit with 3 while any of the recommendation is not applied")
+	f.gpus.register(flags)
+	f.update.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("write", "check")
 	return cmd
 }
 
-func runInject(cmd *cobra.Command, paths []string, o injectOptions) error {
-	if o.image != "" && !o.source.multipath {
-		return usagef("--multipath-image goes with --multipath")
+func (f *injectFlags) resolve(paths []string) (apply.InjectRequest, error) {
+	r := f.request
+	r.Paths, r.Rollout = paths, f.update.rollout()
+	switch {
+	case r.MultipathImage != "" && !r.Multipath:
+		return r, usagef("--multipath-image goes with --multipath")
+	case r.Result != "" && r.EnvFiles == unit.PerRole[string]{}:
+	case r.Multipath:
+		return r, usagef("--multipath goes with --from alone")
+	case r.Result != "" || r.EnvFiles.Prefill == "" || r.EnvFiles.Decode == "":
+		return r, usagef("give either --from, or both --prefill-env and --decode-env")
 	}
-	// Most of what a large file takes is garbage from its parses, so collect late but within a bound.
+	err := f.gpus.resolve(&r.Source)
+	return r, err
+}
+
+func (f *injectFlags) run(cmd *cobra.Command, paths []string) error {
+	request, err := f.resolve(paths)
+	if err != nil {
+		return err
+	}
+	// Parsing a large file leaves much garbage. Collecting it less often is faster, and the limit bounds the memory.
 	debug.SetGCPercent(400)
 	debug.SetMemoryLimit(int64(265 * unit.MiB))
-	tuning, caveats, err := o.source.load()
+	document, err := apply.Inject(cmd.Context(), request)
 	if err != nil {
 		return err
 	}
-	plan, err := deploy.Inject(paths, deploy.Request{Tuning: tuning, Names: o.names, Rollout: o.rollout(), Sources: o.source.files(), MultipathImage: o.image})
-	if err = cmp.Or(cmd.Context().Err(), err); err == nil && o.write {
-		err = plan.Write()
-	}
-	if err != nil {
-		return err
-	}
-	document := injectDocument{Header: result.HeaderOf("inject"), Warnings: append(caveats, plan.Warnings...), Pending: plan.Pending, Unapplied: plan.Unapplied}
-	var diff strings.Builder
-	for _, change := range plan.Changes {
-		file := injectedFile{Path: change.Path, Changed: change.Changed(), Workers: change.Workers, Diff: change.Diff()}
-		document.Files, document.Changed = append(document.Files, file), document.Changed || file.Changed
-		diff.WriteString(file.Diff)
-	}
-	document.Written = o.write && document.Changed
-	if err := emitText(cmd, document, diff.String()); err != nil {
+	if err := emitText(cmd, document, document.Diff()); err != nil {
 		return err
 	}
 	warnAll(document.Warnings)
-	o.logFiles(document)
-	for _, part := range document.Unapplied {
-		logrus.Warn("not applied: " + part)
-	}
-	logPending(document.Pending)
-	if o.check && (document.Changed || len(document.Unapplied) > 0) {
-		return errVerdict
-	}
-	return nil
-}
-
-func (o injectOptions) logFiles(document injectDocument) {
 	for _, file := range document.Files {
 		for _, w := range file.Workers {
 			logrus.Debugf("%s:%d: %s has role %q", file.Path, w.Line, w.Name, w.Role)
 		}
-		switch {
-		case !file.Changed && (len(document.Unapplied) > 0 || slices.ContainsFunc(file.Workers, func(w deploy.Outcome) bool { return w.LeftAlone != "" })):
-			logrus.Infof("%s has nothing more that kvtune can change", file.Path)
-		case !file.Changed:
-			logrus.Infof("%s needs no change", file.Path)
-		case o.write:
-			logrus.Infof("wrote %s", file.Path)
-		case strings.Contains(file.Diff, redact.Mask):
-			logrus.Infof("%s is out of date; --write applies the change, and patch cannot, as the diff hides what may be secret", file.Path)
-		default:
-			logrus.Infof("%s is out of date; --write applies the diff", file.Path)
-		}
+		logrus.Info(document.Status(file))
 	}
+	for _, part := range document.Unapplied {
+		logrus.Warn("not applied: " + part)
+	}
+	logPending(document.Pending)
+	if f.check && !document.UpToDate() {
+		return errVerdict
+	}
+	return nil
 }

@@ -31,6 +31,7 @@ type Plan struct {
 	Pending  string // what a rolling update leaves for a second one, or ""
 	// Unapplied says of each part of the request that no edit can make, what to do by hand.
 	Unapplied []string
+	HasPreset bool // one of the files is a dstack preset
 
 	editedSinceRun bool
 }

@@ -23,15 +23,16 @@ const maxPrompt = 10_000
 // The marks around kvtune's part of a prompt, by which a later run finds it.
 const promptOpen, promptClose = "[kvtune]", "[/kvtune]"
 
-// prompt is the text for a preset's agent, without a final line break. A preset's env never reaches its trials.
+// prompt is the text for a preset's agent, without a final line break. The variables go here because a preset's env is
+// not applied automatically: the agent is told only its names, and decides which of them a trial gets.
 func (t Tuning) prompt(roles []unit.Role) (string, error) {
 	lines := []string{"In every PD trial that uses NIXL over TCP, run the line for each worker's role before its server starts, " +
-		"and keep the lines in the final service."}
+		"and keep the lines in the final service. They are not applied automatically."}
 	if len(t.Env.Prefill)+len(t.Env.Decode) == 0 {
 		lines, roles = []string{"For PD trials that use NIXL over TCP, no UCX setting beat the defaults on this link, so none is needed."}, nil
 		if t.Uncertainty != "" {
-			return promptOpen + "\nFor PD trials that use NIXL over TCP, the result of tuning was " + t.Uncertainty +
-				", and does not show which UCX settings pay. Keep any that you were given.\n" + promptClose, nil
+			lines[0] = "For PD trials that use NIXL over TCP, the result of tuning was " + t.Uncertainty +
+				", and does not show which UCX settings pay. Keep any that you were given."
 		}
 	}
 	for _, role := range roles {
@@ -70,7 +71,7 @@ func promptEnv(prompt string) ucxenv.Pair {
 	return env
 }
 
-// covers reports whether env has every setting of old, and none lower.
+// covers reports whether env has every variable of old, and lowers none of them.
 func covers(env, old ucxenv.Pair) bool {
 	for _, role := range unit.Roles() {
 		for name, value := range old.Of(role) {
@@ -107,6 +108,7 @@ func intoPrompt(prompt, part, lineBreak string) (textfile.Splice, error) {
 }
 
 func (p *Plan) changePreset(in *input, request Request) (*Change, error) {
+	p.HasPreset = true
 	change := &Change{Path: in.Path, source: in.source, after: in.content}
 	if err := checkPair(request.Env); err != nil {
 		return nil, err
@@ -117,14 +119,14 @@ func (p *Plan) changePreset(in *input, request Request) (*Change, error) {
 		return nil, err
 	}
 	if len(request.Env.Prefill)+len(request.Env.Decode)+len(request.Evidence) == 0 {
-		part = "" // nothing is asked for and nothing was measured, so this takes kvtune's text back
+		part = "" // empty env files ask for kvtune's text to be removed
 	}
 	for _, role := range roles {
 		change.Workers = append(change.Workers, Outcome{Name: "prompt", Line: in.preset.Line(), Role: role, Env: request.Env.Of(role)})
 	}
 	for _, s := range dstackEnv(in.preset).settings(in.Path) {
 		if strings.HasPrefix(s.Name, "UCX_") {
-			p.warnf("%s:%d: %s has no effect there, since a preset's env never reaches its trials", s.File, s.Line, s.Name)
+			p.warnf("%s:%d: %s may have no effect there, since a preset's env is not applied automatically: its agent decides what each trial gets", s.File, s.Line, s.Name)
 		}
 	}
 	e, prompt := in.edit(ledger{}), in.preset.Get("prompt")
@@ -136,7 +138,7 @@ func (p *Plan) changePreset(in *input, request Request) (*Change, error) {
 		text = change.after
 	}
 	if request.Uncertainty != "" && !covers(request.Env, promptEnv(text)) {
-		p.warnf("%s keeps the settings in its prompt, since the result is %s, and so lowers and removes nothing", change.Path, request.Uncertainty)
+		p.warnf("%s keeps its prompt as it is: the result is %s, which is no ground to lower or remove the settings there", change.Path, request.Uncertainty)
 		change.Workers = nil
 		return change, nil
 	}

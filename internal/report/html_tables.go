@@ -104,10 +104,10 @@ func envBlocksOf(r *result.Result) []envBlock {
 	for i, f := range formats {
 		block := envBlock{Title: f.title, Open: i == 0}
 		tuning, _ := deploy.TuningOf(r)
-		tuning.Evidence = TuningEvidence(r)
 		if f.format.ForContainers() {
 			tuning, _ = tuning.WithoutDevices() // the shell's block has them
 		}
+		tuning.Evidence = PresetAdvice(r, tuning, "")
 		step, pending, err := deploy.Block{Tuning: tuning, Format: f.format}.Step()
 		if err == nil {
 			block.Text, err = step.Text()

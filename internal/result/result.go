@@ -104,7 +104,7 @@ func (r *Result) Doubt() string {
 	case r.Loopback:
 		return "from loopback"
 	case r.Basis == unit.Modelled:
-		return "modelled"
+		return "an estimate"
 	}
 	return ""
 }
