@@ -26,8 +26,7 @@ var (
 type frame[Body resultPage | diagnosisPage] struct {
 	Title, Version string
 	Time           time.Time
-	Headline       string
-	Lede           []string // the sentences under the headline
+	Headline, Lede string
 	Body           Body
 	Text           string // the report as the terminal shows it
 }
@@ -43,7 +42,12 @@ func (frame[Body]) Policy() string {
 
 // render fills page.html, with the body that bodyFile defines.
 func render[Body resultPage | diagnosisPage](bodyFile string, page frame[Body]) ([]byte, error) {
-	layout, err := template.New("page.html").Funcs(template.FuncMap{"join": strings.Join, "beforeSpread": cutBeforeSpread}).ParseFS(pageTemplates, "html/page.html", "html/"+bodyFile)
+	functions := template.FuncMap{
+		"join": strings.Join, "fields": strings.Fields, "describeBasis": describeBasis,
+		"agedColumn":  func() string { return agedColumn },
+		"freshServer": func() string { return freshServer }, "agedServer": func() string { return agedServer },
+	}
+	layout, err := template.New("page.html").Funcs(functions).ParseFS(pageTemplates, "html/page.html", "html/"+bodyFile)
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,8 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
+const lowerIsBetter, higherIsBetter = "lower is better", "higher is better"
+
 // A barChart is horizontal bars on one scale that starts at zero, and perhaps a cap drawn across them.
 type barChart struct {
 	Title, Hint string
@@ -16,7 +18,8 @@ type barChart struct {
 // A chartBar is given its amounts in any one unit, and barChart.scaled turns those into lengths.
 type chartBar struct {
 	Label, Figure, Spread string
-	Featured              bool // the bar that the others are compared with
+	Kind                  barKind
+	OverCap               bool
 	amount, low, high     float64
 
 	Length, Low, High percent
@@ -32,16 +35,21 @@ type chartCap struct {
 }
 
 // ttftCap is nil if there is no cap. Its amount is in the unit of a unit.Duration.
-func ttftCap(limit unit.Duration) *chartCap {
+func ttftCap(limit unit.Duration, inWords func(unit.Duration) string) *chartCap {
 	if limit <= 0 {
 		return nil
 	}
-	return &chartCap{Label: "TTFT cap " + limit.String(), amount: float64(limit)}
+	return &chartCap{Label: "TTFT cap " + inWords(limit), amount: float64(limit)}
 }
 
 // Empty reports whether no bar has a known amount.
 func (c barChart) Empty() bool {
 	return !slices.ContainsFunc(c.Bars, func(b chartBar) bool { return b.amount > 0 })
+}
+
+// MissesCap reports whether the bar that the chart is about, and not just one that it is compared with, is over the cap.
+func (c barChart) MissesCap() bool {
+	return slices.ContainsFunc(c.Bars, func(b chartBar) bool { return b.OverCap && (b.Kind == recommendedBar || b.Kind == pairBar) })
 }
 
 // scaled lets the longest bar, or the cap, take the whole width.

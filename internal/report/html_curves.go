@@ -92,7 +92,7 @@ func segmentChart(r *result.Result, sweep segmentSweep) lineChart {
 	}
 	c := lineChart{
 		Title: "KV rate against segment size", Subtitle: "with nothing else set", XName: "segment size",
-		Caption: fmt.Sprintf("Medians and quartiles of repeated runs, %s. UCX's default TX segment is %s.",
+		Caption: fmt.Sprintf("Medians, with quartiles where there were several runs (%s). UCX's default TX segment is %s.",
 			describeBasis(r.Basis), ucxenv.FormatSize(ucxenv.DefaultTXSegment)),
 		Series: []series{fresh, aged},
 	}
@@ -104,7 +104,7 @@ func segmentChart(r *result.Result, sweep segmentSweep) lineChart {
 	}
 	if l := r.Link; l != nil {
 		c.Ceilings = slices.DeleteFunc([]ceiling{
-			{Name: "many TCP flows", Class: "many", Rate: max(l.MultiFlow, l.SingleFlow)}, {Name: "one TCP flow", Class: "one", Rate: l.SingleFlow},
+			{Name: "many TCP flows", Class: "many", Rate: l.MultiFlow}, {Name: "one TCP flow", Class: "one", Rate: l.SingleFlow},
 		}, func(c ceiling) bool { return c.Rate <= 0 })
 	}
 	return c.laidOut()

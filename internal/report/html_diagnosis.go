@@ -38,11 +38,11 @@ func beforeAndAfterOf(c *diagnose.Comparison) *beforeAndAfter {
 	if c == nil {
 		return nil
 	}
-	const lower, higher = "the mean; lower is better", "higher is better"
+	const lower = "the mean; " + lowerIsBetter
 	charts := slices.DeleteFunc([]barChart{
 		comparisonChart(c, barChart{Title: transferTimeName, Hint: lower}, func(f *diagnose.Figures) unit.Duration { return f.TransferTime }),
-		comparisonChart(c, barChart{Title: ttftName, Hint: lower, Cap: ttftCap(c.MaxTTFT)}, func(f *diagnose.Figures) unit.Duration { return f.TTFT }),
-		comparisonChart(c, barChart{Title: rateName, Hint: higher}, func(f *diagnose.Figures) unit.Rate { return f.Rate }),
+		comparisonChart(c, barChart{Title: ttftName, Hint: lower, Cap: ttftCap(c.MaxTTFT, unit.Duration.String)}, func(f *diagnose.Figures) unit.Duration { return f.TTFT }),
+		comparisonChart(c, barChart{Title: rateName, Hint: higherIsBetter}, func(f *diagnose.Figures) unit.Rate { return f.Rate }),
 	}, barChart.Empty)
 	rows := comparisonRows(c)
 	for i, row := range rows {
@@ -63,9 +63,11 @@ func comparisonChart[T interface {
 	fmt.Stringer
 }](c *diagnose.Comparison, chart barChart, of func(*diagnose.Figures) T) barChart {
 	for _, column := range comparisonColumns(c) {
-		bar := chartBar{Label: column.title, Figure: "not seen", Featured: column.Figures == &c.After}
+		bar := chartBar{Label: column.title, Figure: "not seen"}
+		bar.Kind = map[*diagnose.Figures]barKind{&c.Before: beforeBar, &c.After: recommendedBar, c.Predicted: optionalBar}[column.Figures]
 		if value := of(column.Figures); value > 0 {
 			bar.Figure, bar.amount = value.String(), float64(value)
+			bar.OverCap = chart.Cap != nil && bar.amount > chart.Cap.amount
 		} else if column.Figures == c.Predicted {
 			continue
 		}

@@ -64,7 +64,7 @@ func TestBarsAndCapShareOneScale(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		times := rapid.Int64Range(1, 1000)
 		limit := times.Draw(t, "cap")
-		chart := barChart{Cap: ttftCap(unit.Duration(limit))}
+		chart := barChart{Cap: ttftCap(unit.Duration(limit), describeTime)}
 		for _, amount := range rapid.SliceOfN(times, 1, 4).Draw(t, "times") {
 			chart.Bars = append(chart.Bars, chartBar{amount: float64(amount), low: 0.9 * float64(amount), high: 1.2 * float64(amount)})
 		}

@@ -39,7 +39,7 @@ func drawnPair() *result.Result {
 			Flows:        []probe.FlowSample{{Flows: 1, Rate: 18}, {Flows: 2, Rate: 23}, {Flows: 8, Rate: 24}},
 			ReverseFlows: []probe.FlowSample{{Flows: 1, Rate: 17}, {Flows: 8, Rate: 22}},
 		},
-		Transfer: profiles.Transfer{Bytes: unit.GiB, Descriptors: 28, AgedDescriptors: 17500, Inflight: 2},
+		Transfer: profiles.Transfer{Bytes: unit.GiB, ExposedBytes: unit.GiB, Descriptors: 28, AgedDescriptors: 17500, Inflight: 2},
 		Setup:    result.Setup{Transport: "ucx", Memory: "cuda", Fallback: "no CUDA driver on decode"},
 		Basis:    unit.UCXHost, Rate: 16, AgedRate: 8,
 		Env:     ucxenv.Both(ucxenv.SegmentsOf(512 * unit.KiB)),

@@ -1,69 +1,63 @@
 package report
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
+	"github.com/kvtune/kvtune/probe"
 )
 
-// A resultPage is what the template shows of a result.
+// A resultPage is what the template shows of a tune, a bench, a fleet or a probe.
 type resultPage struct {
 	*result.Result
-	Tiles     []tile
-	Charts    []lineChart
-	Tried     triedTable
+	Summary summary
+	Picture barChart
+	// Errors come before the settings, which do not cure them. OtherFindings come after.
+	Errors, OtherFindings []finding.Finding
+	Unchecked             []finding.Unchecked
+
 	Matrix    *pairMatrix
 	EnvBlocks []envBlock
-	NodeEnv   []envBlock
-	Caveats   []string
-	Remarks   []string
-	Facts     []fact
-
-	MultipathVerdict, MultipathNeeds string
-	MultipathBlocks                  []envBlock
+	Multipath *multipathSetup
+	Curves    []lineChart
+	Tried     triedTable
+	LinkChart []lineChart
+	LinkFacts []fact
+	RunFacts  []fact
 }
-
-// A tile is one headline figure.
-type tile struct{ Name, Figure, Detail string }
 
 type fact struct{ Name, Text string }
 
-// HTML is one page that loads nothing else. It ends with the report that asText prints.
+// HTML is one page that loads nothing else. It ends with the long form of the report that asText prints.
 func HTML(r *result.Result, asText func(*Printer, *result.Result)) ([]byte, error) {
-	p := resultPage{
-		Result: r, Tiles: tilesOf(r),
-		Charts: append(segmentCharts(r), flowCharts(r.Link)...),
-		Tried:  triedTableOf(r), Matrix: pairMatrixOf(&r.Fleet), Facts: factsOf(r),
+	page := resultPage{
+		Result: r, Unchecked: r.Unchecked, Matrix: pairMatrixOf(&r.Fleet), Multipath: multipathSetupOf(r),
+		Curves: segmentCharts(r), Tried: triedTableOf(r), LinkChart: flowCharts(r.Link), LinkFacts: linkFactsOf(r.Link), RunFacts: runFactsOf(r),
 	}
-	if p.MultipathVerdict = MultipathVerdict(r); r.Multipath != nil {
-		p.MultipathNeeds = multipathNeeds(r.Multipath)
-		for _, role := range unit.Roles() {
-			p.MultipathBlocks = append(p.MultipathBlocks, envBlock{Title: string(role) + ", in place of the env above", Text: multipathScript(r, role)})
-		}
+	if r.Command == "probe" && r.Link != nil {
+		page.Summary, page.Picture, page.Unchecked = summariseProbe(r), linkBars(r.Link), uncheckedOfProbe(r)
+	} else {
+		page.Summary = summarise(r)
+		page.Picture = kvTimeBars(page.Summary)
 	}
 	if r.Tuned() {
-		p.EnvBlocks, p.NodeEnv, p.Caveats = envBlocksOf(r), nodeEnvOf(r.Nodes), TuningCaveats(r)
-		p.Remarks = slices.DeleteFunc([]string{blockSizeAdvice(r), describeHold(r)}, func(remark string) bool { return remark == "" })
+		page.EnvBlocks = append(envBlocksOf(r), nodeEnvOf(r.Nodes)...)
+	}
+	for _, f := range r.Findings {
+		if f.Severity == finding.Error {
+			page.Errors = append(page.Errors, f)
+		} else {
+			page.OtherFindings = append(page.OtherFindings, f)
+		}
 	}
 	return render("result.html", frame[resultPage]{
 		Title: fmt.Sprintf("kvtune %s: %s", r.Command, subjectOf(r)), Version: r.Version, Time: r.Time,
-		Headline: cmp.Or(r.Verdict, probeHeadline(r)), Body: p, Text: textOf(func(p *Printer) { asText(p, r) }),
+		Headline: page.Summary.Headline[0], Lede: joinSentences(page.Summary.Headline[1:]...),
+		Body: page, Text: textOf(func(p *Printer) { asText(p, r) }),
 	})
-}
-
-// probeHeadline stands in for the verdict, which a probe does not give.
-func probeHeadline(r *result.Result) string {
-	switch {
-	case len(r.Findings) > 0 && r.Findings[0].Severity != finding.Note:
-		return r.Findings[0].Summary
-	case r.Loopback:
-		return "Both ends ran on one host, so no network was measured."
-	}
-	return "No fault found in what was checked."
 }
 
 func subjectOf(r *result.Result) string {
@@ -78,63 +72,75 @@ func subjectOf(r *result.Result) string {
 	return "one pair"
 }
 
-func tilesOf(r *result.Result) []tile {
-	var tiles []tile
-	addRate := func(name string, rate, aged unit.Rate) {
-		var detail phrase
-		detail.addIf(r.TunedOn != nil, "%s", r.TunedOn)
-		detail.addIf(aged > 0, "%s on an aged server", aged.Number())
-		detail.addIf(true, "basis %s", r.Basis)
-		if rate > 0 {
-			tiles = append(tiles, tile{name, rate.String(), detail.String()})
-		}
+// kvTimeBars is the picture of before and after.
+func kvTimeBars(s summary) barChart {
+	chart := barChart{Title: "Time for one request's KV", Hint: lowerIsBetter, Cap: ttftCap(s.Cap, describeTime)}
+	for _, b := range s.Bars {
+		chart.Bars = append(chart.Bars, chartBar{
+			Label: b.Label, Figure: b.Figure(), Spread: b.Spread(), Kind: b.Kind, OverCap: b.OverCap,
+			amount: float64(b.Time), low: float64(b.Shortest), high: float64(b.Longest),
+		})
 	}
-	addRate("KV with this env", r.Rate, r.AgedRate)
-	if c := r.Candidate(result.Defaults); c != nil && r.Tuned() && !c.Has(result.Pick) {
-		addRate("KV with UCX's defaults", c.Fresh.Median, c.Aged.Median)
+	if slices.ContainsFunc(chart.Bars, func(b chartBar) bool { return b.Spread != "" }) {
+		chart.Hint += "; the range covers the middle half of the runs"
 	}
-	if kv := r.KV; kv != nil {
-		var detail phrase
-		detail.addIf(kv.Default > 0 && kv.Default != kv.Tuned, "%s with the defaults", kv.Default)
-		detail.addIf(kv.Cap > 0, "TTFT cap %s", kv.Cap)
-		detail.addIf(true, "basis %s", r.Basis)
-		tiles = append(tiles, tile{"One request's KV", kv.Tuned.String(), detail.String()})
-	}
-	if l := r.Link; l != nil && l.MultiFlow > 0 {
-		name := "Link, many flows"
-		if l.Loopback {
-			name = "Loopback, many flows"
-		}
-		tiles = append(tiles, tile{name, l.MultiFlow.String(), "one flow: " + limitedRate(l.SingleFlow, "", "")})
-	}
-	return tiles
+	return chart.scaled()
 }
 
-func factsOf(r *result.Result) []fact {
-	var facts []fact
-	if r.TunedOn != nil {
-		facts = append(facts, fact{"Tuned on", r.TunedOn.String()})
+// summariseProbe leads with the worst fault, or else with the link's rate.
+func summariseProbe(r *result.Result) summary {
+	s := summary{Caveats: caveatsOf(r)}
+	faulty := len(r.Findings) > 0 && r.Findings[0].Severity != finding.Note
+	if faulty {
+		s.Headline = []string{r.Findings[0].Summary}
 	}
-	if l := r.Link; l != nil {
-		facts = append(facts,
-			fact{"Link", fmt.Sprintf("prefill %s to decode %s", linkEnd(&l.Prefill), linkEnd(&l.Decode))},
-			fact{"Path MTU", pathMTU(l)}, fact{"Round trip", roundTrip(l)},
-			fact{"One flow", limitedRate(l.SingleFlow, "", l.SingleFlowLimit)},
-			fact{"Many flows", limitedRate(l.MultiFlow, "", l.MultiFlowLimit)})
+	if r.Link.MultiFlow > 0 {
+		s.Headline = append(s.Headline, fmt.Sprintf("Plain TCP gets %s with many flows.", r.Link.MultiFlow))
+	} else {
+		s.Headline = append(s.Headline, "The link's rate was not measured.")
 	}
-	if len(r.Candidates) > 0 {
-		facts = append(facts,
-			fact{"Transfer", describeTransfer(r)}, fact{"Transport", r.Setup.Transport},
-			fact{"Prefill", describeEnd(r.Setup.Prefill)}, fact{"Decode", describeEnd(r.Setup.Decode)},
-			fact{"Fallback", r.Setup.Fallback})
+	if !faulty && !r.Loopback {
+		s.Headline = append(s.Headline, "No fault found in what was checked.")
 	}
-	if len(r.Candidates) > 0 && !r.Tuned() {
-		for _, role := range unit.Roles() {
-			facts = append(facts, fact{"Env of " + string(role), cmp.Or(assignments(r.Env.Of(role)), "UCX's defaults")})
-		}
+	return s
+}
+
+func linkBars(l *probe.Link) barChart {
+	bar := func(label string, kind barKind, rate unit.Rate) chartBar {
+		return chartBar{Label: label, Kind: kind, Figure: limitedRate(rate, "", ""), amount: float64(rate)}
+	}
+	return barChart{
+		Title: "Rate of plain TCP", Hint: higherIsBetter,
+		Bars: []chartBar{bar("one flow", beforeBar, l.SingleFlow), bar("many flows", recommendedBar, l.MultiFlow)},
+	}.scaled()
+}
+
+func linkFactsOf(l *probe.Link) []fact {
+	if l == nil {
+		return nil
+	}
+	return knownFacts(
+		fact{"Prefill", linkEnd(&l.Prefill)}, fact{"Decode", linkEnd(&l.Decode)}, fact{"Path MTU", pathMTU(l)}, fact{"Round trip", roundTrip(l)},
+		fact{"One flow", limitedRate(l.SingleFlow, "", l.SingleFlowLimit)}, fact{"Many flows", limitedRate(l.MultiFlow, "", l.MultiFlowLimit)})
+}
+
+func runFactsOf(r *result.Result) []fact {
+	if len(r.Candidates) == 0 {
+		return nil
+	}
+	facts := []fact{
+		{"Transfer", describeTransfer(r)}, {"Transport", r.Setup.Transport},
+		{"Prefill", describeEnd(r.Setup.Prefill)}, {"Decode", describeEnd(r.Setup.Decode)}, {"Fallback", r.Setup.Fallback},
+	}
+	if !r.Tuned() && len(r.Env.Prefill)+len(r.Env.Decode) == 0 {
+		facts = append(facts, fact{"Env", "UCX's defaults"})
 	}
 	for _, note := range r.Notes {
 		facts = append(facts, fact{"Note", note})
 	}
+	return knownFacts(facts...)
+}
+
+func knownFacts(facts ...fact) []fact {
 	return slices.DeleteFunc(facts, func(f fact) bool { return f.Text == "" })
 }

@@ -2,7 +2,6 @@ package report
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/kvtune/kvtune/internal/deploy"
 	"github.com/kvtune/kvtune/internal/result"
@@ -10,33 +9,27 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// cutBeforeSpread parts a median from its quartiles, which a narrow page puts below it.
-func cutBeforeSpread(figure string) []string {
-	if at := strings.Index(figure, " ("); at >= 0 {
-		return []string{figure[:at], figure[at+1:]}
-	}
-	return []string{figure}
-}
-
 type triedTable struct {
-	Header []string
-	Rows   []triedRow
+	Header  []string
+	HasAged bool
+	Hold    string // how long a request stalls the engine
+	Rows    []triedRow
 }
 
 type triedRow struct {
 	Label, Failure string
-	Picked         bool
+	Recommended    bool
 	Figures        []string
 	Fresh, Aged    percent
 }
 
 func triedTableOf(r *result.Result) triedTable {
 	all := compare(r.Candidates)
-	var table triedTable
+	table := triedTable{HasAged: all.hasAged, Hold: describeHold(r)}
 	table.Header, _ = all.header()
 	for _, c := range r.Candidates {
 		table.Rows = append(table.Rows, triedRow{
-			Label: markedLabel(&c), Failure: c.Failure, Picked: c.Has(result.Pick), Figures: all.figures(&c),
+			Label: markedLabel(&c), Failure: c.Failure, Recommended: isRecommended(&c), Figures: all.figures(&c),
 			Fresh: percentOf(c.Fresh.Median, all.fastest), Aged: percentOf(c.Aged.Median, all.fastest),
 		})
 	}
@@ -83,7 +76,7 @@ func pairMatrixOf(f *result.Fleet) *pairMatrix {
 	return matrix
 }
 
-// An envBlock is text to copy, or the reason why its reader cannot take this env.
+// An envBlock is text to copy, or the reason why its format cannot hold this env.
 type envBlock struct {
 	Title, Text, Refusal string
 	Open                 bool
@@ -131,4 +124,21 @@ func nodeEnvOf(nodes []result.Node) []envBlock {
 		}
 	}
 	return blocks
+}
+
+// A multipathSetup is what to deploy where Multipath TCP is recommended.
+type multipathSetup struct {
+	Verdict, Needs string
+	Blocks         []envBlock
+}
+
+func multipathSetupOf(r *result.Result) *multipathSetup {
+	if r.Multipath == nil {
+		return nil
+	}
+	setup := &multipathSetup{Verdict: MultipathVerdict(r), Needs: multipathNeeds(r.Multipath)}
+	for _, role := range unit.Roles() {
+		setup.Blocks = append(setup.Blocks, envBlock{Title: string(role) + ", in place of the env above", Text: multipathScript(r, role)})
+	}
+	return setup
 }

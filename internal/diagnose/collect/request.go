@@ -53,8 +53,8 @@ func (r Request) Facts(ctx context.Context) (*diagnose.Facts, error) {
 
 // SettingFiles lists the files that the workers' settings came from, with those found in a folder or named by another file.
 func SettingFiles(facts *diagnose.Facts) (paths []string) {
-	accounts := facts.Configs()
-	for _, w := range slices.Concat(accounts.Prefill, accounts.Decode, facts.Routers) {
+	configs := facts.Configs()
+	for _, w := range slices.Concat(configs.Prefill, configs.Decode, facts.Routers) {
 		paths = append(paths, w.Source)
 		for _, setting := range slices.AppendSeq(slices.Collect(maps.Values(w.Variables)), maps.Values(w.Options)) {
 			paths = append(paths, setting.File)
