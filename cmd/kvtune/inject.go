@@ -46,7 +46,7 @@ The edit is safe in a rolling update: the TX segment grows only as far as the ol
 			}
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, paths []string) error { return f.run(cmd, paths) },
+		RunE: f.run,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&r.Result, "from", "", "the `file` that kvtune tune --out saved")
