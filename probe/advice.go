@@ -31,7 +31,7 @@ func (l *Link) GoodDevices(role unit.Role) string {
 	return strings.Join(names, ",")
 }
 
-// DeviceEnv holds a host's UCX to the given devices.
+// DeviceEnv restricts a host's UCX to the given devices.
 func (l *Link) DeviceEnv(role unit.Role, devices string) ucxenv.Set {
 	host, env := l.Host(role), ucxenv.Set{ucxenv.NetDevices: devices}
 	// Naming any device hides all the others.

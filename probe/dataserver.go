@@ -13,7 +13,7 @@ import (
 	"github.com/kvtune/kvtune/internal/finding"
 )
 
-// An dataRequest is what the dialling end writes on a data connection. A receipt is the answerer's MSS in four bytes.
+// A dataRequest is what the dialling end writes on a data connection. An ack is the answering end's MSS, in four bytes.
 type dataRequest struct {
 	Op    opcode
 	Value uint32
@@ -22,10 +22,10 @@ type dataRequest struct {
 type opcode uint8
 
 const (
-	opPing opcode = iota + 1 // a receipt
-	opPush                   // a receipt, then Value bytes from the dialler, then a receipt
+	opPing opcode = iota + 1 // an ack
+	opPush                   // an ack, then Value bytes from the dialler, then an ack
 	opPull                   // Value bytes from the answerer
-	opPark                   // a receipt; the connection then belongs to the load of round Value
+	opPark                   // an ack; the connection then belongs to the load of round Value
 )
 
 // A dataServer answers the data connections and datagrams of one probe. All its goroutines end with its context.

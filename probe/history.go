@@ -7,10 +7,11 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// steadyWithin is how far the two halves of a window may differ for its rate to stand.
+// steadyWithin is how far the rates in the two halves of a window may differ for the rate to count as steady.
 const steadyWithin = 0.04
 
-// A snapshot is one look at all the flows of a load. Counts are totals so far, and times are means over the flows.
+// A snapshot is the state of all the flows of a load at one time. Counts are totals so far, and times are means over the
+// flows.
 type snapshot struct {
 	at            time.Time
 	received      Bytes
@@ -21,7 +22,7 @@ type snapshot struct {
 	retransmits   Loss
 }
 
-// A history is the moments of a load, oldest first.
+// A history is the snapshots of a load, oldest first.
 type history []snapshot
 
 func (h history) span() time.Duration { return h[len(h)-1].at.Sub(h[0].at) }
@@ -77,7 +78,7 @@ func (h history) medianRTT() time.Duration {
 	return unit.Quantile(times, 0.5)
 }
 
-// mean weighs each moment by the time before it, since a process that lacks CPU also looks less often.
+// mean weighs each snapshot by the time before it, since a process that lacks CPU also takes fewer of them.
 func (h history) mean(share func(snapshot) float64) float64 {
 	var seconds float64
 	for i, m := range h[1:] {

@@ -7,14 +7,14 @@ import (
 )
 
 const (
-	// scalingMargin is how much more several flows must move before one of them counts as held back on its own.
+	// scalingMargin is how much more several flows must move than one for that one to count as limited on its own.
 	scalingMargin = 1.25
 	// burstMargin is a difference between two samples of one link that is more than their error.
 	burstMargin = 1.05
 	// The link is not yet full while the rate grows with at least this power of the number of flows. It is
 	// well below 1, as flows that hash to one queue or one member of a bond share it.
 	scalingPower = 0.4
-	// mostly is the share of the time from which something counts as what the flows were waiting for.
+	// A cause counts as what limited the flows if they waited for it for at least this share of the time.
 	mostly = 0.5
 	// A core counts as fully used from this much, as part of its time goes to interrupts that no process is charged for.
 	fullCore = 0.8
@@ -50,8 +50,9 @@ func cpuBound(s FlowSample, link *Link, sender Role) bool {
 		exhausted(s.Sender, link.Host(sender).CPU) || exhausted(s.Receiver, link.Host(sender.Other()).CPU)
 }
 
-// crowdedOut reports whether a full host left the network with nothing to send. A process that is kept off its core
-// also holds up acknowledgements, which looks like a full buffer. Under a cap on the flow, data waits to be sent.
+// crowdedOut reports whether the network ran dry because a host had no CPU to spare. A process that is kept off its core
+// also delays acknowledgements, which looks like a full buffer. Under a cap on the flow, by contrast, data waits to be
+// sent.
 func crowdedOut(s FlowSample, idle Duration) bool {
 	hostFull := max(s.Sender.HostBusy, s.Receiver.HostBusy) >= fullCore
 	ranDry := s.Sender.Behind > 0 && s.Sender.Behind+s.Sender.BufferFull >= mostly
@@ -59,13 +60,14 @@ func crowdedOut(s FlowSample, idle Duration) bool {
 	return hostFull && ranDry && (idle < jitter || queued(s, idle))
 }
 
-// queued reports whether the flows kept a queue standing, which shows that something on the path was full.
+// queued reports whether the round trip grew under the load. That means a standing queue, so something on the path was
+// full.
 func queued(s FlowSample, idle Duration) bool {
 	return s.RTT > idle*3/2+jitter
 }
 
-// fillsALink is a stricter queued for a lossy path, where late acknowledgements also lengthen the round trip.
-// A real queue holds a packet of each flow, and does not go away with more flows.
+// fillsALink is a stricter form of queued for a lossy path, where late acknowledgements also lengthen the round trip. A
+// real queue holds a packet of each flow, and does not go away with more flows.
 func fillsALink(samples []FlowSample, link *Link) bool {
 	return !slices.ContainsFunc(samples, func(s FlowSample) bool {
 		return !queued(s, link.RTT) || s.Rate.BytesIn((s.RTT-link.RTT).Std()) < Bytes(s.Flows)*link.PathMTU

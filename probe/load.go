@@ -125,8 +125,8 @@ func (m *meter) observe() snapshot {
 			continue
 		}
 		state, err := readSocket(conn)
-		// With nothing left to send, either the process is late or its whole buffer is in flight.
-		// TCP_INFO has a clock for the latter, which was seen to stand still on such flows.
+		// With nothing left to send, either the process is late or its whole buffer is in flight. TCP_INFO has a timer for
+		// the latter, but that does not always advance on such flows.
 		if idle := err == nil && state.unsent == 0; idle && writable(conn) {
 			now.behind += each
 		} else if idle {

@@ -80,7 +80,7 @@ func (d *driver) run(ctx context.Context) error {
 	d.adopt(d.session.Role, d.survey.host, d.survey.unchecked)
 	d.adopt(d.session.Role.Other(), peer.Host, peer.Unchecked)
 
-	// Steps that were cut short must not pass for faults.
+	// A step that was cancelled must not be reported as a fault of the link.
 	if err := cmp.Or(d.measureLink(ctx, peer.UDPPort), context.Cause(ctx)); err != nil {
 		return err
 	}

@@ -47,21 +47,21 @@ func (e echo) packed(peer netip.Addr, size Bytes) []byte {
 
 // echo starts to answer the peer's datagrams, and gives the port, or 0 if there is none to be had.
 func (s *dataServer) echo() uint16 {
-	mailbox, err := s.network.ListenUDP(s.ctx, neverFragment)
+	datagrams, err := s.network.ListenUDP(s.ctx, neverFragment)
 	if err != nil {
 		return 0
 	}
-	port := mailbox.Port()
+	port := datagrams.Port()
 	s.workers.Go(func() {
-		defer mailbox.Close()
+		defer datagrams.Close()
 		for range maxDatagrams {
-			data, from, err := mailbox.Receive(time.Time{})
+			data, from, err := datagrams.Receive(time.Time{})
 			if err != nil {
 				return
 			}
 			var e echo
 			if _, err := binary.Decode(data, binary.BigEndian, &e); err == nil {
-				_ = mailbox.Send(from, e.packed(s.network.Peer, Bytes(e.Size))) // too large to send is too large to arrive
+				_ = datagrams.Send(from, e.packed(s.network.Peer, Bytes(e.Size))) // a datagram that is too large to send counts as lost
 			}
 		}
 	})
@@ -70,11 +70,11 @@ func (s *dataServer) echo() uint16 {
 
 // A udpMTUProber finds the path MTU with datagrams that must not be fragmented. It needs no ICMP.
 type udpMTUProber struct {
-	mailbox *dataport.DatagramConn
-	peer    netip.Addr
-	port    uint16
-	wait    time.Duration
-	serial  uint32
+	datagrams *dataport.DatagramConn
+	peer      netip.Addr
+	port      uint16
+	wait      time.Duration
+	serial    uint32
 }
 
 // udpMTUs measures both directions, up to ceiling.
@@ -86,12 +86,12 @@ func (d *driver) udpMTUs(ctx context.Context, port uint16, ceiling Bytes) (mtus 
 	defer cancel()
 	network := d.control.network
 	network.Ports = PortRange{} // like a connection that is dialled, this end only gets replies
-	mailbox, err := network.ListenUDP(ctx, neverFragment)
+	datagrams, err := network.ListenUDP(ctx, neverFragment)
 	if err != nil {
 		return mtus, err
 	}
-	defer mailbox.Close()
-	s := udpMTUProber{mailbox: mailbox, peer: network.Peer, port: port, wait: 100*time.Millisecond + 2*d.link.RTT.Std()}
+	defer datagrams.Close()
+	s := udpMTUProber{datagrams: datagrams, peer: network.Peer, port: port, wait: 100*time.Millisecond + 2*d.link.RTT.Std()}
 	for _, sender := range unit.Roles() {
 		*mtus.Of(sender), err = largestPassing(smallestPacket, ceiling, 1, func(sizes []Bytes) (Bytes, error) {
 			for _, size := range sizes {
@@ -135,14 +135,14 @@ func (s *udpMTUProber) passes(size Bytes, outbound bool) (bool, error) {
 
 func (s *udpMTUProber) send(data []byte) {
 	for range datagramCopies {
-		_ = s.mailbox.Send(s.port, data) // too large to send is too large to arrive
+		_ = s.datagrams.Send(s.port, data) // a datagram that is too large to send counts as lost
 	}
 }
 
 func (s *udpMTUProber) await(wait time.Duration, a, b echo) (echo, error) {
 	deadline := time.Now().Add(wait)
 	for {
-		data, _, err := s.mailbox.Receive(deadline)
+		data, _, err := s.datagrams.Receive(deadline)
 		if err != nil {
 			return echo{}, err
 		}

@@ -80,7 +80,7 @@ func (l *Link) summarise() {
 	}
 }
 
-// measureDirection leaves time for the given number of later loads.
+// measureDirection measures the flows and the loss from one sender. It leaves time for the given number of later loads.
 func (d *driver) measureDirection(ctx context.Context, sender Role, later int) ([]FlowSample, error) {
 	samples, err := d.measureFlowCounts(ctx, sender, later+1)
 	if err != nil {
@@ -126,8 +126,8 @@ func (d *driver) measureFlowCounts(ctx context.Context, sender Role, later int) 
 	return samples, nil
 }
 
-// confirm measures again what the later samples cast doubt on: rates that a shaper's burst allowance
-// may have raised, and a slow single flow, which may have been a passing disturbance.
+// confirm repeats the measurements that later samples make suspect: rates that a shaper's burst allowance may have raised,
+// and a slow single flow, which may have been a passing disturbance.
 func (d *driver) confirm(ctx context.Context, samples []FlowSample, later int) error {
 	final := samples[len(samples)-1]
 	shaped := !cpuBound(final, &d.link, unit.Prefill)
@@ -230,7 +230,8 @@ func (d *driver) spare(loads int) time.Duration {
 	return time.Until(d.deadline) - time.Duration(loads)*(setUp+d.warmUp()+d.schedule.others)
 }
 
-// plan lets a load run on by up to its window, out of half the time that the later loads do not need.
+// plan times a load. One whose rate is still changing may run on by up to its window, using at most half of the time that
+// the later loads do not need.
 func (d *driver) plan(sender Role, window time.Duration, later int) load {
 	least := d.warmUp() + window
 	extra := min(max((d.spare(later)-least)/2, 0), window)

@@ -23,7 +23,7 @@ const (
 
 var errNoAnswer = fmt.Errorf("no answer in %s", connectWait)
 
-// A target is a data port of the other end's station.
+// A target is a port of the other end's dataServer.
 type target struct {
 	network dataport.Network
 	port    uint16
@@ -136,7 +136,7 @@ func (t target) roundTrip(ctx context.Context) (time.Duration, error) {
 	return unit.Quantile(times, 0.5), nil
 }
 
-// ask sends an order and reads its first receipt.
+// ask sends a request and reads its first ack.
 func ask(conn *net.TCPConn, o dataRequest) (mss Bytes, err error) {
 	if err := binary.Write(conn, binary.BigEndian, o); err != nil {
 		return 0, err
@@ -145,7 +145,7 @@ func ask(conn *net.TCPConn, o dataRequest) (mss Bytes, err error) {
 }
 
 func readAck(conn *net.TCPConn) (mss Bytes, err error) {
-	var receipt uint32
-	err = binary.Read(conn, binary.BigEndian, &receipt)
-	return min(Bytes(receipt), maxPacket), err
+	var ack uint32
+	err = binary.Read(conn, binary.BigEndian, &ack)
+	return min(Bytes(ack), maxPacket), err
 }

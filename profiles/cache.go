@@ -12,7 +12,8 @@ type cache struct {
 
 func (c cache) slotBytes() Bytes { return c.keyBytes + c.valueBytes }
 
-// byHead reports a cache of K and V, whose heads the ranks share out. Every rank has a whole copy of any other.
+// byHead reports whether the cache has K and V, whose heads are divided among the ranks. Every rank has a whole copy of
+// any other cache.
 func (c cache) byHead() bool { return c.valueBytes > 0 }
 
 func (c cache) slots(tokens int) int {

@@ -79,7 +79,7 @@ func (c *config) isSet(key string) bool {
 
 var emptyValue = regexp.MustCompile(`^(0|0\.0|false|""|\[\s*\]|\{\s*\})$`)
 
-// understand notes keys whose effect on the cache is accounted for, even if that is none.
+// understand marks keys whose effect on the cache is accounted for, even if they have none.
 func (c *config) understand(keys ...string) {
 	for _, key := range keys {
 		c.understood[c.prefix+key] = true
@@ -127,7 +127,7 @@ func (c *config) open(key string, raw json.RawMessage) *config {
 	return &inner
 }
 
-// section is object for one that must be there. After a fault it is empty.
+// section is like open, for an object that must be there. After an error it is empty.
 func (c *config) section(key string, raw json.RawMessage) *config {
 	inner := c.open(key, raw)
 	if inner == nil {
@@ -176,7 +176,7 @@ func (c *config) optional(keys ...string) int {
 	return 0
 }
 
-// required is optional for a number that must be there. After a fault it is 1, which is safe to divide by.
+// required is like optional, for a number that must be there. After an error it is 1, which is safe to divide by.
 func (c *config) required(keys ...string) int {
 	number := c.optional(keys...)
 	switch {

@@ -150,7 +150,7 @@ func (p rankPair) roughBytes() float64 {
 	return size
 }
 
-// A post is one list, at both ends of a server's life.
+// A post is one descriptor list, on a server that has just started (fresh) and on one whose KV cache is fragmented (aged).
 type post struct{ fresh, aged List }
 
 // posts gives the list of a chunk that is sent while prefill goes on, how many such chunks there are, and the last list.
@@ -189,8 +189,8 @@ func (p rankPair) posts() (early post, earlyPosts int, last post) {
 	return early, earlyPosts, last
 }
 
-// add applies NIXL's rule: entries merge only where they are adjacent on both sides. A fresh server hands
-// out blocks in rising order, so each region merges whole. On an aged one, nothing does.
+// add applies NIXL's rule: entries merge only where they are adjacent on both sides. A server that has just started hands
+// out blocks in rising order, so each region merges whole. Once its cache is fragmented, nothing merges.
 func (to *post) add(s stream, blocks int) {
 	entries := Group{Count: s.regions * blocks * s.entries, Size: s.entryBytes}
 	merged := Group{Count: s.regions, Size: Bytes(blocks*s.entries) * s.entryBytes}
@@ -200,7 +200,7 @@ func (to *post) add(s stream, blocks int) {
 	to.fresh, to.aged = to.fresh.with(merged), to.aged.with(entries)
 }
 
-// addState adds the linear layers, whose state is shared out among the pairs and does not scatter with age.
+// addState adds the linear layers, whose state is divided among the pairs and does not become fragmented.
 func (p rankPair) addState(to *post, kind LayerKind) {
 	state := kind.State
 	key, value := state.convBytes()

@@ -103,8 +103,8 @@ func BuiltinLike(m Model) (Model, bool) {
 // longestCompared keeps the comparison of names cheap. No model's name is as long.
 const longestCompared = 200
 
-// suggestModel finds the built-in model that name stands for but for a slip of the fingers, a missing B or a missing
-// count of active parameters. Another number, or another short word, makes another model.
+// suggestModel finds the built-in model that name would be but for a typo, a missing B or a missing count of active
+// parameters. A different number or short word names a different model, and so gets no suggestion.
 func suggestModel(name string) (meant string, ok bool) {
 	if len(name) > longestCompared {
 		return "", false
@@ -129,8 +129,8 @@ func suggestModel(name string) (meant string, ok bool) {
 	return "", false
 }
 
-// isTypo reports a long word with a letter dropped or doubled, or with two swapped. A letter that was changed or
-// added can make a real name, as Llava and MLlama are.
+// isTypo reports whether typed is a long word with a letter dropped or doubled, or with two swapped. A letter that was
+// changed or added can make a real name, as Llava and MLlama are.
 func isTypo(typed, word string) bool {
 	const shortest = 4
 	distance, have, want := levenshtein.ComputeDistance(typed, word), []byte(typed), []byte(word)

@@ -8,7 +8,7 @@ import (
 	"github.com/kvtune/kvtune/internal/finding"
 )
 
-// measureInstead is the way out wherever a model cannot be sized with confidence.
+// measureInstead is the advice wherever a model cannot be sized with confidence.
 const measureInstead = "give the decode worker's log with --from-log, which takes the size that the engine measured"
 
 // Notes says, in whole sentences, why the model's sizes at that precision may differ from an engine's.

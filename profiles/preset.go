@@ -81,8 +81,8 @@ func LoadPreset(path string) (Preset, error) {
 	return preset, nil
 }
 
-// misspelt refuses a key that is nearly the given one. dstack refuses it too, and to pass over it would leave a
-// default in place of the user's number. Other unknown keys may be those of a newer dstack.
+// misspelt refuses a key that is nearly the given one. dstack refuses it too, and ignoring it would leave a default in
+// place of the user's number. Other unknown keys may be those of a newer dstack.
 func misspelt(root *yamldoc.Node, key string) error {
 	for _, entry := range root.Entries() {
 		name := entry.Name()

@@ -60,15 +60,15 @@ type Threads struct {
 type Transfer struct {
 	Op              Op    `json:"op"`
 	Bytes           Bytes `json:"bytes"`            // all ranks
-	Descriptors     int   `json:"descriptors"`      // all ranks, on a fresh server
-	AgedDescriptors int   `json:"aged_descriptors"` // all ranks, once no two blocks are adjacent
+	Descriptors     int   `json:"descriptors"`      // all ranks, on a server that has just started
+	AgedDescriptors int   `json:"aged_descriptors"` // all ranks, once the KV cache is so fragmented that no two blocks are adjacent
 	// ExposedBytes is the part that moves only after prefill has ended, and so adds to TTFT.
 	ExposedBytes Bytes `json:"exposed_bytes"`
 
 	Ranks int  `json:"ranks"` // pairs of ranks that send at the same time, each on its own sockets
 	Posts int  `json:"posts"` // lists that each rank pair posts in turn; above 1 where prefill is chunked
-	Fresh List `json:"fresh"` // the largest such list on a fresh server
-	Aged  List `json:"aged"`  // the same list on an aged one; equal to Fresh where age changes nothing
+	Fresh List `json:"fresh"` // the largest such list on a server that has just started
+	Aged  List `json:"aged"`  // the same list once the KV cache is fragmented; equal to Fresh where that changes nothing
 
 	Inflight int     `json:"inflight"` // transfers under way at once
 	Threads  Threads `json:"threads"`  // the engine's own setting at the end that posts

@@ -1,7 +1,7 @@
 // Package profiles knows models, engines, GPUs and workloads, and the KV transfer that they imply.
 //
-// A [Workload] is a [Model] served by an [Engine]. Its [Workload.Transfer] gives the descriptors that NIXL hands
-// to UCX for one request, on a fresh server and on one whose free blocks are scattered.
+// A [Workload] is a [Model] served by an [Engine]. Its [Workload.Transfer] gives the descriptors that NIXL hands to UCX
+// for one request: on a server that has just started (Fresh), and on one whose KV cache has become fragmented (Aged).
 package profiles
 
 import (
@@ -67,7 +67,8 @@ func DefaultWorkload() Workload {
 	}
 }
 
-// OneGroup is the workload as one request meets it: with the ranks that hold its KV, and the chunk size that those use.
+// OneGroup reduces the workload to the one data-parallel group that serves a request: the ranks that hold its KV, and
+// their chunk size.
 func (w Workload) OneGroup() Workload {
 	prefill, decode, chunk := max(w.PrefillDP, 1), max(w.DecodeDP, 1), w.Engine.Traits().ChunkSize
 	if chunk > 0 {

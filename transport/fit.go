@@ -10,15 +10,17 @@ import (
 )
 
 const (
-	// How much of a step one slice lasts under an Agent. Its threads take turns at locks and cores, and those turns
-	// would decide the rate of a slice much under 50 ms, or under 150 ms where the pool's threads take part.
+	// Under an Agent, one slice should last sliceShare of a step. NIXL's threads compete for locks and cores, and that
+	// scheduling would decide the rate of a slice much shorter than 50 ms, or than 150 ms where the pool's threads take
+	// part.
 	sliceShare, shortestPooled = 0.6, 150 * time.Millisecond
 	// shortestFitted is the least that a descriptor is cut to for an Agent. Only a slow link needs that.
 	shortestFitted = 2 * unit.MiB
 )
 
-// fitted replaces each list by a slice that suits the step's time. NIXL splits a list by its length and takes the
-// threshold only at start-up, so that is scaled down too: to one value at which every slice splits as its list does.
+// fitted replaces each list by a slice of it that suits the step's time. NIXL splits a list by its length, and takes the
+// threshold for that only at start-up. So the threshold is scaled down too, to one value at which every slice splits as
+// its whole list would.
 func (p Plan) fitted() Plan {
 	p.Steps = slices.Clone(p.Steps)
 	shares, split := make([]float64, len(p.Steps)), 1

@@ -41,8 +41,9 @@ func (in *initiator) warmUp(ctx context.Context, step Step) (*ring, error) {
 	}
 }
 
-// warmUpAgent has no slice to find, since the plan has been fitted. It posts as many descriptors as the slice has,
-// so that they reach the same workers. For a short step they are shorter; a longer one may be for a long path, whose windows open slowly.
+// warmUpAgent need not search for a slice, since the plan has been fitted. It posts as many descriptors as the slice has,
+// so that they reach the same workers. For a short step it makes them smaller, to save time. A longer step may be for a
+// long path, whose TCP windows need the full size to open.
 func (in *initiator) warmUpAgent(ctx context.Context, agent Agent, step Step) (*ring, error) {
 	shorter := Bytes(1)
 	if step.Duration.Std() <= shortestPooled {
@@ -63,7 +64,7 @@ func (in *initiator) warmUpAgent(ctx context.Context, agent Agent, step Step) (*
 	return r, agent.Prepare(r.spans)
 }
 
-// leadIn spends what a shaper has saved up, and gives the bytes that it moved.
+// leadIn uses up a traffic shaper's burst allowance before the clock starts, and gives the bytes that it moved.
 func (in *initiator) leadIn(ctx context.Context, step Step, r *ring) (Bytes, error) {
 	// The rate is judged over a stretch of time, since one late wake-up makes a short transfer look slow.
 	const errorOfSustained, stretches = 1.02, 16

@@ -126,7 +126,8 @@ func (in *initiator) timed(ctx context.Context, step Step, r *ring, duration tim
 	if err != nil {
 		return Measurement{}, err
 	}
-	// No word with the peer may come between the lead-in and the clock: a shaper would save up again meanwhile.
+	// No exchange with the peer may come between the lead-in and the clock, since a shaper's allowance would build up
+	// again meanwhile.
 	untimed, err := in.leadIn(ctx, step, r)
 	if err != nil {
 		return Measurement{}, err

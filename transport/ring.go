@@ -2,8 +2,8 @@ package transport
 
 import "github.com/kvtune/kvtune/profiles"
 
-// A ring is a slice, laid into the window again and again. Transfers take its descriptors in turn, so that
-// they move through the whole window and not through one part that a cache could hold.
+// A ring lays copies of a slice one after another in the window. Transfers take its descriptors in turn, so that they move
+// through the whole window and not through one part that a CPU cache could hold.
 type ring struct {
 	chunks  []profiles.List
 	spans   []Span // a whole number of slices

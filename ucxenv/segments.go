@@ -70,5 +70,5 @@ func (p Pair) Check() error {
 	return nil
 }
 
-// ForumSegment is the size that forums recommend. It is on the plateau in every published measurement.
+// ForumSegment is the size that forums recommend. No published measurement gains from a larger one.
 const ForumSegment = unit.MiB

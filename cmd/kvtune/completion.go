@@ -53,11 +53,11 @@ func addCompletion(root *cobra.Command) {
 	completeValues(root)
 }
 
-// completeValues goes by what --help shows of a flag or an argument, so a new one needs no line here.
+// completeValues derives completions from what --help shows of each flag and argument, so a new flag needs no code here.
 func completeValues(cmd *cobra.Command) {
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		if complete := valuesOf(flag); complete != nil {
-			_ = cmd.RegisterFlagCompletionFunc(flag.Name, complete) // refused where the command has its own
+			_ = cmd.RegisterFlagCompletionFunc(flag.Name, complete) // fails, harmlessly, where the command has its own
 		}
 	})
 	_, arguments, _ := strings.Cut(cmd.Use, " ")

@@ -30,8 +30,8 @@ type configFlags struct {
 
 func (f *configFlags) register(flags *pflag.FlagSet) { f.add(flags, &f.paths, "config", configUsage) }
 
-// resolve reads the files, and gives the arguments that are none, of which the command takes so many.
-// A command that tunes has nothing to do for workers that do not use UCX.
+// resolve reads the --config files, and returns the arguments that are not files, of which the command takes at most most.
+// With tunes set, workers that do not use UCX are an error, since there is nothing to tune for them.
 func (f *configFlags) resolve(cmd *cobra.Command, args []string, most int, load *workloadFlags, tunes bool) ([]string, error) {
 	if args = f.assign(args); len(args) > most {
 		return nil, usagef("%q is neither a file for --config nor an argument that %s takes", args[most], cmd.CommandPath())
@@ -52,7 +52,7 @@ func (f *configFlags) resolve(cmd *cobra.Command, args []string, most int, load 
 	return args, f.take(cmd, named, found.Workers, load, tunes)
 }
 
-// takeRunning reads the workers at the ends of a run in place of files, where none were given.
+// takeRunning takes the workload from the running workers that are being measured, unless --config was given.
 func (f *configFlags) takeRunning(m *measurement, load *workloadFlags) error {
 	if m.pair == nil || len(f.paths) > 0 {
 		return nil

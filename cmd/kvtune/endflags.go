@@ -13,7 +13,7 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// endFlags say where kvtune is to run besides here.
+// endFlags select the other hosts or pods on which kvtune is to run.
 type endFlags struct {
 	target     live.Target
 	ssh        string // the end that is not this host
@@ -21,7 +21,7 @@ type endFlags struct {
 	yes        bool
 }
 
-// register adds the flags of a command that only looks.
+// register adds the flags of a command that only inspects workers.
 func (f *endFlags) register(flags *pflag.FlagSet) {
 	t := &f.target
 	flags.BoolVar(&t.Kube, "kube", false, "use the running prefill and decode pods, through your kubectl")
@@ -53,7 +53,8 @@ var (
 	runName       = regexp.MustCompile(`^\w[\w.-]*$`)
 )
 
-// resolve refuses flags that would have no effect, or another than was meant. This host has the given role under --ssh.
+// resolve builds the target, and refuses flags that would have no effect or a surprising one. With --ssh, here is this
+// host's role.
 func (f *endFlags) resolve(flags *pflag.FlagSet, here unit.Role) (t live.Target, err error) {
 	t = f.target
 	if flags.Changed("ssh") {
@@ -103,7 +104,7 @@ func (f *endFlags) resolve(flags *pflag.FlagSet, here unit.Role) (t live.Target,
 	return t, nil
 }
 
-// checkDestination is told what stands before the destination on the command line.
+// checkDestination checks an ssh destination. For messages, lead is what precedes it on the command line.
 func checkDestination(lead, destination string) error {
 	if destination == "" || strings.HasPrefix(destination, "-") || strings.ContainsAny(destination, " \t\n") {
 		return usagef("%s takes a host as ssh does, not %q; options go in --ssh-command", strings.TrimSpace(lead), destination)

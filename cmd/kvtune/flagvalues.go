@@ -49,7 +49,7 @@ func portsFlag(target *unit.PortRange) pflag.Value {
 
 func roleFlag(target *unit.Role) pflag.Value { return choiceFlag(target, unit.Prefill, unit.Decode) }
 
-// The rates that a link can have, in Gbit/s. Anything outside is a slip of units.
+// The rates that a link can have, in Gbit/s. Anything outside was given in the wrong unit.
 const minLinkRate, maxLinkRate = 0.001, 100_000
 
 func rateFlag(target *unit.Rate) pflag.Value {

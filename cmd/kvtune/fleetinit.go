@@ -82,7 +82,7 @@ the workers it copies their image, resources, fleet, number and workload. The wo
 	return cmd
 }
 
-// A rememberedFlag tells what was typed, which a value's String does not always give back.
+// A rememberedFlag reports the text that was typed, which a value's String method does not always reproduce.
 type rememberedFlag struct {
 	pflag.Value
 	remember func(string)

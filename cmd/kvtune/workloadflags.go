@@ -66,7 +66,7 @@ func (f *workloadFlags) register(flags *pflag.FlagSet) {
 	f.set = set
 }
 
-// given reports whether the command line has any of these flags.
+// given reports whether the command line has any workload flag.
 func (f *workloadFlags) given() bool {
 	given := false
 	f.set.VisitAll(func(flag *pflag.Flag) { given = given || flag.Changed })

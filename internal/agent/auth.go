@@ -15,8 +15,9 @@ import (
 	"time"
 )
 
-// The certificate proves nothing. Each end proves the token with a MAC over a value exported from this very
-// TLS session, so a proof is worthless in any other, and someone in the middle has two sessions.
+// The TLS certificate is not checked. Instead each end proves that it has the token, with an HMAC over keying material
+// exported from the TLS session. A proof is valid only in that session, so a man in the middle, who has two sessions,
+// cannot relay it.
 
 // handshakeWait bounds TLS and the proofs together.
 const handshakeWait = 5 * time.Second
@@ -46,7 +47,7 @@ func (k Key) proof(conn *tls.Conn, side string) (proof, error) {
 	return proof(mac.Sum(nil)), err
 }
 
-// verifyProof reads the peer's proof, which is all that is read from a peer that has not authenticated.
+// verifyProof reads and checks the peer's proof. Nothing else is read from a peer that has not authenticated.
 func (k Key) verifyProof(conn *tls.Conn, side string) error {
 	var shown proof
 	if _, err := io.ReadFull(conn, shown[:]); err != nil {
@@ -80,12 +81,12 @@ func authenticate(ctx context.Context, conn *tls.Conn, exchange func() error) er
 	return conn.SetDeadline(time.Time{})
 }
 
-// authenticateClient has the client prove itself first, so that a stranger gets nothing to test guesses against.
+// authenticateClient makes the client prove the token first, so that a stranger gets nothing to test guesses against.
 func (k Key) authenticateClient(ctx context.Context, conn *tls.Conn) error {
 	return authenticate(ctx, conn, func() error {
 		err := k.verifyProof(conn, "client")
 		if errors.Is(err, ErrWrongToken) {
-			_, _ = conn.Write(make([]byte, sha256.Size)) // no valid proof, and so the client knows why
+			_, _ = conn.Write(make([]byte, sha256.Size)) // an invalid proof, from which the client can tell that the tokens differ
 		}
 		if err != nil {
 			return err
@@ -121,7 +122,8 @@ func agentTLS() (*tls.Config, error) {
 	}, err
 }
 
-// abortingConn closes the socket under a TLS connection. TLS's own Close can wait five seconds for a dead peer.
+// An abortingConn closes the socket under a TLS connection directly. TLS's own Close can wait five seconds for a dead
+// peer.
 type abortingConn struct{ *tls.Conn }
 
 func (a abortingConn) Close() error { return a.NetConn().Close() }

@@ -9,8 +9,8 @@ import (
 	"github.com/kvtune/kvtune/internal/wire"
 )
 
-// A Follower serves the connection on which a fleet's rank 0 gives orders. That connection is no run, so the
-// agent stays free for runs with other nodes. The end is this host, as seen from rank 0.
+// A Follower serves the connection on which a fleet's rank 0 sends its requests. That connection does not count as a run,
+// so the agent stays free for runs with other nodes. end describes this host, as seen from rank 0.
 type Follower func(orders *wire.Conn, end trial.End)
 
 var errNoFleet = errors.New("this agent is kvtune serve, and no node of a fleet")
@@ -24,7 +24,8 @@ func Lead(ctx context.Context, address string, config Config) (*wire.Conn, error
 	return client.control, nil
 }
 
-// TrialWithBarrier is Trial, in which each step is timed only after hold has returned.
+// TrialWithBarrier is Trial, but calls the given function after each step's warm-up, and times the step only once that has
+// returned.
 func (c *Client) TrialWithBarrier(r trial.Request, hold func()) (trial.Report, error) {
 	if err := wire.Send(c.control, request{Trial: &r}); err != nil {
 		return trial.Report{}, c.explain(err)

@@ -41,7 +41,7 @@ type welcome struct {
 	Multipath  *multipath.Offer    `json:"multipath,omitempty"`
 }
 
-// A request has one field set. With none, it ends the run.
+// A request has one field set. One with no field set ends the run.
 type request struct {
 	Probe  bool                 `json:"probe,omitempty"`
 	Survey *trial.SurveyRequest `json:"survey,omitempty"`
@@ -68,12 +68,12 @@ func commonPorts(a, b unit.PortRange) (unit.PortRange, error) {
 	return common, nil
 }
 
-// clampMSS clamps the control connection's segments in both directions,
-// so that it survives any MTU black hole and can report it.
+// clampMSS keeps the control connection's segments small in both directions, so that it survives an MTU black hole and can
+// report it.
 func clampMSS(_, _ string, socket syscall.RawConn) error {
 	const maxSegment = 400
 	return socket.Control(func(fd uintptr) {
-		// Where this is refused, the connection works on every path but a black hole.
+		// If the kernel refuses this, the connection still works on any path without a black hole.
 		_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_MAXSEG, maxSegment)
 	})
 }

@@ -141,7 +141,8 @@ func (s *Server) serveClient(ctx context.Context, conn *tls.Conn) bool {
 	return true
 }
 
-// linger gives the client time to read a last message and hang up. Closing first could reset that message away.
+// linger gives the client time to read a last message and hang up. Closing first could send a reset, which discards that
+// message.
 func linger(ctx context.Context) {
 	select {
 	case <-ctx.Done():
@@ -149,7 +150,7 @@ func linger(ctx context.Context) {
 	}
 }
 
-// greet takes the slot, or tells the client why not.
+// greet reads the client's hello and reserves the agent for its run, or tells the client why it cannot.
 func (s *Server) greet(ctx context.Context, control *wire.Conn) (hello, welcome, error) {
 	w := welcome{Protocol: protocolVersion, Version: s.config.Version}
 	helloCtx, cancel := context.WithTimeout(ctx, handshakeWait)

@@ -46,7 +46,7 @@ func For(tuned *result.Result, path string) (File, error) {
 	return file, nil
 }
 
-// whyNoRate is "" where the workers' rate can be held against the result's.
+// whyNoRate says why the workers' rate cannot be compared with the result's, or is "".
 func whyNoRate(m metrics, tuned *result.Result) string {
 	switch {
 	case m.ChunkSize > 0:

@@ -13,13 +13,14 @@ const (
 	window = 10 * time.Minute
 	// holdFor is longer than window, so that one event, such as a peer's restart, fires nothing.
 	holdFor = 15 * time.Minute
-	// manyRequests in a window are more than health checks and prompts that decode had cached account for.
+	// manyRequests in a window is more than health checks and fully cached prompts could account for.
 	manyRequests = 10
-	// slowShare of the tuned rate leaves room for the error of the estimate.
+	// The alert fires below slowShare of the tuned rate, which leaves room for the error of the estimate.
 	slowShare = 0.5
 	// In a transfer shorter than noticeable, the engine's step before the poll is too much of the time.
 	noticeable = 250 * time.Millisecond
-	// failedShare of the requests is let pass, since a request that its client gives up can count as failed.
+	// Up to failedShare of the requests may fail without an alert, since a request that its client gives up can count as
+	// failed.
 	failedShare = 0.01
 )
 

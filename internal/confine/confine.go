@@ -1,5 +1,5 @@
-// Package confine takes from a trial process what it does not need: strangers' connections, the user's files,
-// other programs and processes. None of it needs root.
+// Package confine sandboxes a trial process: it takes no connections from other hosts than its peer, and has no access to
+// the user's files, other programs or other processes. None of this needs root.
 package confine
 
 import (
@@ -7,7 +7,7 @@ import (
 	"strconv"
 )
 
-// A Gap is a protection that this host cannot give, as a clause.
+// A Gap describes a protection that this host cannot give, in words that fit into a sentence.
 type Gap string
 
 // EachFile visits every descriptor that this process has open.

@@ -49,8 +49,9 @@ func Libraries() []string {
 	return files
 }
 
-// ExecWithoutUserFiles starts this program anew in this process, able to open only the given libraries and the system's
-// files. It is a new start because most kernels confine only the calling thread, and a driver's threads would stay free.
+// ExecWithoutUserFiles replaces this process by a new run of the same program, which can open only the given libraries and
+// the system's files. The exec is needed because most kernels apply Landlock only to the calling thread, which would leave
+// a driver's threads unconfined.
 func ExecWithoutUserFiles(libraries []string, argv ...string) error {
 	rules := []landlock.Rule{landlock.ROFiles(self)}
 	for _, library := range libraries {
@@ -64,7 +65,7 @@ func ExecWithoutUserFiles(libraries []string, argv ...string) error {
 	if err != nil {
 		return err
 	}
-	// The rule holds this folder's inode, which the kernel would otherwise make anew whenever it liked.
+	// Keep this folder open: the rule is tied to its inode, which the kernel could otherwise replace at any time.
 	if _, err := unix.Open("/proc/self", unix.O_PATH, 0); err != nil {
 		return err
 	}

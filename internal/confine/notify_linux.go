@@ -21,7 +21,8 @@ type (
 	}
 )
 
-// beforeEachCall prepares the socket of each held call, which fails if that cannot be done.
+// beforeEachCall receives each system call that seccomp has suspended, runs prepare on its socket, and lets the call
+// continue. If prepare fails, so does the call.
 func beforeEachCall(calls uintptr, prepare func(socket int) error) {
 	for {
 		var call seccompNotif

@@ -12,12 +12,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// sinkBacklog is one that no library asks for, so that guard's own call of listen is not held.
+// sinkBacklog is a backlog that no library asks for. The seccomp filter lets such a listen through, so that guard's own
+// call is not suspended.
 const sinkBacklog = 0
 
-// AdmitOnly makes every port that this process opens from now on deaf to all but the given addresses.
-// Libraries open those ports, so each call of listen is held until its socket is guarded. Where the kernel
-// cannot hold a call, sweep has to be called once the ports are open. Elsewhere it does nothing.
+// AdmitOnly makes every port that this process opens from now on accept only the given addresses. Libraries open those
+// ports, so seccomp suspends each call of listen until its socket is guarded. On a kernel that cannot do that, the caller
+// must call sweep once the ports are open. Elsewhere sweep does nothing.
 func AdmitOnly(addresses []netip.Addr) (sweep func(), gaps []Gap) {
 	if err := canSteer(addresses); err != nil {
 		return func() {}, []Gap{Gap(fmt.Sprintf("the kernel takes no SO_REUSEPORT filter (%v), so anyone can connect to a trial's ports", err))}
@@ -54,8 +55,8 @@ func guardOpenPorts(addresses []netip.Addr) {
 	})
 }
 
-// guard gives a bound socket a twin on the same port, which answers nobody, and steers strangers to that.
-// A plain socket filter would be simpler, but recent kernels allow one on TCP only with CAP_NET_ADMIN.
+// guard binds a second socket, the sink, to the same port with SO_REUSEPORT, and steers all other addresses to it. The
+// sink never answers. A plain socket filter would be simpler, but recent kernels allow one on TCP only with CAP_NET_ADMIN.
 func guard(socket int, addresses []netip.Addr) error {
 	address, err := unix.Getsockname(socket)
 	if err != nil {
@@ -82,7 +83,8 @@ func guard(socket int, addresses []netip.Addr) error {
 	}
 	return errors.Join(
 		unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1),
-		// With this it drops ordinary packets. Whoever gets past it has a connection that nothing reads.
+		// A minimum TTL of 255 makes the sink drop ordinary packets. Whoever gets past that has a connection that nothing
+		// reads.
 		unix.SetsockoptInt(sink, level, leastHops, math.MaxUint8),
 		unix.Bind(sink, address), unix.Listen(sink, sinkBacklog), steer(sink, addresses, index))
 }
@@ -103,7 +105,8 @@ func canSteer(addresses []netip.Addr) error {
 	return errors.Join(steer(socket, addresses, 0), unix.Close(socket))
 }
 
-// steer sends new connections from the addresses to the one of a port's two sockets that has the index, and all others to its twin.
+// steer sends new connections from the addresses to the socket with the given index among a port's two, and all others to
+// the other socket.
 func steer(socket int, addresses []netip.Addr, index uint32) error {
 	// The program starts at the payload, and finds the IP header at SKF_NET_OFF.
 	const ipHeader uint32 = math.MaxUint32 - 0x100000 + 1

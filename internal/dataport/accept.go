@@ -12,10 +12,10 @@ import (
 // acceptRetry is the pause after a failed accept, which is nearly always a passing lack of descriptors.
 const acceptRetry = 50 * time.Millisecond
 
-// AcceptLoop accepts TCP connections until socket is closed, and runs handle for each on a goroutine of its own.
-// A connection is unproven until handle calls admit, which reports whether it is still open. Unproven
-// connections are closed, oldest first, when there are too many, so that idle ones cannot keep a real peer out.
-// Screen returns once every handle has.
+// AcceptLoop accepts TCP connections until socket is closed, and runs handle for each on a goroutine of its own. A
+// connection is pending until handle has authenticated it and called admit, which reports whether it is still open. When
+// too many are pending the oldest is closed, so that idle connections cannot keep a real peer out. AcceptLoop returns once
+// every handler has.
 func AcceptLoop(ctx context.Context, socket net.Listener, handle func(conn *net.TCPConn, admit func() bool)) error {
 	var (
 		handlers sync.WaitGroup

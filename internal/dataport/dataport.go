@@ -20,11 +20,11 @@ import (
 const (
 	// A real peer sends the credential with its first packet; this allows for a few retransmissions.
 	credentialWait = 2 * time.Second
-	// maxUnauthenticated caps the connections that have yet to show the credential. The oldest gives way.
+	// maxUnauthenticated caps the connections that have not yet sent the credential. Beyond it, the oldest is closed.
 	maxUnauthenticated = 256
 )
 
-// A Credential is a random value that is good for one run. It says nothing about the token.
+// A Credential is a random value that authenticates the data connections of one run. It is not derived from the token.
 type Credential [16]byte
 
 // NewCredential draws one.

@@ -84,7 +84,7 @@ func TestCloseEndsAccept(t *testing.T) {
 	require.ErrorIs(t, err, net.ErrClosed)
 }
 
-func TestMailboxTakesOnlyThePeersDatagrams(t *testing.T) {
+func TestADatagramConnTakesOnlyThePeersDatagrams(t *testing.T) {
 	open := func(n Network) *DatagramConn {
 		mailbox, err := n.ListenUDP(t.Context(), nil)
 		require.NoError(t, err)

@@ -55,8 +55,8 @@ func (f *File) noteJSONPatch(value *yamldoc.Node) {
 
 var kustomizationName = regexp.MustCompile(`^(?:kustomization\.ya?ml|Kustomization)$`)
 
-// layers lists the file at path and the local files that it builds on, the topmost first. Of a folder, it takes the
-// files whose names match. What cannot be read is left for kustomize to report.
+// layers lists the file at path and the local files that it builds on, the topmost first. From a folder it takes the files
+// whose names match inFolder. It skips what cannot be read, which kustomize will report.
 func (l *loader) layers(path string, inFolder *regexp.Regexp, seen map[*input]bool) (layers []*input) {
 	info, err := os.Stat(path)
 	if err == nil && info.IsDir() {
@@ -109,8 +109,9 @@ func renamed(image string, rule *yamldoc.Node) string {
 	return cmp.Or(rule.Get("newName").Text(), name) + tag
 }
 
-// withBases puts ahead of the inputs what they lie over, so that the segments there count too.
-// Of a named overlay's bases, the topmost that holds a worker, or its connector, is edited.
+// withBases puts the Kustomize bases of the inputs ahead of them, so that segment sizes there are checked too. Bases are
+// normally only read. Where the named overlay does not itself define a worker or its connector, the topmost base that does
+// is edited.
 func (l *loader) withBases(inputs []*input, request Request) []*input {
 	held, connected, patched, folders := map[string]bool{}, map[string]bool{}, map[string]bool{}, map[string]bool{}
 	hold := func(in *input) {
@@ -148,8 +149,8 @@ func (l *loader) withBases(inputs []*input, request Request) []*input {
 	return slices.Insert(inputs, 0, &input{File: bases, fixed: true})
 }
 
-// patched gives the servers as they run: each Kubernetes patch laid over its container, where that is among them.
-// The result is for reading, not for editing.
+// patched gives the servers as they run, with each Kubernetes patch merged into its container if that is among them. The
+// result is for reading, not for editing.
 func patched(servers []*Server) (merged []*Server) {
 	index := map[string]int{}
 	for _, patches := range []bool{false, true} {

@@ -49,8 +49,8 @@ type Block struct {
 	Rollout   Rollout
 }
 
-// Step is the part of b that is safe to paste beside running workers, and a line on what that leaves, or "".
-// A block sees no file, so it takes the workers to have UCX's default RX segment.
+// Step gives the part of b that is safe to paste while old workers still run, and a line that says what is left for later,
+// or "". A block sees no file, so it assumes that those workers have UCX's default RX segment.
 func (b Block) Step() (step Block, pending string, err error) {
 	if err := checkPair(b.Env); err != nil {
 		return b, "", err
@@ -75,7 +75,7 @@ func (b Block) rolls() bool {
 	return b.Rollout != Together && (b.Format == Dstack || b.Format == Kubernetes || b.Format == Compose)
 }
 
-// Caveat is what a block cannot see to, or "".
+// Caveat says what the user has to check because a block cannot, or is "".
 func (b Block) Caveat() string {
 	if !b.rolls() || b.Env.Prefill[ucxenv.RXSegSize]+b.Env.Decode[ucxenv.RXSegSize] == "" {
 		return ""
@@ -169,7 +169,8 @@ func (b Block) sections(separator string, write func(ucxenv.Set) string) string 
 	return section("prefill", b.Env.Prefill) + separator + section("decode", b.Env.Decode)
 }
 
-// dstack has no env for one group, so only what the roles share goes in env.
+// dstack writes the block for dstack, which has no env for a single group. Only what both roles share goes in env, and the
+// rest in each group's commands.
 func (b Block) dstack() string {
 	export := func(env ucxenv.Set) yamldoc.Value {
 		return yamldoc.Map().With("commands", yamldoc.List(yamldoc.String("export "+assignments(env))))

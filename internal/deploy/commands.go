@@ -24,7 +24,7 @@ type commands struct {
 	lines         map[int]int // by offset; counted once, however many servers ask
 }
 
-// A scriptPart is one scalar's part of the script.
+// A scriptPart is the part of the script that comes from one scalar.
 type scriptPart struct {
 	shell.Span
 	editableText
@@ -39,7 +39,7 @@ func (p scriptPart) local(offset int) int { return min(offset, p.End) - p.Start 
 // A nil item is the whole file.
 func (f *File) readCommands(list *yamldoc.Node, items []*yamldoc.Node, d *interpolation) (*commands, error) {
 	if c := f.scripts[cmp.Or(list, items[0])]; c != nil {
-		return c, nil // through an alias, so its places are the same
+		return c, nil // reached again through a YAML alias, so it has the same places
 	}
 	c := &commands{list: list, interpolation: d, lines: map[int]int{}, clauses: map[*shell.Clause][]*shell.Assignment{}}
 	var joined strings.Builder
@@ -70,7 +70,7 @@ func (f *File) readCommands(list *yamldoc.Node, items []*yamldoc.Node, d *interp
 	return c, nil
 }
 
-// excerpt is the text of a span. It ends with the piece in which it starts.
+// excerpt locates a span of the script in the file. It is cut off at the end of the part in which it starts.
 func (c *commands) excerpt(span, statement shell.Span) excerpt {
 	p := c.partAt(span.Start)
 	e := excerpt{editableText: p.editableText, Span: shell.Span{Start: p.local(span.Start), End: p.local(span.End)}}
@@ -110,7 +110,8 @@ func (c *commands) servers(f *File, base Server) []*Server {
 			break
 		}
 		w := base.launched(l, c)
-		// What one server of a manifest waits for, or logs to, says less than that the manifest gives it no role.
+		// Comments and log names around a command hint at its role. They are not used for the only server of a manifest,
+		// where they may name the peer that it waits for.
 		if w.excerpts = []excerpt{c.excerpt(l.Call.Span, l.Call.Statement)}; hasOtherServers || base.manifest == nil {
 			w.hints = slices.Concat(l.Hints, w.hints)
 		}
@@ -127,7 +128,7 @@ func (c *commands) servers(f *File, base Server) []*Server {
 
 var bashScript = regexp.MustCompile(`^#!.*bash`)
 
-// launched is w as one command starts it, from the script c if there is one.
+// launched is a copy of w with the command line and env of one launch. c is the script around that, or nil.
 func (w Server) launched(l worker.Launch, c *commands) *Server {
 	w.words, w.unread, w.settings = l.Words, cmp.Or(w.unread, l.Unread), slices.Clip(w.settings)
 	if l.EnvDroppedBy != "" {
@@ -165,7 +166,7 @@ func (f *File) commandServers(base Server, command, args *yamldoc.Node, d *inter
 	}
 	argv, i := slices.Concat(command.Items(), args.Items()), shell.Argument(worker.Texts(words))
 	if i < 0 && len(words) == 1 && strings.Contains(words[0].Value, "\n") {
-		i = 0 // the shell is in a base that this file patches
+		i = 0 // the sh -c is in a base that this file patches
 	}
 	if i < 0 || len(argv) != len(words) {
 		base.hide(words)

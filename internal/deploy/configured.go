@@ -13,7 +13,7 @@ import (
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
 
-// outerEnv gives the env of a map that is no container.
+// outerEnv gives the env key of a map that is not a container, as operators and charts define them.
 func outerEnv(s *manifestNode) (envKey, bool) {
 	switch node := s.node; {
 	case s.parent != nil && s.parent.key == "services" && s.object.node.Get("kind") != nil: // Dynamo
@@ -31,7 +31,8 @@ func outerEnv(s *manifestNode) (envKey, bool) {
 	return envKey{}, false
 }
 
-// configured reads a member that has no container, and gives an engine's options as keys, for an operator or a chart to pass on.
+// configured reads a member that has no container, but gives an engine's options as keys for an operator or a chart to
+// pass on.
 func (f *File) configured(s *manifestNode) []*Server {
 	base, node := s.server(), s.node
 	base.Image = cmp.Or(node.Get("image").Text(), node.Get("image", "repository").Text(), node.Get("repository").Text())
@@ -76,7 +77,8 @@ func recipeEngine(s *manifestNode) engine.Name {
 	return engine.Of(engine.Name(strings.TrimSuffix(s.parent.key, "_config"))).Name
 }
 
-// isOverride reports a variant of an srt-slurm recipe, which gets its env from the base. It records what the variant would override.
+// isOverride reports whether s is a variant of an srt-slurm recipe, which gets its env from the recipe's base. It records
+// the variables that the variant overrides.
 func (f *File) isOverride(s *manifestNode) bool {
 	if s.parent != s.object || s.parent == nil || !strings.Contains(s.key, "override_") || s.parent.node.Get("base") == nil {
 		return false
@@ -130,13 +132,14 @@ func snakeCase(key string) string {
 	return strings.ReplaceAll(out.String(), "-", "_")
 }
 
-// inheritedOptions gives the options that the maps around a server state for all below them, as flags, the outermost first.
+// inheritedOptions gives the options that the maps around a server set for everything below them, as flags, the outermost
+// first.
 func (f *File) inheritedOptions(server *manifestNode) (fields []worker.Setting) {
 	inMember := true
 	for s := server; s.parent != nil; s = s.parent {
 		inMember = inMember && s != server.member.site
 		fields = append(slices.DeleteFunc(slices.Clone(f.factsOf(s.parent)), func(fact worker.Setting) bool {
-			return !inMember && strings.HasPrefix(fact.Value, "--parallelism.") // that is another role's
+			return !inMember && strings.HasPrefix(fact.Value, "--parallelism.") // that belongs to another role
 		}), fields...)
 	}
 	if kind := server.object.node.Get("kind"); kind != nil {

@@ -14,8 +14,8 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// extraConfig is the key of vLLM's --kv-transfer-config that takes NIXL's settings. It is edited, recorded and taken
-// back as a variable of the worker would be, under this name.
+// extraConfig is the key of vLLM's --kv-transfer-config that takes NIXL's settings. Under this name it is edited, recorded
+// and reverted as if it were one of the worker's variables.
 const extraConfig = engine.VLLMExtraConfig
 
 // A connector is the config of vLLM's NixlConnector, where it can be edited.
@@ -113,7 +113,9 @@ func extraSetting(at place, value, path string, line, keyLine int) *setting {
 
 func (c connectorText) add(e *editor, env ucxenv.Set) error { return c.set(e, env[extraConfig]) }
 
-func (c connectorText) restore(e *editor, was originalValue) error { return c.set(e, was.value) }
+func (c connectorText) restore(e *editor, original originalValue) error {
+	return c.set(e, original.value)
+}
 
 // set changes only what differs, so that a scalar's folded lines stay as they are.
 func (c connectorText) set(e *editor, value string) error {
@@ -144,9 +146,11 @@ func (c connectorMap) extra(path string) *setting {
 	return extraSetting(c, extra.JSON(), path, extra.Line(), c.node.KeyLine())
 }
 
-func (c connectorMap) add(e *editor, env ucxenv.Set) error        { return c.set(e, env[extraConfig]) }
-func (c connectorMap) restore(e *editor, was originalValue) error { return c.set(e, was.value) }
-func (c connectorMap) remove(e *editor)                           { e.yaml.Remove(c.node.Get(extraConfig)) }
+func (c connectorMap) add(e *editor, env ucxenv.Set) error { return c.set(e, env[extraConfig]) }
+func (c connectorMap) restore(e *editor, original originalValue) error {
+	return c.set(e, original.value)
+}
+func (c connectorMap) remove(e *editor) { e.yaml.Remove(c.node.Get(extraConfig)) }
 
 func (c connectorMap) set(e *editor, value string) error {
 	wanted, err := yamldoc.Parse(extraConfig, value)

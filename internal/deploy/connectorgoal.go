@@ -12,14 +12,15 @@ import (
 	"github.com/kvtune/kvtune/internal/worker"
 )
 
-// planConnector adds the connector setting to the goals of one deployment, and records each worker that cannot be given it.
+// planConnector adds the connector setting to the goals of one deployment, and records each worker that cannot be given
+// it.
 func (p *Plan) planConnector(goals []*goal, request Request) {
 	setting := request.Connector
 	if setting.Value == "" || request.Rollout == StageRX {
 		return
 	}
 	edited := map[connector]bool{}
-	var unseen []string // workers whose server starts out of sight, and so may be one that is edited
+	var unseen []string // workers whose command is not in these files, and which may therefore use a connector that is edited
 	for _, e := range deployedWorkers(goals) {
 		w := patched(e.servers())[0]
 		if w.Role != setting.Role {

@@ -15,7 +15,7 @@ import (
 var serverName = regexp.MustCompile(`(?i)^(?:main|worker|leader|engine|model-?server|\w+-container)$|vllm|sglang|trtllm|prefill|decode`)
 
 // serverContainers picks the model server from among a pod's sidecars, by the strongest sign that any container shows.
-// A patch may hold a sidecar alone, so the only container counts only if it is whole.
+// Being the only container counts only if it has an image, since a patch may hold just a sidecar.
 func (f *File) serverContainers(containers []*yamldoc.Node) []*yamldoc.Node {
 	best, strongest := []*yamldoc.Node(nil), 1
 	for _, container := range containers {
@@ -68,7 +68,8 @@ func (f *File) container(s *manifestNode) []*Server {
 	if s.object.node.Get("kind") != nil {
 		base.identity, base.patch = s.identity+"/"+name, base.Image == ""
 	}
-	// Which wins of an env outside the container and its own has differed between releases, so a name that is in both is updated in both.
+	// Releases have differed on whether a container's own env beats the env around it, so a name that is in both is
+	// updated in both.
 	for _, outer := range s.envs {
 		base.settings = append(base.settings, outer.settings(f.Path)...)
 		if s.key == "mainContainer" {

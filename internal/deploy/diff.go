@@ -9,11 +9,11 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 )
 
-// An workerOffset is where a worker's first line starts, before and after an edit.
+// A workerOffset is where a worker's first line starts, before and after an edit.
 type workerOffset struct{ before, after int }
 
-// Diff is the change in unified form, or "". It quotes no neighbouring line, and hides the user's
-// words on a changed line that may hold a secret. The library's own text has wrong ranges without neighbours.
+// Diff is the change in unified form, or "". To keep secrets out, it has no context lines, and masks the user's words on a
+// changed line that may hold one. It is written here because the library gives wrong ranges without context.
 func (c *Change) Diff() string {
 	if !c.Changed() {
 		return ""
@@ -41,10 +41,11 @@ func (c *Change) Diff() string {
 	return out.String()
 }
 
-// lineRange names the line before where there is none.
+// lineRange formats a hunk's range. An empty one is named by the line before it, as in diff.
 func lineRange(first, count int) string { return fmt.Sprintf("%d,%d", first-1+min(count, 1), count) }
 
-// edits compares the texts worker by worker. Past a hundred differences the library would take unchanged lines for changed ones.
+// edits compares the texts worker by worker, since past a hundred differences the library reports unchanged lines as
+// changed.
 func (c *Change) edits(mark string) (edits []udiff.Edit) {
 	before, after := mark+c.source.content, mark+c.after
 	var from workerOffset

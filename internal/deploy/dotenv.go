@@ -14,7 +14,8 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// readEnvFile makes the file one worker, or two where it shows no role but is plainly a worker's.
+// readEnvFile reads the file as one worker. If it shows no role but plainly belongs to a P/D worker, it is read as one
+// worker of each role.
 func (f *File) readEnvFile() error {
 	found, err := envfile.Scan(f.Path, f.text)
 	if err != nil {
@@ -70,8 +71,8 @@ func (l envLine) excerpts(f *File) []excerpt {
 
 func (l envLine) written() string { return unlessBare("="+l.source, l.Value) }
 
-func (l envLine) restore(e *editor, was originalValue) error {
-	e.splices = append(e.splices, textfile.Splice{Start: l.ValueStart, End: l.End, Text: strings.TrimPrefix(was.assignment(""), "=")})
+func (l envLine) restore(e *editor, original originalValue) error {
+	e.splices = append(e.splices, textfile.Splice{Start: l.ValueStart, End: l.End, Text: strings.TrimPrefix(original.assignment(""), "=")})
 	return nil
 }
 

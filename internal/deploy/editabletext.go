@@ -8,7 +8,7 @@ import (
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
 
-// A editableText is text that an edit can change: a YAML scalar, or the whole of a file that is no YAML.
+// An editableText is text that an edit can change: a YAML scalar, or the whole of a file that is not YAML.
 type editableText struct {
 	file *File
 	node *yamldoc.Node // nil for the whole file
@@ -28,7 +28,7 @@ func (p editableText) lineAt(offset int) int {
 	return p.node.LineAt(offset)
 }
 
-// hasLines reports whether the passage's lines are those of the file.
+// hasLines reports whether the text's lines are those of the file.
 func (p editableText) hasLines() bool { return p.node == nil || p.node.IsLiteral() }
 
 func (p editableText) replace(e *editor, start, end int, text string) {
@@ -40,7 +40,7 @@ func (p editableText) replace(e *editor, start, end int, text string) {
 	e.splices = append(e.splices, textfile.Splice{Start: start, End: end, Text: strings.NewReplacer("\r\n", lineBreak, "\n", lineBreak).Replace(text)})
 }
 
-// An excerpt is a part of a passage.
+// An excerpt is a part of an editableText.
 type excerpt struct {
 	editableText
 	shell.Span

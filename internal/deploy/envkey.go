@@ -163,17 +163,17 @@ func (p envEntry) written() string {
 
 const withoutValue = "without a value"
 
-func (p envEntry) restore(e *editor, was originalValue) error {
-	text := p.interpolation.write(was.value)
+func (p envEntry) restore(e *editor, original originalValue) error {
+	text := p.interpolation.write(original.value)
 	if p.form == assignmentList {
 		text = p.name + "=" + text
 	}
 	switch {
 	case !p.scalar().IsScalar():
 		return p.node.Errorf("the value of %s is no longer text", p.name)
-	case was.written == withoutValue:
+	case original.written == withoutValue:
 		e.yaml.Remove(p.scalar())
-	case was.written == "" && text != "":
+	case original.written == "" && text != "":
 		e.yaml.SetPlain(p.scalar(), text)
 	default:
 		e.yaml.Set(p.scalar(), text)

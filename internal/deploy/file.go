@@ -27,9 +27,9 @@ type File struct {
 	yaml          *yamldoc.File // nil for a script or an env file
 	known         descriptions
 	syntax        syntax
-	called        string // what to call it, where its workers' names would not say
+	called        string // what messages call this kind of file, such as "shell script"
 	scripts       map[*yamldoc.Node]*commands
-	anchorHolders []*yamldoc.Node // what is there only to hold anchors
+	anchorHolders []*yamldoc.Node // nodes that exist only to hold YAML anchors
 	images        []*yamldoc.Node // a kustomization's rules for them
 	namespace     string          // that a kustomization gives all its objects
 	unedited      error           // why a script has no worker
@@ -38,10 +38,11 @@ type File struct {
 	names         []string // all that --prefill and --decode could name
 	bases         []string // what a kustomization builds on
 	advice        string   // what to try if no worker is found
-	// hidden are variables that something sets for workers that cannot be told. Their values say what.
+	// hidden are variables that a patch or an override sets, for workers that cannot be identified. Each one's value says
+	// what sets it.
 	hidden        []worker.Variable
 	roleless      bool // an env file that is taken to serve both roles
-	variableCount int  // see afford
+	variableCount int  // see countVariables
 }
 
 // Names are the workers whose role the user gave.
@@ -90,7 +91,7 @@ func parse(path, text string, given Names) (*File, error) {
 	return read(path, r, &File{syntax: language, given: given, known: descriptions{}})
 }
 
-// read reads a revision in the way that like was read.
+// read reads a revision with the same syntax and role names as the file like.
 func read(path string, r revision, like *File) (*File, error) {
 	f := &File{Path: path, text: r.text, yaml: r.yaml, syntax: like.syntax, given: like.given, known: like.known, scripts: map[*yamldoc.Node]*commands{}}
 	defer f.label()
@@ -121,8 +122,8 @@ func (f *File) checkLimits() error {
 	return nil
 }
 
-// countVariables counts the variables that reach each worker, since a small file can give many workers one long env.
-// Once it reports false, the file is refused.
+// countVariables adds to the total of variables that reach the file's workers, since a small file can give many workers
+// one long env. Once it reports false, the file is refused.
 func (f *File) countVariables(variables int) bool {
 	f.variableCount += variables
 	return f.variableCount <= maxTotalVariables && len(f.Servers) <= maxWorkers

@@ -113,7 +113,7 @@ func (l *loader) isUseful(in *input) bool {
 	return in.hasTarget()
 }
 
-// take keeps a file if it is of use, and reports whether it is or its bases are.
+// take keeps a file if it defines anything of use, and reports whether it or one of its bases does.
 func (l *loader) take(in *input) bool {
 	if (l.isUseful(in) || len(in.hidden) > 0) && !slices.Contains(l.inputs, in) {
 		l.inputs = append(l.inputs, in)
@@ -155,7 +155,7 @@ func (l *loader) readFolder(folder string) error {
 	found := false
 	advice := "name the files, or the folder that holds them; subfolders are not searched"
 	for _, names := range []*regexp.Regexp{yamlName, envName, scriptName} {
-		// An env file has only a part of a worker's env, so it is no account of a worker that another file shows.
+		// An env file has only part of a worker's env, so it is not used to describe a worker that another file shows.
 		if found && (names == scriptName || l.stdin != nil) {
 			break
 		}

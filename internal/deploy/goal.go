@@ -19,11 +19,11 @@ import (
 type goal struct {
 	*Server
 	leftAlone string
-	env       ucxenv.Set // to be in force afterwards
-	// userEnv is what stands once all of kvtune's values are taken back. Unless the goal is additive, env goes over it.
+	env       ucxenv.Set // the variables to be in force after the edit
+	// userEnv is the env with all of kvtune's earlier values reverted. Unless the goal is additive, env is laid over it.
 	userEnv  worker.Env
-	additive bool       // nothing is taken back
-	fixed    bool       // it is only read, as what a patch lies over
+	additive bool       // nothing is reverted
+	fixed    bool       // it is the base of a patch, and is only read
 	olderRX  unit.Bytes // for the ledger
 	pod      podFacts   // for a multipath set-up
 }
@@ -59,9 +59,9 @@ func (p *Plan) newGoal(w *Server, marks ledger, request Request) (*goal, error) 
 	for _, s := range w.all() {
 		if !marks.manages(w, s) {
 			theirs = append(theirs, s)
-		} else if was := marks.original(w, s); was != nil {
+		} else if original := marks.original(w, s); original != nil {
 			restored := *s
-			restored.Value, restored.Unknown = was.value, was.computed
+			restored.Value, restored.Unknown = original.value, original.computed
 			theirs = append(theirs, &restored)
 		}
 	}

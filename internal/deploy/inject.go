@@ -20,7 +20,7 @@ type Request struct {
 	Rollout Rollout
 	// Sources are the files that the env was read from, which are never edited.
 	Sources []string
-	// MultipathImage is that of the init containers which set up multipath, or "" for each worker's own.
+	// MultipathImage is the image of the init containers that set up multipath, or "" for each worker's own.
 	MultipathImage string
 }
 
@@ -29,7 +29,7 @@ type Plan struct {
 	Changes  []*Change
 	Warnings []string
 	Pending  string // what a rolling update leaves for a second one, or ""
-	// Unapplied says of each part of the request that no edit can make, what to do by hand.
+	// Unapplied has an instruction for each part of the request that has to be done by hand.
 	Unapplied []string
 	HasPreset bool // one of the files is a dstack preset
 
@@ -61,7 +61,8 @@ func (p *Plan) warnf(format string, args ...any) {
 	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
 }
 
-// Inject works out and proves the edits to the files and folders at paths. One refusal fails them all.
+// Inject works out the edits to the files and folders at paths, and verifies them by parsing the result. If one file is
+// refused, none is edited.
 func Inject(paths []string, request Request) (*Plan, error) {
 	if err := checkEnv(request.Env); err != nil {
 		return nil, err
@@ -106,11 +107,11 @@ type input struct {
 	goals  []*goal // one for each of File.Servers
 }
 
-// setGoals sets the goal of every worker.
+// setGoals decides the env that each worker is to have.
 func (p *Plan) setGoals(inputs []*input, request Request) error {
 	backends := map[string]engine.Backend{}
 	for _, in := range inputs {
-		// What ran before a file was edited does not show that the edit is live.
+		// If a file was edited after the run, the workers seen in that run do not show that the edit is live.
 		p.editedSinceRun = p.editedSinceRun || in.modified.After(request.Found)
 		for _, w := range in.Servers {
 			if w.identity != "" && w.backend != "" {
@@ -136,7 +137,7 @@ func (p *Plan) setGoals(inputs []*input, request Request) error {
 			in.goals = append(in.goals, g)
 		}
 		active := slices.DeleteFunc(slices.Clone(in.goals), func(g *goal) bool { return g.leftAlone != "" })
-		// A file that holds both roles whole is a deployment. The other files together make one.
+		// A file that defines both roles, with no patch, is a deployment of its own. All other files together make one.
 		if len(rolesOf(active)) == 2 && !slices.ContainsFunc(active, func(g *goal) bool { return g.patch }) {
 			deployments = append(deployments, active)
 		} else {
@@ -158,7 +159,7 @@ func (p *Plan) setGoals(inputs []*input, request Request) error {
 	return checkHidden(inputs)
 }
 
-// joinPatched adds the pool to the deployments, together with those that its patches apply to.
+// joinPatched makes one more deployment of the pool, merged with any deployment that a patch in the pool applies to.
 func joinPatched(deployments [][]*goal, pool []*goal) [][]*goal {
 	patched := map[string]bool{}
 	for _, g := range pool {

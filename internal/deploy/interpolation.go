@@ -9,10 +9,10 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// A interpolation is how one kind of file reads the values in its env.
+// An interpolation is the substitution that one kind of file applies to the values in its env.
 type interpolation struct {
 	name    string
-	special *regexp.Regexp // what it would not take as text
+	special *regexp.Regexp // matches what it would substitute, and not keep as text
 }
 
 var (

@@ -14,8 +14,8 @@ import (
 	"github.com/kvtune/kvtune/internal/textfile"
 )
 
-// A jsonObject is the members of one, as they stand in the text of a script or a value. There the quotes may be
-// escaped and variables may be used, so it is changed by splices and never written anew.
+// A jsonObject locates the members of a JSON object in the text of a script or a value. There its quotes may be escaped
+// and it may hold variables, so it is edited by splices and never encoded again.
 type jsonObject struct {
 	text    string // from the opening brace to the closing one
 	quote   string // how a double quote is written there
@@ -102,7 +102,8 @@ func (o *jsonObject) value(key string) string {
 	return ""
 }
 
-// setting gives a member a value. A new member goes last, with no space, which could end a word of a shell or a YAML scalar.
+// setting gives the splice that sets a member. A new member goes last, with no space, since a space could end a shell word
+// or a YAML scalar.
 func (o *jsonObject) setting(key, value string) textfile.Splice {
 	if i := o.find(key); i >= 0 {
 		return textfile.Splice{Start: o.members[i].Start, End: o.members[i].End, Text: value}
@@ -134,7 +135,7 @@ func mergeJSON(theirs, ours, quote string) string {
 	for _, m := range wanted.members {
 		old := parseJSON(theirs)
 		if old == nil {
-			return theirs // it has grown past the limit, and so fails the proof
+			return theirs // it has grown past the limit, which the verification of the edit will catch
 		}
 		old.quote = quote
 		s := old.setting(m.key, mergeJSON(old.value(m.key), wanted.value(m.key), quote))
@@ -143,7 +144,8 @@ func mergeJSON(theirs, ours, quote string) string {
 	return theirs
 }
 
-// leaves gives the values inside an object that are no object, without their quotes, by their paths. It is empty for other text.
+// leaves flattens an object into its values that are not objects, without their quotes, by dotted path. It is empty for
+// text that is not an object.
 func leaves(text string) map[string]string {
 	found := map[string]string{}
 	o := cmp.Or(wholeJSON(text), &jsonObject{})
@@ -160,7 +162,7 @@ func leaves(text string) map[string]string {
 	return found
 }
 
-// foreignKeys are the parts of an engine's NIXL parameters that no tuning sets.
+// foreignKeys gives the engine's NIXL parameters that kvtune never sets, and that must therefore be the user's.
 func foreignKeys(name, value string) map[string]string {
 	if name != engine.SGLangBackendParams && name != extraConfig {
 		return nil

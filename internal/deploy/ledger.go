@@ -15,9 +15,9 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// A ledger is what kvtune did to a file, so that a later run can undo that and nothing else.
-// It is kept as a few comment lines for each scope: a comment on each variable's line could not stand in a flow
-// list, and in a dstack command it would hide all that is joined after it.
+// A ledger records what kvtune did to a file, so that a later run can revert that and nothing else. It is stored in the
+// file, as a few comment lines for each scope. A comment on each variable's own line would not work: a flow list cannot
+// hold one, and in a dstack command it would comment out everything joined after it.
 type ledger struct {
 	owned     map[entry]bool
 	originals map[slot]originalValue
@@ -25,7 +25,8 @@ type ledger struct {
 	olderRX unit.Bytes
 }
 
-// An entry's name is in lower case, so that a search for a variable finds only the lines that set it.
+// An entry is a variable that kvtune manages in one scope. Its name is in lower case, so that a search for the variable
+// finds only the lines that set it.
 type entry struct {
 	scope scope
 	name  string
@@ -36,13 +37,14 @@ type scope string
 
 const bothRoles scope = "both roles"
 
-// A slot is one definition under an entry. Its name outlasts kvtune's edits, and the user's to other workers.
+// A slot identifies one definition of an entry's variable. It stays the same through kvtune's edits, and through the
+// user's edits to other workers.
 type slot struct {
 	entry
 	where string
 }
 
-// A originalValue is the user's own value, which stands again once kvtune's is taken back.
+// An originalValue is the user's own value, which is restored when kvtune's is reverted.
 type originalValue struct {
 	value    string
 	written  string // with its quotes; "" where it had none
@@ -68,7 +70,8 @@ func (s *setting) entry(role unit.Role) entry {
 	return entryOf(scope(role), s.Name)
 }
 
-// slot counts conditional definitions apart, since kvtune adds a definition only where there is no other kind.
+// slot numbers conditional definitions separately. kvtune adds a definition only where all others are conditional, so
+// adding one renumbers none.
 func (w *Server) slot(s *setting) slot {
 	where, settings := w.label, w.settings
 	if s.common {
@@ -111,7 +114,8 @@ func (f *File) label() {
 	}
 }
 
-// manages reports whether kvtune may change s back, or remove it. A pass-through is always the user's.
+// manages reports whether kvtune may revert or remove s. A variable that is passed through from outside is always the
+// user's.
 func (l ledger) manages(w *Server, s *setting) bool {
 	return s.place != nil && !s.passedThrough && l.owned[s.entry(w.Role)]
 }
@@ -121,14 +125,14 @@ func (l ledger) original(w *Server, s *setting) *originalValue {
 	if s.place == nil {
 		return &originalValue{value: s.Value, computed: s.Unknown}
 	}
-	var was *originalValue
+	var original *originalValue
 	if l.manages(w, s) {
 		if recorded, replaced := l.originals[w.slot(s)]; replaced {
-			was = &recorded
+			original = &recorded
 		}
 		// Keys that the user has put into a JSON value since then make all of it theirs.
-		if maps.Equal(foreignKeys(s.Name, s.Value), foreignKeys(s.Name, cmp.Or(was, &originalValue{}).value)) {
-			return was
+		if maps.Equal(foreignKeys(s.Name, s.Value), foreignKeys(s.Name, cmp.Or(original, &originalValue{}).value)) {
+			return original
 		}
 	}
 	return &originalValue{s.Value, s.place.written(), s.Unknown}
@@ -179,7 +183,7 @@ func (l *ledger) read(kind string, s scope, rest string) bool {
 	switch kind {
 	case "manages":
 		for name := range strings.FieldsSeq(rest) {
-			if !redact.IsSecretName(name) { // a secret that is listed may be all that is left of it
+			if !redact.IsSecretName(name) { // never removed, since this file may hold the only copy of the secret
 				l.owned[entryOf(s, name)] = true
 			}
 		}
@@ -211,15 +215,15 @@ func (l ledger) comments(s scope) []string {
 	if len(names) == 0 {
 		return nil
 	}
-	for at, was := range l.originals {
+	for at, original := range l.originals {
 		if at.scope != s || (!l.owned[at.entry] && at.name != emptyEnv) {
 			continue
 		}
-		line := fmt.Sprintf("# kvtune replaced for %s: %s in %q was %q", s, at.name, at.where, was.value)
-		if was.written != "" {
-			line += fmt.Sprintf(", written %q", was.written)
+		line := fmt.Sprintf("# kvtune replaced for %s: %s in %q was %q", s, at.name, at.where, original.value)
+		if original.written != "" {
+			line += fmt.Sprintf(", written %q", original.written)
 		}
-		if was.computed {
+		if original.computed {
 			line += ", computed"
 		}
 		replaced = append(replaced, line)
@@ -233,7 +237,7 @@ func (l ledger) comments(s scope) []string {
 	return lines
 }
 
-// record makes the comments of f say l. A scope's first comments go above the first of its variables.
+// record gives the splices that write l into f's comments. A scope that has none yet gets them above its first variable.
 func (l ledger) record(f *File) []textfile.Splice {
 	text := f.text
 	commentsAt := func(s scope, start int) (lines, indent, lineBreak string) {
@@ -254,7 +258,7 @@ func (l ledger) record(f *File) []textfile.Splice {
 			if match[0] != goneEnd+len("\n") || len(splices) == 0 || splices[len(splices)-1].Text != "" {
 				goneStart, splices = match[0], append(splices, textfile.Splice{})
 			}
-			// Neighbours go as one, or the first and last lines of a file would leave a line break.
+			// Adjacent lines are deleted in one splice, or at the start or end of a file a line break would be left.
 			goneEnd, splices[len(splices)-1] = match[1], textfile.DeleteLines(text, goneStart, match[3])
 		}
 	}

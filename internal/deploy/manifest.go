@@ -10,25 +10,26 @@ import (
 	"github.com/kvtune/kvtune/internal/yamldoc"
 )
 
-// A manifestNode is a map in a manifest or a values file, with what the maps around it say of any server there.
-// Workers are found by their shape and not by their kind, since every operator has a resource of its own.
+// A manifestNode is a map in a manifest or a values file, with what the maps around it say of any server in it. Workers
+// are found by their structure and not by their kind, since every operator has a resource of its own.
 type manifestNode struct {
 	node   *yamldoc.Node
 	parent *manifestNode
-	key    string        // that it, or the list that holds it, stands under
+	key    string        // the key that it, or the list that holds it, stands under
 	object *manifestNode // the Kubernetes object, or the document
 	list   *yamldoc.Node // the List that holds the object, if any
 	member *member
 
 	identity    string
 	role        unit.Role // as declared
-	counterpart unit.Role // the other one to that of a key beside it
-	envs        []envKey  // around it in its member, the weakest first
+	counterpart unit.Role // the opposite of a sibling key's role, such as decode beside a key "prefill"
+	envs        []envKey  // the envs around it within its member, the lowest precedence first
 	common      *commonEnv
-	facts       []worker.Setting // see stated
+	facts       []worker.Setting // see inheritedOptions
 }
 
-// A member is an object, or one of its named parts. Its templates make one server, as when some join a leader through Ray.
+// A member is a Kubernetes object, or a named part of one such as a Dynamo service. All its pod templates make one server,
+// as with a leader and its Ray workers.
 type member struct {
 	site    *manifestNode
 	name    string
@@ -96,7 +97,7 @@ func (f *File) descend(s *manifestNode) (found []*Server) {
 			roles = append(roles, role)
 		}
 	}
-	var parts *manifestNode // s as its members see it
+	var parts *manifestNode // s, with its env made common to its members
 	for _, entry := range s.node.Entries() {
 		if slices.Contains(notSearched, entry.Name()) {
 			continue
@@ -124,7 +125,8 @@ func (f *File) descend(s *manifestNode) (found []*Server) {
 				empty = append(empty, child)
 			}
 		}
-		// A role that is left as it is could crash beside the edited ones.
+		// A role without a container is kept too, so that the edit is refused: left as it is, it could crash beside the
+		// edited ones.
 		if slices.ContainsFunc(found[before:], func(w *Server) bool { return w.Role != "" && !w.patch }) {
 			for _, child := range empty {
 				base := child.server()

@@ -16,28 +16,30 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// setUpName names all that kvtune adds for multipath. In the set-up's command, the words after it are its record:
-// what else was added that has no name of its own, and as KEY=TEXT each collection that was there and empty.
+// setUpName names everything that kvtune adds for multipath. In the set-up's command, the words after this name are its
+// record, which lets it be removed exactly: whatever else was added that cannot carry the name, and KEY=TEXT for each
+// collection that was there and empty.
 const setUpName = "kvtune-multipath"
 
 // A multipathTarget is where the set-up of one network namespace goes: a dstack group, or a pod.
 type multipathTarget interface {
 	// node is the same for workers that share the namespace.
 	node() *yamldoc.Node
-	// has reports whether the home holds this very set-up, or with nil, none at all.
+	// has reports whether the target holds exactly this set-up, or with nil, none at all.
 	has(s *setUp) bool
 	add(e *additions, s *setUp)
 	remove(e *yamldoc.Editor)
 }
 
-// A setUp is what one home is to run.
+// A setUp is what one target is to run.
 type setUp struct {
 	multipath.Deployment
 	roles []unit.Role
 	pod   podFacts
 }
 
-// script runs the lines where the image has their packages, and then does one thing or the other. It never fails.
+// script runs ifMissing if the image lacks the packages, then the set-up's lines, and then ifDone if those succeeded. It
+// never fails, so that the worker starts in any case.
 func (s *setUp) script(ifMissing, ifDone string) string {
 	var folders, lines []string
 	for _, pattern := range multipath.LibraryPatterns() {
@@ -75,7 +77,7 @@ func cannotSetUp(w *Server, why string) error {
 		"run the lines that kvtune tune printed (multipath.setup and multipath.env in its result) ahead of the server, or leave out --multipath")
 }
 
-// planMultipath adds to the goals what a set-up needs of their env, and says what it costs.
+// planMultipath adds the variables that a set-up needs to the goals, and warns of its side effects.
 func (p *Plan) planMultipath(inputs []*input, request Request) error {
 	if request.Multipath == nil {
 		return nil
@@ -100,7 +102,7 @@ func (p *Plan) planMultipath(inputs []*input, request Request) error {
 			if g.fixed || g.leftAlone != "" {
 				continue
 			}
-			// A fixed buffer of the user's would take the place of the one that was measured.
+			// A buffer size that the user has fixed would replace the one that was measured.
 			for _, name := range []string{ucxenv.SendBuffer, ucxenv.RecvBuffer} {
 				if g.env[name] == "" && g.usersValue(name, layers[g.identity]).Name != "" {
 					g.env[name] = "auto"
@@ -147,43 +149,43 @@ func (p *Plan) warnOnce(warning string) {
 	}
 }
 
-// setUps gives the file's homes that are to be edited, and what each is to have: nil for no set-up.
-func (r *rewrite) setUps() (homes []multipathTarget, wanted map[*yamldoc.Node]*setUp) {
+// setUps gives the file's targets that are to be edited, and what each is to have: nil for no set-up.
+func (r *rewrite) setUps() (targets []multipathTarget, wanted map[*yamldoc.Node]*setUp) {
 	wanted = map[*yamldoc.Node]*setUp{}
 	for i, w := range r.file.Servers {
-		g, home := r.goals[i], multipathTargetOf(w)
-		if home == nil || g.leftAlone != "" || (g.additive && r.multipath == nil) {
+		g, target := r.goals[i], multipathTargetOf(w)
+		if target == nil || g.leftAlone != "" || (g.additive && r.multipath == nil) {
 			continue
 		}
-		if homes = append(homes, home); r.multipath != nil {
-			s := cmp.Or(wanted[home.node()], &setUp{Deployment: *r.multipath, pod: g.pod})
-			if wanted[home.node()] = s; !slices.Contains(s.roles, g.Role) {
+		if targets = append(targets, target); r.multipath != nil {
+			s := cmp.Or(wanted[target.node()], &setUp{Deployment: *r.multipath, pod: g.pod})
+			if wanted[target.node()] = s; !slices.Contains(s.roles, g.Role) {
 				s.roles = append(s.roles, g.Role)
 			}
 		}
 	}
-	return homes, wanted
+	return targets, wanted
 }
 
-// removeSetUps takes all of them out if any is not as wanted, since they may share a key.
+// removeSetUps removes every set-up if any is not as wanted, since they may share a key. addSetUps then writes them anew.
 func (r *rewrite) removeSetUps() (revision, error) {
 	if r.multipath == nil && !strings.Contains(r.file.text, setUpName) {
 		return revision{text: r.file.text}, nil
 	}
-	homes, wanted := r.setUps()
-	if r.redoSetUps = slices.ContainsFunc(homes, func(h multipathTarget) bool { return !h.has(wanted[h.node()]) }); !r.redoSetUps {
+	targets, wanted := r.setUps()
+	if r.redoSetUps = slices.ContainsFunc(targets, func(h multipathTarget) bool { return !h.has(wanted[h.node()]) }); !r.redoSetUps {
 		return revision{text: r.file.text}, nil
 	}
-	return r.editTargets(homes, func(e *yamldoc.Editor, h multipathTarget) { h.remove(e) })
+	return r.editTargets(targets, func(e *yamldoc.Editor, h multipathTarget) { h.remove(e) })
 }
 
 func (r *rewrite) addSetUps() (revision, error) {
 	if r.multipath == nil || !r.redoSetUps {
 		return revision{text: r.file.text}, nil
 	}
-	homes, wanted := r.setUps()
+	targets, wanted := r.setUps()
 	added := &additions{items: map[listKey]string{}}
-	edited, err := r.editTargets(homes, func(e *yamldoc.Editor, h multipathTarget) {
+	edited, err := r.editTargets(targets, func(e *yamldoc.Editor, h multipathTarget) {
 		if added.Editor = e; wanted[h.node()] != nil {
 			h.add(added, wanted[h.node()])
 		}
@@ -191,16 +193,16 @@ func (r *rewrite) addSetUps() (revision, error) {
 	return edited, cmp.Or(added.err, err)
 }
 
-func (r *rewrite) editTargets(homes []multipathTarget, edit func(*yamldoc.Editor, multipathTarget)) (revision, error) {
+func (r *rewrite) editTargets(targets []multipathTarget, edit func(*yamldoc.Editor, multipathTarget)) (revision, error) {
 	e := r.edit()
-	for _, home := range homes {
-		e.yaml.AllowShared(home.node())
-		edit(e.yaml, home)
+	for _, target := range targets {
+		e.yaml.AllowShared(target.node())
+		edit(e.yaml, target)
 	}
 	return e.apply()
 }
 
-// additions makes each addition once, however many workers show the same collection.
+// additions makes each addition once, however many workers share the collection through an alias.
 type additions struct {
 	*yamldoc.Editor
 	items map[listKey]string
@@ -213,7 +215,8 @@ type listKey struct {
 	key   string
 }
 
-// isNew refuses where two workers need different things in one place.
+// isNew reports whether content has yet to be added at key. It records an error if two workers need different content
+// there.
 func (a *additions) isNew(owner *yamldoc.Node, key string, content yamldoc.Value) bool {
 	at := listKey{owner, key}
 	if existing := owner.Get(key); existing != nil {

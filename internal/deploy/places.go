@@ -18,12 +18,12 @@ type place interface {
 	remove(e *editor)
 	// written is what restore needs besides the value to give back the same bytes. It is "" for a value without quotes.
 	written() string
-	restore(e *editor, was originalValue) error
+	restore(e *editor, original originalValue) error
 	// excerpts gives the text of the value, in which a connector's config may stand.
 	excerpts(f *File) []excerpt
 }
 
-// A insertionPoint takes new variables. Homes are comparable too.
+// An insertionPoint is where new variables are added. Insertion points are comparable too.
 type insertionPoint interface {
 	add(e *editor, env ucxenv.Set) error
 }
@@ -33,7 +33,7 @@ type editor struct {
 	yaml    *yamldoc.Editor // nil for a script or an env file
 	text    string
 	splices []textfile.Splice // to such a file
-	// leaving is every place that this round removes, so that the last word of a statement can take the statement along.
+	// leaving is every place that this round removes, so that a statement can be deleted once all of its words are.
 	leaving map[place]bool
 	marks   ledger
 }
@@ -73,7 +73,7 @@ func errorAt(w *Server, format string, args ...any) error {
 	return fmt.Errorf("%s "+format, append([]any{w}, args...)...)
 }
 
-// A noInsertionPoint refuses new variables.
+// A noInsertionPoint refuses new variables, and says why.
 type noInsertionPoint struct {
 	node       *yamldoc.Node
 	why, where string
@@ -83,7 +83,7 @@ func (h noInsertionPoint) add(_ *editor, env ucxenv.Set) error {
 	return uneditable{h.node.Errorf("%s cannot be set for one role here: %s", someOf(env.Names()), h.why), h.where}
 }
 
-// An uneditable is a refusal after which the user can set the variables by hand.
+// An uneditable is an error for an edit that the user can still make by hand, at the place that it names.
 type uneditable struct {
 	error
 	where string

@@ -26,13 +26,13 @@ func (f *File) givenRoles(w *Server) []unit.Role {
 	return roles
 }
 
-// A description is what a server's command, image and engine variables say of it, wherever it stands.
+// A description is what a server's command, image and engine variables say of it, whatever its place in the file.
 type description struct {
 	worker.Worker
 	serves, routes, hasImage bool
 }
 
-// descriptions keeps them, since each round of an edit reads the file anew.
+// descriptions is a cache, since each round of an edit reads the file again.
 type descriptions map[string]*description
 
 func (known descriptions) describe(w *Server, env worker.Env) *description {
@@ -50,8 +50,8 @@ func (known descriptions) describe(w *Server, env worker.Env) *description {
 	return known[key]
 }
 
-// recognise fills in what w is, from the role that its file declares for it, then its flags, then its names.
-// It reports false for a router, which it records.
+// recognise fills in w's engine, backend and role. The role is the one that its file declares, or else comes from its
+// flags, or else from its names. For a router it reports false, and records it.
 func (f *File) recognise(w *Server, declared unit.Role) bool {
 	if !f.countVariables(len(w.all())) {
 		return false

@@ -26,13 +26,13 @@ func (r *rewrite) revert() (revision, error) {
 				continue
 			}
 			at := w.slot(s)
-			was, replaced := r.after.originals[at]
+			original, replaced := r.after.originals[at]
 			switch found[at] = true; {
 			case !r.stale(i, s):
 				inUse[at.entry] = inUse[at.entry] || g.leftAlone == ""
 			case replaced && !restored[s.place]:
 				restored[s.place] = true
-				if err := s.place.restore(e, was); err != nil {
+				if err := s.place.restore(e, original); err != nil {
 					return revision{}, err
 				}
 			case !replaced && !e.leaving[s.place]:
@@ -53,14 +53,15 @@ func (r *rewrite) revert() (revision, error) {
 // keepEmptied gives an env back the empty form that the user had, should all its variables go.
 func (r *rewrite) keepEmptied(e *editor, h insertionPoint, at slot) {
 	key, isKey := h.(envKey)
-	if was, recorded := r.after.originals[at]; recorded && isKey {
-		e.yaml.KeepEmptied(key.collection(), was.value)
+	if original, recorded := r.after.originals[at]; recorded && isKey {
+		e.yaml.KeepEmptied(key.collection(), original.value)
 	} else if key.within != "" {
 		e.yaml.DropEmptied(key.holder())
 	}
 }
 
-// checkOriginalsFound refuses to forget a value of the user's while its entry still has definitions: its worker may only have a new name.
+// checkOriginalsFound refuses to forget a value of the user's while its variable is still defined, since its worker may
+// only have been renamed.
 func (r *rewrite) checkOriginalsFound(found map[slot]bool) error {
 	unexplained := map[entry]bool{}
 	for at := range found {

@@ -16,7 +16,8 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// A rewrite takes one file to its goals in rounds: write, take back, set up multipath, record. Each round starts from a new parse.
+// A rewrite takes one file to its goals in rounds: write new values, revert stale ones, set up multipath, and record the
+// ledger. Each round starts from a new parse.
 type rewrite struct {
 	file          *File
 	goals         []*goal
@@ -85,7 +86,7 @@ func (r *rewrite) apply(rounds ...func() (revision, error)) error {
 	return nil
 }
 
-// release lets go of a parse that a round has outdated. The workers keep their values.
+// release frees the parse tree that a round has made stale. The workers keep their values.
 func (f *File) release() {
 	f.yaml, f.scripts, f.anchorHolders, f.images, f.Routers = nil, nil, nil, nil, nil
 	for _, w := range f.Servers {
@@ -98,8 +99,8 @@ func (f *File) release() {
 	}
 }
 
-// edit lets a change reach through an alias where all that the anchor serves are workers to edit.
-// The proof then holds each of them to its own goal.
+// edit starts a round. A change may go through a YAML alias only if every user of the anchor is a worker that is being
+// edited. checkMet then checks each of them against its own goal.
 func (r *rewrite) edit() *editor {
 	e, edited := r.file.edit(r.before), map[*owned]bool{}
 	for i, w := range r.file.Servers {
@@ -156,7 +157,7 @@ func (r *rewrite) stale(i int, s *setting) bool {
 	return !isWanted
 }
 
-// A round collects what is to be written, so that workers which share some text can be held to agree on it.
+// A round collects what is to be written, so that workers which share some text can be checked to want the same there.
 type round struct {
 	values map[place]string
 	places []place
@@ -180,8 +181,8 @@ func (r *rewrite) write() (revision, error) {
 			return revision{}, err
 		}
 	}
-	for _, home := range todo.points {
-		if err := home.add(e, todo.adds[home]); err != nil {
+	for _, target := range todo.points {
+		if err := target.add(e, todo.adds[target]); err != nil {
 			return revision{}, err
 		}
 	}
@@ -196,8 +197,8 @@ func (r *rewrite) keepOriginals() {
 			if !r.after.manages(g.Server, s) {
 				continue
 			}
-			if was := r.before.original(g.Server, s); was != nil {
-				r.after.originals[g.slot(s)] = *was
+			if original := r.before.original(g.Server, s); original != nil {
+				r.after.originals[g.slot(s)] = *original
 			}
 		}
 	}
@@ -217,7 +218,7 @@ func (r *rewrite) planVariable(todo *round, i int, name string) error {
 		case right:
 			holds = holds || !s.Conditional()
 		case s.place == nil || (s.common && (!isShared || s.passedThrough)):
-			holds, isShared = false, isShared && !s.passedThrough // it stays, and one of the worker's own must beat it
+			holds, isShared = false, isShared && !s.passedThrough // it stays, so the worker needs a definition of its own that overrides it
 		case s.passedThrough:
 			return finding.WithHint(fmt.Errorf("%s:%d: %s takes its value from outside this file, and kvtune leaves such an entry alone", s.File, s.Line, name),
 				"set it to %s at its source, or delete this entry and run again", shell.Quote(value))
@@ -234,26 +235,26 @@ func (r *rewrite) planVariable(todo *round, i int, name string) error {
 	if holds {
 		return nil
 	}
-	home, owner := g.insertAt, scope(g.Role)
+	target, owner := g.insertAt, scope(g.Role)
 	if isShared && g.common.insertAt != nil {
-		home, owner = g.common.insertAt, bothRoles
+		target, owner = g.common.insertAt, bothRoles
 	}
 	if name == extraConfig {
-		home = g.connector
+		target = g.connector
 	}
-	if key, isKey := home.(envKey); isKey {
-		home = key.atAnchor()
+	if key, isKey := target.(envKey); isKey {
+		target = key.atAnchor()
 		if written, empty := key.collection().Emptiness(); empty {
 			r.after.originals[g.emptyEnvSlot(owner == bothRoles)] = originalValue{value: written}
 		}
 	}
-	if todo.adds[home] == nil {
-		todo.adds[home], todo.points = ucxenv.Set{}, append(todo.points, home)
+	if todo.adds[target] == nil {
+		todo.adds[target], todo.points = ucxenv.Set{}, append(todo.points, target)
 	}
-	if other, planned := todo.adds[home][name]; planned && other != value {
+	if other, planned := todo.adds[target][name]; planned && other != value {
 		return g.sharedByRoles(name)
 	}
-	todo.adds[home][name], r.after.owned[entryOf(owner, name)] = value, true
+	todo.adds[target][name], r.after.owned[entryOf(owner, name)] = value, true
 	return nil
 }
 
@@ -276,10 +277,10 @@ func (r *rewrite) record(in *input, change *Change) error {
 	}
 	recorded, err := e.apply()
 	change.after = recorded.text
-	if was := r.file.scripts[nil]; err == nil && was != nil {
+	if original := r.file.scripts[nil]; err == nil && original != nil {
 		// A comment must not have landed inside a command.
 		now, err := shell.Parse(recorded.text)
-		if err != nil || !slices.EqualFunc(was.Calls, now.Calls, func(a, b shell.Call) bool { return slices.Equal(a.Words, b.Words) }) {
+		if err != nil || !slices.EqualFunc(original.Calls, now.Calls, func(a, b shell.Call) bool { return slices.Equal(a.Words, b.Words) }) {
 			return uneditable{fmt.Errorf("%s: %w", in.Path, yamldoc.ErrUnproven), "ahead of each server's command"}
 		}
 	}
@@ -291,7 +292,7 @@ func (g *goal) sharedByRoles(name string) error {
 		"in an env of each role's own (for Compose, --format compose prints one; for a script or env file that only one role runs, give --prefill or --decode)"}
 }
 
-// checkMet holds the worker as it now reads to the goal: the wanted values, and everything else as it was.
+// checkMet checks the edited worker against the goal: it has the wanted values, and everything else is as it was.
 func (g *goal) checkMet(edited *Server) error {
 	if len(edited.words) != len(g.words) {
 		return errorAt(g.Server, "%w", yamldoc.ErrUnproven)

@@ -33,17 +33,18 @@ func pendingTX(held, wanted unit.Bytes) string {
 		"on every worker, and --restart-together does so now, for a new deployment", ucxenv.FormatSize(held), ucxenv.FormatSize(wanted))
 }
 
-// A workerSet is the workers of one deployment, which can meet each other.
+// A workerSet is the workers of one deployment, any of which may transfer with any other.
 type workerSet struct {
 	workers []*deployedWorker
-	// Where only one role is in the files, the other is taken to get what was asked for it.
+	// Where only one role is in the files, the other is assumed to get the requested sizes, which are absentTX and
+	// absentRX.
 	oneRole            bool
 	absentTX, absentRX unit.Bytes
 	olderRX            unit.Bytes // the least that the files' ledgers have
 	running            result.Running
 }
 
-// extent is the largest TX and the smallest RX segment of the ends.
+// extent is the largest TX and the smallest RX segment of the workers.
 func (d workerSet) extent(of func(*deployedWorker) (tx, rx segment)) (largestTX, smallestRX unit.Bytes) {
 	for _, e := range d.workers {
 		tx, rx := of(e)
@@ -110,12 +111,14 @@ func (e *deployedWorker) checkOldRX() error {
 		"write its present value there, or give --restart-together if all workers stop before the new ones start")
 }
 
-// hasUnreadEnv reports a source that cannot be read. If it sets any size, that is most likely the pasted one.
+// hasUnreadEnv reports whether some of the env comes from a source that was not read. If that sets a segment size, it is
+// most likely the 1m from forums.
 func (e *deployedWorker) hasUnreadEnv() bool {
 	return slices.ContainsFunc(e.goals, func(g *goal) bool { return g.unread != "" })
 }
 
-// holdRX keeps each RX segment from falling, unless that only takes back a step whose TX never came.
+// holdRX keeps each RX segment from falling, since old workers may still send that much. The exception is reverting a
+// first step whose larger TX was never written.
 func (p *Plan) holdRX(d workerSet) error {
 	oldTX, _ := d.extent((*deployedWorker).oldSegments)
 	for _, e := range d.workers {
@@ -146,7 +149,8 @@ func (p *Plan) holdRX(d workerSet) error {
 	return nil
 }
 
-// holdTX keeps each TX segment within what every running worker takes. It gives their RX segment if the edit raises that.
+// holdTX keeps each TX segment within the RX segment of every running worker. It gives that RX segment if the edit raises
+// it, and otherwise zero.
 func (p *Plan) holdTX(d workerSet, rollout Rollout) (olderRX unit.Bytes, err error) {
 	oldTX, oldRX := d.extent((*deployedWorker).oldSegments)
 	newTX, newRX := d.extent((*deployedWorker).newSegments)
@@ -169,7 +173,7 @@ func (p *Plan) holdTX(d workerSet, rollout Rollout) (olderRX unit.Bytes, err err
 		}
 		running, olderRX = seen, max(olderRX, seen)
 	}
-	running = max(running, min(oldTX, oldRX)) // what is sent today is taken
+	running = max(running, min(oldTX, oldRX)) // whatever is sent today is evidently received
 	for _, e := range d.workers {
 		if tx, _ := e.newSegments(); tx.size > running && (e.asksFor(ucxenv.TXSegSize) || tx.size != e.oldTX.size) {
 			e.set(ucxenv.TXSegSize, running)
@@ -182,8 +186,8 @@ func (p *Plan) holdTX(d workerSet, rollout Rollout) (olderRX unit.Bytes, err err
 	return 0, nil
 }
 
-// stageRX raises the RX segments to every TX, old and new. A TX that kvtune has written ahead of this step goes back
-// to what the workers took before kvtune's values.
+// stageRX raises the RX segments to the largest TX, old or new. If kvtune has already written a larger TX, that is lowered
+// again to what the running workers can receive.
 func (p *Plan) stageRX(d workerSet) error {
 	oldTX, _ := d.extent((*deployedWorker).oldSegments)
 	newTX, _ := d.extent((*deployedWorker).newSegments)
@@ -215,7 +219,8 @@ func (p *Plan) stageRX(d workerSet) error {
 	return nil
 }
 
-// onlyAdd keeps every value that the workers have, unless the request has a larger size for it.
+// onlyAdd is for an uncertain result. It keeps every value that the workers have, unless the request has a larger size for
+// it.
 func (p *Plan) onlyAdd(d *workerSet, request Request) {
 	var kept []string
 	for _, e := range d.workers {
@@ -245,13 +250,13 @@ func (p *Plan) onlyAdd(d *workerSet, request Request) {
 	}
 }
 
-// mayReplace reports whether a value in doubt can take the place of an old one: it is the same, or a larger size or count.
-// Of a JSON object, that must hold for each value in it.
+// mayReplace reports whether a value from an uncertain result can replace an old one: it is the same, or a larger size or
+// count. In a JSON object, that must hold for each value.
 func mayReplace(old, value string) bool {
 	if wholeJSON(old) != nil && wholeJSON(value) != nil {
 		now := leaves(value)
-		for path, was := range leaves(old) {
-			if !mayReplace(was, now[path]) {
+		for path, original := range leaves(old) {
+			if !mayReplace(original, now[path]) {
 				return false
 			}
 		}

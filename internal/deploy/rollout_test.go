@@ -60,8 +60,8 @@ func TestOldAndNewWorkersCanMeet(t *testing.T) {
 				require.NoError(t, now.Check())
 				require.NoError(t, mixed(running, now), load(t, path))
 				for _, role := range unit.Roles() {
-					if was, is := segmentsOf(t, old, role), segmentsOf(t, now, role); r.Uncertainty != "" {
-						require.True(t, is.TX >= was.TX && is.RX >= was.RX, "a result in doubt lowered a size")
+					if original, is := segmentsOf(t, old, role), segmentsOf(t, now, role); r.Uncertainty != "" {
+						require.True(t, is.TX >= original.TX && is.RX >= original.RX, "a result in doubt lowered a size")
 					}
 				}
 				if rapid.Bool().Draw(t, "rolled out, and then the second step") {

@@ -16,7 +16,8 @@ type Container struct {
 	Worker   worker.Worker
 }
 
-// InPod reads the JSON of a pod as a manifest is read, and teaches r its secrets. What it gives has source as its place, and no lines.
+// InPod reads the JSON of a pod as it would a manifest, and teaches r its secrets. The workers that it gives have source
+// as their Source, and no line numbers.
 func InPod(source, pod string, r *redact.Redactor) (containers []Container, routers []worker.Worker, err error) {
 	document, err := yamldoc.Parse(source, pod)
 	if err != nil {

@@ -35,7 +35,7 @@ func (f *File) readScript() error {
 	return nil
 }
 
-// readMountedScript reads one that a ConfigMap holds. Most of its env is that of the container which runs it.
+// readMountedScript reads a script that a ConfigMap holds. Most of its env is that of the container which runs it.
 func (f *File) readMountedScript(s *manifestNode, entry yamldoc.Entry) {
 	if c, err := f.readCommands(nil, []*yamldoc.Node{entry.Value}, shellInterpolation); err == nil {
 		f.addScript(c, Server{Name: entry.Name(), hints: []string{s.member.name}, partial: true})
@@ -48,7 +48,8 @@ func (f *File) addScript(c *commands, base Server) []*Server {
 	var kept []*Server
 	for i, w := range servers {
 		if w.Line = w.words[0].Line; len(servers) > 1 {
-			// The script's name may hold the role of either, and their order outlasts an edit.
+			// The script's name could suggest the wrong role for one of its servers. Their position is a name that
+			// survives an edit.
 			w.Name, w.aliases = fmt.Sprintf("server-%d", i+1), nil
 		}
 		if f.recognise(w, "") {
@@ -65,7 +66,8 @@ func (f *File) addScript(c *commands, base Server) []*Server {
 	return servers
 }
 
-// keepForRoles keeps a server of a script or an env file. One without a role serves both if it is plainly a P/D worker's.
+// keepForRoles keeps a server of a script or an env file. One without a role is kept once for each role, if it is plainly
+// a P/D worker.
 func (f *File) keepForRoles(w *Server, isWorker bool) {
 	given := f.givenRoles(w)
 	if len(given) < 2 && (w.Role != "" || !isWorker) {

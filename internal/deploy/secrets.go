@@ -14,7 +14,7 @@ import (
 var settingName = regexp.MustCompile(`^(?:(?:UCX|NIXL|NCCL|GLOO|FI|MC|CUDA|VLLM|SGLANG|TRTLLM|DYN|LMCACHE)_|LD_LIBRARY_PATH$)`)
 
 func isSetting(name, value string) bool {
-	// The plural names secrets too, unless it counts them, as in VLLM_MAX_TOKENS.
+	// A plural such as TOKENS also names a secret, unless the value is a count, as in VLLM_MAX_TOKENS.
 	_, err := strconv.Atoi(value)
 	isSecret := redact.IsSecretName(name) || (err != nil && redact.IsSecretName(strings.TrimSuffix(name, "S")))
 	return settingName.MatchString(name) && !isSecret && !holdsSecret(value)
@@ -64,7 +64,8 @@ func hideSecrets(removed, added []string) {
 	}
 	theirs, suspect := map[string]bool{}, map[string]bool{}
 	for _, line := range removed {
-		// A line that only gets a line break is on both sides. It could be any part of any value.
+		// A line that only gains a line break is both removed and added. It could be any part of any value, so it is
+		// masked too.
 		if text := strings.TrimSpace(line); mayHoldSecret(line) || stays[text] {
 			suspect[text] = true
 			for _, w := range word.FindAllString(line, -1) {

@@ -19,7 +19,7 @@ func setsSegment(env ucxenv.Set) bool { return slices.ContainsFunc(env.Names(), 
 type segment struct {
 	size       unit.Bytes
 	source     worker.Variable // zero for UCX's default
-	whyUnknown string          // why size is only the default, standing in
+	whyUnknown string          // why the real size is not known, in which case size is UCX's default
 }
 
 func segmentOf(v worker.Variable, fallback unit.Bytes) segment {
@@ -42,9 +42,9 @@ func (s segment) where() string {
 	return fmt.Sprintf("%s:%d: %s", s.source.File, s.source.Line, s.source.Name)
 }
 
-// An deployedWorker is one running worker: a container together with its patches.
+// A deployedWorker is one worker as it runs: a container together with its patches.
 type deployedWorker struct {
-	goals        []*goal // the weakest first
+	goals        []*goal // the lowest precedence first
 	oldTX, oldRX segment
 	// largestRX is the largest that any of its parts has. Patches apply in an order that is not known here.
 	largestRX segment
@@ -102,7 +102,7 @@ func (e *deployedWorker) variable(name string, of func(*goal, string) worker.Var
 	return v
 }
 
-// set gives the worker a segment size, in the words that it has for it already, if it does.
+// set gives the worker a segment size. If it already has that size, its spelling is kept.
 func (e *deployedWorker) set(name string, size unit.Bytes) {
 	value := ucxenv.FormatSize(size)
 	for _, g := range e.goals {
@@ -133,7 +133,7 @@ type extreme struct {
 	owner string
 }
 
-// checkSegments holds the sizes as they will stand against each other.
+// checkSegments checks that no TX segment will be above any RX segment after the edit.
 func (p *Plan) checkSegments(d workerSet, rollout Rollout) error {
 	ends, absentTX, absentRX := d.workers, d.absentTX, d.absentRX
 	absent := string(ends[0].worker().Role.Other()) + " (not in these files)"

@@ -36,10 +36,10 @@ type Server struct {
 	sends    bool                // it is set up to move KV
 	aliases  []string            // other names that --prefill and --decode accept
 	hints    []string            // text around it that may name its role
-	settings []*setting          // every definition of a variable that may reach it, the weakest first
+	settings []*setting          // every definition of a variable that may reach it, the lowest precedence first
 	locals   []worker.Definition // those that only fill in its command line
 	hidden   []worker.Variable   // names that its command sets in a way that cannot be edited
-	insertAt insertionPoint      // where a variable of its own goes
+	insertAt insertionPoint      // where its own new variables go
 	common   *commonEnv          // the env that it shares with its file's other workers, if any
 	refusal  error               // why no edit can be trusted to reach it
 	unread   string              // a source of env that the file only refers to
@@ -48,7 +48,7 @@ type Server struct {
 	patch    bool
 	runsOnce bool   // a task or a Job, which never meets an older version of itself
 	label    string // its name in the ledger
-	called   string // what its file is called
+	called   string // what messages call its kind of file
 
 	namespace  string        // that an overlay gives it, in place of its own
 	manifest   *manifestNode // nil in a file that says nothing of machines
@@ -58,7 +58,7 @@ type Server struct {
 	connector  connector   // nil unless it has just one that can be edited
 }
 
-// owned is the nodes that define some servers and nothing else, in one of the places that show them.
+// owned is the YAML nodes that define some servers and nothing else, as reached by one path through any aliases.
 type owned []*yamldoc.Node
 
 // A setting is one definition of a variable.
@@ -84,14 +84,14 @@ type commonEnv struct {
 	caveat   string         // what to say if it changes
 }
 
-func newCommonEnv(settings []*setting, home insertionPoint) *commonEnv {
+func newCommonEnv(settings []*setting, target insertionPoint) *commonEnv {
 	for _, s := range settings {
 		s.common = true
 	}
-	return &commonEnv{settings: settings, insertAt: home}
+	return &commonEnv{settings: settings, insertAt: target}
 }
 
-// all is every definition that may reach w, the weakest first.
+// all is every definition that may reach w, the lowest precedence first.
 func (w *Server) all() []*setting {
 	if w.common == nil {
 		return w.settings

@@ -46,14 +46,14 @@ func unlessBare(written, value string) string {
 	return written
 }
 
-// assignment is the former value's NAME=value, as it was written.
-func (was originalValue) assignment(name string) string {
-	return strings.Replace(cmp.Or(was.written, "="+was.value), "=", name+"=", 1)
+// assignment is the original NAME=value, as it was written.
+func (original originalValue) assignment(name string) string {
+	return strings.Replace(cmp.Or(original.written, "="+original.value), "=", name+"=", 1)
 }
 
-func (w shellWord) restore(e *editor, was originalValue) error {
+func (w shellWord) restore(e *editor, original originalValue) error {
 	p := w.commands.partAt(w.Start)
-	p.replace(e, p.local(w.Start), p.local(w.End), was.assignment(w.Name))
+	p.replace(e, p.local(w.Start), p.local(w.End), original.assignment(w.Name))
 	return nil
 }
 
@@ -106,7 +106,7 @@ func (w shellWord) removeClause(e *editor, p scriptPart) {
 	}
 }
 
-// A launch is the command that starts a server in a script. It is the home of that worker's own variables.
+// A launch is the command that starts a server in a script. That worker's own new variables are added there.
 type launch struct {
 	commands        *commands
 	call, statement shell.Span

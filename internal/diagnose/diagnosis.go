@@ -47,7 +47,8 @@ func Judge(facts *Facts) Diagnosis {
 	}
 }
 
-// withhold leaves out advice on UCX where it cannot help, and says that it did.
+// withhold leaves out advice on UCX where that cannot help. Where a more urgent fault is the reason, it also gives an
+// entry that says so.
 func (f *Facts) withhold(found findingList) (findingList, []finding.Unchecked) {
 	without := func(ids []finding.ID) findingList {
 		return filtered(found, func(d draft) bool { return !slices.Contains(ids, d.ID) })
@@ -75,7 +76,7 @@ func (f *Facts) comesBeforeSpeed(found draft) bool {
 	return false
 }
 
-// offTheNetwork are the causes that no change to the link or to UCX cures.
+// offTheNetwork are the causes that no change to the link or to UCX can cure.
 var offTheNetwork = []finding.ID{finding.DecodeBound, finding.PrefillBound, finding.RouterPolicy, finding.ProxyLimit}
 
 // verdict names the leading fault in a few words, and leaves the figures to its finding.

@@ -67,9 +67,9 @@ func TestAnotherBackendDoesNotClearTheNetwork(t *testing.T) {
 }
 
 func TestALogThatEndsDuringTheStartSaysSo(t *testing.T) {
-	const start, gap = "non-default args: {'model': 'm'}\n", "became ready"
-	assert.Contains(t, fmt.Sprint(scene{log: start}.judge(t).Unchecked), gap)
-	assert.NotContains(t, fmt.Sprint(scene{log: start + "INFO:     Application startup complete.\n"}.judge(t).Unchecked), gap)
+	const start, entry = "non-default args: {'model': 'm'}\n", "became ready"
+	assert.Contains(t, fmt.Sprint(scene{log: start}.judge(t).Unchecked), entry)
+	assert.NotContains(t, fmt.Sprint(scene{log: start + "INFO:     Application startup complete.\n"}.judge(t).Unchecked), entry)
 }
 
 func TestQueuedTransfersAreNotBlamedOnCapacity(t *testing.T) {

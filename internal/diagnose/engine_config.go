@@ -30,7 +30,7 @@ func (f *Facts) withEngineConfig() *Facts {
 			switch {
 			case config.Has(engine.EngineConfig):
 				applyEngineConfig(config, config)
-			case ofRole != nil && !config.Has(engine.Launcher): // an env or UCX's list, of the worker that has the parameter
+			case ofRole != nil && !config.Has(engine.Launcher): // an env file or UCX's logged variables, for the worker that has the parameter
 				applyEngineConfig(config, ofRole)
 			}
 		}
@@ -39,7 +39,7 @@ func (f *Facts) withEngineConfig() *Facts {
 }
 
 func applyEngineConfig(config, from *worker.Worker) {
-	// vLLM takes it under the same key as a split size.
+	// vLLM takes engine_config under the same key as a split size, and so from the same release on.
 	parameters := engine.Of(from.Engine).Setting(0, 1)
 	if parameters.IgnoredBy(cmp.Or(from.Option(engine.Version), from.Option(engine.ImageRelease))) {
 		return

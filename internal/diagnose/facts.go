@@ -22,16 +22,17 @@ type Facts struct {
 	Library *Library           `json:"ucx_library,omitempty"`
 
 	Link *probe.Link `json:"link,omitempty"`
-	// The rates that the user stated, of many flows and of one. They outrank Link's.
+	// The rates that the user gave, for many flows and for one. They take precedence over Link's.
 	LinkRate unit.Rate `json:"link_gbps,omitzero"`
 	FlowRate unit.Rate `json:"flow_gbps,omitzero"`
 
 	Tuned      *Tuned    `json:"tuned,omitempty"`
 	Workload   *Workload `json:"workload,omitempty"`
 	HostMemory bool      `json:"host_memory,omitempty"` // the workers keep KV in host memory
-	// Target is the flags that found the running workers, if any did.
+	// Target is the flags, such as --kube, by which the running workers were found, or "".
 	Target string `json:"target,omitempty"`
-	// Listed says that they were found and not named, and Whole that none was left out which may move KV.
+	// Listed says that the workers were discovered, and not named one by one. Whole says that no worker which may move KV
+	// was left out.
 	Listed bool     `json:"listed,omitempty"`
 	Whole  bool     `json:"whole,omitempty"`
 	Before *Figures `json:"before,omitempty"`
@@ -63,18 +64,19 @@ type Tuned struct {
 	Basis   unit.Basis  `json:"basis"`
 	Default unit.Rate   `json:"default_gbps,omitzero"`
 	Rate    unit.Rate   `json:"gbps"`
-	// Slowest is the rate with all that is recommended, on the slower of a fresh and an aged server.
+	// Slowest is the rate with all that is recommended, on a server that has just started or on one whose KV cache has
+	// become fragmented, whichever is lower.
 	Slowest unit.Rate    `json:"slowest_gbps,omitzero"`
 	NIXL    *result.NIXL `json:"nixl,omitempty"`
-	// Multipath stands in for all this where the workers ask for Multipath TCP.
+	// Multipath replaces this whole Tuned where the workers ask for Multipath TCP.
 	Multipath   *Tuned `json:"multipath,omitempty"`
-	OnMultipath bool   `json:"on_multipath,omitempty"` // this is that stand-in
+	OnMultipath bool   `json:"on_multipath,omitempty"` // this is such a replacement
 }
 
 // A Workload is what the user and the workers say of the requests. A zero field was not given.
 type Workload struct {
 	Bytes       unit.Bytes      `json:"bytes,omitzero"`    // of one request's KV
-	Assumed     string          `json:"assumed,omitempty"` // what Bytes rests on besides the user's word
+	Assumed     string          `json:"assumed,omitempty"` // the default that Bytes assumes for what the user did not give
 	Stated      []worker.Stated `json:"from,omitempty"`    // where the parts behind Bytes came from
 	Notes       []string        `json:"notes,omitempty"`   // why Bytes may be wrong
 	Unsized     string          `json:"unsized,omitempty"` // why the workers' own model gives no Bytes
@@ -92,7 +94,7 @@ func (f *Facts) sides(roles []unit.Role) []*Side {
 	return []*Side{f.Workers.Of(roles[0])}
 }
 
-// configs gives every account of the workers' settings: of one role, or of both.
+// configs gives the workers' settings from every source (files, processes and logs): of one role, or of both.
 func (f *Facts) configs(role ...unit.Role) []*worker.Worker {
 	var all []*worker.Worker
 	for _, side := range f.sides(role) {
@@ -111,7 +113,7 @@ func (f *Facts) configs(role ...unit.Role) []*worker.Worker {
 	return all
 }
 
-// Configs gives every account of each role's settings.
+// Configs gives each role's settings from every source.
 func (f *Facts) Configs() (all unit.PerRole[[]worker.Worker]) {
 	for _, role := range unit.Roles() {
 		for _, w := range f.configs(role) {
@@ -128,8 +130,8 @@ func filtered[T any](items []T, keep func(T) bool) []T {
 func isLoaded(s *worker.Worker) bool   { return s.Origin != worker.File && s.Complete }
 func isFromFile(s *worker.Worker) bool { return s.Origin == worker.File }
 
-// effective gives the sheets that UCX's variables are read from: what the workers loaded where that is known,
-// and otherwise whatever there is.
+// effectiveConfigs gives the configs to read UCX's variables from: those that the workers really loaded where they are
+// known, and otherwise any others.
 func (f *Facts) effectiveConfigs(role ...unit.Role) []*worker.Worker {
 	if len(role) == 0 {
 		return append(f.effectiveConfigs(unit.Prefill), f.effectiveConfigs(unit.Decode)...)
@@ -165,7 +167,7 @@ func eventsIn(all []logs.Summary, kinds ...engine.Event) []logs.Event {
 	return found
 }
 
-// recovered reports whether KV arrived after the last of each event, in the event's own log.
+// recovered reports whether each event's log shows KV arriving after the event's last occurrence.
 func (f *Facts) recovered(events []logs.Event) bool {
 	return !slices.ContainsFunc(events, func(e logs.Event) bool {
 		return !slices.ContainsFunc(f.logs(), func(log logs.Summary) bool {
@@ -174,7 +176,8 @@ func (f *Facts) recovered(events []logs.Event) bool {
 	})
 }
 
-// severityOf errors in a log is an error if they may have stopped all transfers, and a note if they were few and passed.
+// severityOf rates errors in a log: an error if they may have stopped all transfers, a note if they were few and transfers
+// resumed, and otherwise a warning.
 func (f *Facts) severityOf(events []logs.Event) finding.Severity {
 	if f.recovered(events) {
 		return warningIf(lineCount(events) > fewLines)
@@ -202,7 +205,7 @@ func (f *Facts) runs(name engine.Name, role ...unit.Role) bool {
 	return slices.ContainsFunc(f.configs(role...), func(s *worker.Worker) bool { return s.Engine == name })
 }
 
-// option gives the first sheet of a role that sets an engine option, or nil.
+// option gives the first config of a role that sets an engine option, or nil.
 func (f *Facts) option(option engine.Option, role ...unit.Role) *worker.Worker {
 	for _, config := range f.configs(role...) {
 		if config.Option(option) != "" {

@@ -14,7 +14,8 @@ import (
 	"github.com/kvtune/kvtune/probe"
 )
 
-// A priority is one that an engineer asks. The answer to a later one does not lead while an earlier one stands.
+// A priority orders findings as an engineer would check them. A finding of a later priority never leads while there is a
+// fault of an earlier one.
 type priority int
 
 const (
@@ -35,13 +36,14 @@ type rule struct {
 // A draft is a finding while it is judged.
 type draft struct {
 	finding.Finding
-	// verdict is what to say if this finding leads, where the title of its explanation would say too much or too little.
+	// verdict is the headline to use if this finding leads. Without one, the title of its explanation is used.
 	verdict  string
 	priority priority
 	explains []finding.ID
-	// equivalentTo is another finding. That one explains this one, and so do its causes.
+	// equivalentTo names another finding that means the same in this case. That finding, and any cause of it, explains
+	// this one.
 	equivalentTo finding.ID
-	// past says that it is over, and so neither explains what is found now nor follows from it.
+	// past says that the problem is over, so it is neither a cause nor a symptom of the present findings.
 	past bool
 }
 
@@ -75,7 +77,7 @@ func applyRules(rules []rule, facts *Facts) findingList {
 	return found
 }
 
-// A finding stays readable when many workers or variables show the same thing.
+// These limits keep a finding readable when many workers or variables show the same thing.
 const mostQuotes, mostSentences = 12, 8
 
 // mergeFindings makes one finding of several, led by the worst.
@@ -115,7 +117,7 @@ func appendNew[T comparable](list []T, items ...T) []T {
 	return list
 }
 
-// severeSymptoms findings are too weighty to be put down to something that may or may not be a fault.
+// severeSymptoms are folded only under a cause that is at least as severe.
 var severeSymptoms = []finding.ID{finding.WorkerCrashed, finding.UnreadError, finding.NoKVTransfer, finding.PeerLost, finding.RegistrationFailed}
 
 // accountsFor reports whether a symptom is to be folded under d. A note explains only notes.
@@ -160,7 +162,8 @@ func foldSymptoms(found findingList) findingList {
 	return standing
 }
 
-// byPriority puts notes last. Of the faults that may stop transfers altogether, those that are certain come first.
+// byPriority puts notes last. Among problems at start-up and with transfers, which may both stop everything, errors come
+// before warnings.
 func byPriority(a, b draft) int {
 	if a.Severity == finding.Note || b.Severity == finding.Note {
 		return bySeverity(a, b)

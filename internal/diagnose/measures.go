@@ -17,11 +17,11 @@ import (
 const (
 	// Published transfers from GPU memory with UCX's default segments run at 2 to 5 Gbit/s, whatever the link.
 	defaultBandLow, defaultBandHigh unit.Rate = 2, 5.5
-	// beyondTCP is more than one transfer gets over TCP, and so shows RDMA or NVLink.
+	// beyondTCP is more than one transfer can get over TCP, so such a rate shows RDMA or NVLink.
 	beyondTCP unit.Rate = 50
-	// A transfer that takes noticeable adds to TTFT as much as a short prefill does.
+	// A transfer that takes slowTransferTime adds as much to TTFT as a short prefill does.
 	slowTransferTime = unit.Duration(250 * time.Millisecond)
-	// Below brief, an engine's step is so much of the measured time that no rate follows from it.
+	// Below minTimedTransfer, the engine's own step is so much of the measured time that no rate can be derived.
 	minTimedTransfer = unit.Duration(50 * time.Millisecond)
 	// Transfers queue when queueDepth requests' worth are in flight, and each takes queueTime.
 	queueDepth = 3
@@ -30,7 +30,7 @@ const (
 	nearLimit = 0.8
 )
 
-// transfers gives every account of transfers.
+// transfers gives the transfer statistics from all logs and metrics.
 func (f *Facts) transfers() []traffic.Transfers {
 	var all []traffic.Transfers
 	for _, side := range f.sides(nil) {
@@ -46,7 +46,7 @@ func (f *Facts) transfers() []traffic.Transfers {
 	return filtered(all, func(t traffic.Transfers) bool { return t.Count > 0 && t.Time > 0 && t.Size > 0 })
 }
 
-// timed gives the accounts from which a rate follows, those over a known window if there are any.
+// timed gives the statistics from which a rate can be derived. If any cover a known window of time, it gives only those.
 func (f *Facts) timed() []traffic.Transfers {
 	timed := filtered(f.transfers(), func(t traffic.Transfers) bool { return !t.Overlapped })
 	if windowed := filtered(timed, func(t traffic.Transfers) bool { return t.Window > 0 }); len(windowed) > 0 {
@@ -55,7 +55,8 @@ func (f *Facts) timed() []traffic.Transfers {
 	return timed
 }
 
-// medianByTime is the account that stands for the others: half of the time that requests spent in transfer saw a lower rate.
+// medianByTime gives the median by rate, weighted by time: half of the time that requests spent in transfer saw a lower
+// rate.
 func medianByTime(all []traffic.Transfers) (traffic.Transfers, bool) {
 	slices.SortStableFunc(all, func(a, b traffic.Transfers) int { return cmp.Compare(a.Together(), b.Together()) })
 	remaining := 0.0
@@ -70,7 +71,7 @@ func medianByTime(all []traffic.Transfers) (traffic.Transfers, bool) {
 	return traffic.Transfers{}, false
 }
 
-// medianTransfers is the account of transfers that rules judge by.
+// medianTransfers gives the transfer statistics that rules judge by, and whether there are any.
 func (f *Facts) medianTransfers() (traffic.Transfers, bool) { return medianByTime(f.timed()) }
 
 // ranks is the tensor parallelism of a role, or of either, taken as 1 where unknown.
@@ -83,7 +84,8 @@ func (f *Facts) ranks(role ...unit.Role) int {
 	return 1
 }
 
-// requestRate is what one request's KV gets. Its ranks move side by side, and the mean over the window has counted them already.
+// requestRate is the rate that one request's KV gets. Its ranks transfer in parallel, so one transfer's rate is multiplied
+// by their number. The mean over the window includes all ranks already.
 func (f *Facts) requestRate(t traffic.Transfers) unit.Rate {
 	return max(t.Each()*unit.Rate(f.ranks(unit.Decode)), t.Mean())
 }
@@ -112,7 +114,7 @@ func (f *Facts) busySockets() []process.Socket {
 // kvMoves reports whether KV was seen to move.
 func (f *Facts) kvMoves() bool { return len(f.transfers()) > 0 || len(f.busySockets()) > 0 }
 
-// A observedRate is a rate and where it comes from.
+// An observedRate is a rate and the evidence for it.
 type observedRate struct {
 	rate unit.Rate
 	at   finding.Evidence
@@ -184,7 +186,8 @@ func (f *Facts) loads(role unit.Role) []traffic.Load {
 	return filtered(all, func(l traffic.Load) bool { return l.Active() || traffic.AtLeast(l.KVUsage, fullCache) })
 }
 
-// frequentLoad gives a moment at which a role was in some state, if it was in a third of its busy moments.
+// frequentLoad gives a sample in which a role was in some state, provided that it was so in at least a third of its busy
+// samples.
 func (f *Facts) frequentLoad(role unit.Role, inState func(traffic.Load) bool) (traffic.Load, bool) {
 	all := f.loads(role)
 	matching := filtered(all, inState)
@@ -201,7 +204,7 @@ func orZero(figure *float64) float64 {
 	return *figure
 }
 
-// inBothUnits gives a rate also as the engines print it.
+// inBothUnits gives a rate in Gbit/s, and in MiB/s as the engines print it.
 func inBothUnits(rate unit.Rate) string {
 	return fmt.Sprintf("%s (%.0f MiB/s)", rate, rate.BytesPerSecond()/float64(unit.MiB))
 }

@@ -11,7 +11,8 @@ import (
 
 // What the causes explain.
 var (
-	// failing is how any fault shows once transfers are tried, and breakage is that of a fault that can also end a worker.
+	// failing lists the symptoms of any fault that stops transfers. breakage adds those of a fault that can also crash a
+	// worker.
 	failing  = []finding.ID{finding.UnreadError, finding.TransfersFailing, finding.PeerLost, finding.NoKVTransfer, finding.KVTimeouts}
 	breakage = with(failing, finding.WorkerCrashed)
 	noCUDA   = with(breakage, finding.RegistrationFailed)
@@ -22,7 +23,7 @@ func with(symptoms []finding.ID, more ...finding.ID) []finding.ID {
 	return slices.Concat(symptoms, more)
 }
 
-// causeRules are in order of importance, which decides among findings of one question and one severity.
+// causeRules are in order of importance, which decides among findings of the same priority and severity.
 var causeRules = []rule{
 	{finding.InvalidValue, startupProblem, breakage, (*Facts).checkValues},
 	{finding.InvalidValue, startupProblem, breakage, (*Facts).checkNIXLSettings},
@@ -72,7 +73,7 @@ var causeRules = []rule{
 	{finding.InertVariable, speedProblem, nil, (*Facts).checkInert},
 }
 
-// symptomRules stand alone only where no cause was found.
+// symptomRules give findings that are shown on their own only where no cause was found.
 var symptomRules = []rule{
 	{finding.OutOfMemory, startupProblem, breakage, (*Facts).checkOutOfMemory},
 	{finding.OutOfMemory, startupProblem, breakage, (*Facts).checkOOMKills},
@@ -87,17 +88,18 @@ var symptomRules = []rule{
 	{finding.KVTimeouts, speedProblem, nil, (*Facts).checkTimeouts},
 }
 
-// speedAdvice is about making UCX faster, which is a distraction while the trouble lies elsewhere.
+// speedAdvice are the findings about making UCX faster, which distract while the trouble lies elsewhere.
 var speedAdvice = []finding.ID{
 	finding.SmallSegments, finding.SocketBuffersPinned, finding.InertVariable, finding.TLSExcludesFastPath, finding.OneNICUsed,
 }
 
-// ucxOnly means nothing where UCX moves no KV.
+// ucxOnly are the findings that mean nothing where KV does not move through UCX.
 var ucxOnly = with(speedAdvice,
 	finding.InvalidValue, finding.UnknownVariable, finding.SegmentTXOverRX, finding.SegmentMismatch, finding.SegmentsTooLarge,
 	finding.TLSLacksCUDA, finding.TLSLacksTCP, finding.UCXLacksCUDA, finding.EnvNotApplied, finding.TunedEnvActive, finding.UCXVersion)
 
-// linkRulesForWorkers are linkRules, less what they say about faults that the workers are already set up to avoid.
+// linkRulesForWorkers are linkRules, with a finding lowered to a note where the workers are already set up to avoid its
+// fault.
 func linkRulesForWorkers() []rule {
 	rules := slices.Clone(linkRules)
 	for i, r := range linkRules {

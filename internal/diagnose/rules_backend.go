@@ -42,7 +42,7 @@ func (f *Facts) otherBackends() []backendSeen {
 	return seen
 }
 
-// backendUnknown reports an SGLang of which nothing shows that it left its default backend.
+// backendUnknown reports whether the engine is SGLang and nothing shows that it uses NIXL. Its default is Mooncake.
 func (f *Facts) backendUnknown() bool {
 	usesNIXL := func(config *worker.Worker) bool {
 		return config.Backend() == engine.NIXL || config.Origin == worker.Log && len(config.Variables) > 0

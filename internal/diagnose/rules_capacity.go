@@ -16,11 +16,11 @@ import (
 )
 
 const (
-	// fullCache leaves less than a long prompt's worth of blocks free.
+	// At a KV usage of fullCache, fewer blocks are free than a long prompt needs.
 	fullCache = 0.9
 	// backlog is more waiting requests than one burst of arrivals leaves.
 	backlog = 4
-	// longPrefill makes any transfer a small part of TTFT.
+	// From a prefill time of longPrefill, any transfer is a small part of TTFT.
 	longPrefill = unit.Duration(4 * time.Second)
 )
 
@@ -112,7 +112,7 @@ func (f *Facts) prefillShares() []workerShare {
 
 const (
 	unknownShare = -1e30
-	// lopsided is a share that no even policy gives one worker of several.
+	// lopsided is a share of the traffic that no even routing policy gives to one of several workers.
 	lopsided = 0.85
 )
 

@@ -24,7 +24,7 @@ func (f *Facts) mayUseSideChannel() bool {
 	return len(known) == 0 || slices.ContainsFunc(known, usesSideChannel)
 }
 
-// localSideChannels gives the vLLM workers of a role that tell their peers to come to localhost.
+// localSideChannels gives the vLLM workers of a role that advertise a local address for their side channel.
 func (f *Facts) localSideChannels(role unit.Role) []*worker.Worker {
 	return filtered(f.configs(role), func(s *worker.Worker) bool {
 		value, _ := s.Value(engine.SideChannelHost)
@@ -85,7 +85,7 @@ func (f *Facts) checkSideChannel() findingList {
 	return found
 }
 
-// sideChannelPortsDiffer is how workers that share a host are set up.
+// sideChannelPortsDiffer reports whether the workers use different ports, which suggests that they share a host.
 func (f *Facts) sideChannelPortsDiffer() bool {
 	var ports []string
 	for _, config := range filtered(f.configs(), func(s *worker.Worker) bool { return s.Complete && s.Origin != worker.Log }) {
@@ -124,10 +124,10 @@ func (f *Facts) conflict(option engine.Option, prefill, decode string) bool {
 	case ours == theirs, ours == "", theirs == "":
 		return false
 	case ours == "auto", theirs == "auto":
-		// That is the model's own dtype, which may be what the other side names, but is no quantised one.
+		// "auto" is the model's own dtype. That may equal the other side's value, unless that is a quantised one.
 		return option == engine.KVDType && (strings.Contains(ours+theirs, "fp8") || strings.Contains(ours+theirs, "fp4"))
 	}
-	return option != engine.AttentionBackend || !f.runs(engine.SGLang) // it lets each role have its own
+	return option != engine.AttentionBackend || !f.runs(engine.SGLang) // SGLang lets each role have its own
 }
 
 func sameFlag(flag string) string {

@@ -13,7 +13,7 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// manyRequests are more than health checks and prompts that decode had cached account for.
+// manyRequests is more than health checks and fully cached prompts could account for.
 const manyRequests = 10
 
 // checkHandOff looks for a decode worker that serves requests without prefill's KV.

@@ -96,7 +96,8 @@ func traitsOf(config *worker.Worker, variables []string) traits {
 	return t
 }
 
-// checkSiblings holds specs against specs and processes against processes, since an image adds to the env of a spec.
+// checkSiblings looks for workers that differ from the others of their role. It compares specs with specs and processes
+// with processes, since an image adds to the env of a spec.
 func (f *Facts) checkSiblings() (found findingList) {
 	variables := f.VariableNames()
 	for _, role := range unit.Roles() {
@@ -163,7 +164,8 @@ func (f *Facts) slowWorkers(role unit.Role) (found findingList) {
 	return found
 }
 
-// firstStepIsLive reports whether all running workers were seen, and each takes the tuned TX segment.
+// firstStepIsLive reports whether all running workers were seen, and each has an RX segment large enough for the tuned TX
+// segment.
 func (f *Facts) firstStepIsLive() bool {
 	for _, role := range unit.Roles() {
 		tuned, err := f.Tuned.Env.Of(role).Segments()

@@ -8,7 +8,8 @@ import (
 	"github.com/kvtune/kvtune/probe"
 )
 
-// linkRules judge what a probe saw, the gravest first. One that shares its id with a rule for workers answers that rule's question.
+// linkRules judge what a probe saw, the most serious first. A rule that shares its id with a rule for workers has that
+// rule's priority.
 var linkRules = []rule{
 	{id: finding.PortsBlocked, check: onLink(portsBlocked)},
 	{id: finding.MTUBlackHole, check: onNetwork(mtuBlackHole)},

@@ -48,14 +48,15 @@ func probedWrongDevices(link *probe.Link) []finding.Finding {
 	return ifEvidence(f)
 }
 
-// devicesToAvoid describes the devices to avoid, and says whether UCX is likely to fail on one.
+// devicesToAvoid describes the devices that UCX should not use, and says whether it is likely to fail on one.
 func devicesToAvoid(link *probe.Link, role unit.Role) (evidence []finding.Evidence, likely bool) {
 	host := link.Host(role)
 	routed := host.Device(host.Route.Device)
 	for _, d := range host.Devices {
 		if d.Wrong {
 			evidence = append(evidence, probed("%s (%s) of %s %s", d.Name, d.Address, role, cmp.Or(obstacleWords[d.Why], "does not reach the peer")))
-			// Recent UCX skips a device that has no route to the peer's, so only the other obstacles are sure to bite.
+			// Recent UCX skips a device that has no route to the peer's, so only the other obstacles are sure to cause a
+			// failure.
 			likely = likely || (d.Why != probe.NoPath && routed != nil && ucxRating(d) >= ucxRating(*routed))
 		}
 	}

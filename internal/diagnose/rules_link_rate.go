@@ -18,7 +18,7 @@ const (
 	flowHeadroom = 1.5
 	// A quota that runs out in this share of its periods stalls transfers.
 	throttledShare = 0.25
-	// A flow that waits for a host this busy, and gets this little of a core, is crowded out and not merely fast.
+	// A flow counts as crowded out by other work if its host was this busy and it got under this share of a core.
 	crowdedBusy, crowdedCores = 0.95, 0.25
 	// largestAdvisedBuffer is well within the gigabyte that a TCP window can reach.
 	largestAdvisedBuffer = 512 * unit.MiB

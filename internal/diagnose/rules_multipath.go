@@ -76,7 +76,8 @@ func (f *Facts) asksForMultipath() bool {
 	return slices.ContainsFunc(f.configs(), preloadsMultipath) || slices.ContainsFunc(f.processes(), func(p process.Snapshot) bool { return p.Multipath != nil })
 }
 
-// withMultipathTuning holds workers that ask for multipath to that part of a tuned result.
+// withMultipathTuning gives facts in which workers that ask for multipath are compared with the multipath part of a tuned
+// result.
 func (f *Facts) withMultipathTuning() *Facts {
 	if f.Tuned == nil || f.Tuned.Multipath == nil || !f.asksForMultipath() {
 		return f
@@ -94,7 +95,8 @@ func usesMultipath(p process.Snapshot) bool {
 	return slices.ContainsFunc(p.Sockets, carriesKVOnSeveralFlows)
 }
 
-// multipathConfig is the process's own env, or that of the file or spec which starts it, if that names the library.
+// multipathConfig gives the config that preloads the multipath library for a process: its own env, or that of the file or
+// spec which starts it. It is nil if none does.
 func (f *Facts) multipathConfig(role unit.Role, p process.Snapshot) *worker.Worker {
 	for _, config := range append([]*worker.Worker{&p.Config}, filtered(f.configs(role), isFromFile)...) {
 		if preloadsMultipath(config) && (config == &p.Config || f.instanceOf(config.Source) == p.Instance) {

@@ -14,7 +14,7 @@ const (
 	bulkRate unit.Rate = 0.1
 	// Congestion control alone retransmits less than lossyShare of the bytes.
 	lossyShare = 0.01
-	// heldShare of the time spent waiting for a window, a CPU or a quota is a third of the rate lost.
+	// Waiting for a window, a CPU or a quota for heldShare of the time costs about a third of the rate.
 	heldShare = 0.3
 	// On a shorter path, a full window means a busy receiver and not a small buffer.
 	longPath = unit.Duration(time.Millisecond)

@@ -13,10 +13,10 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// usualTTFTCap is what a transfer's time is held against where the user gave no cap.
+// usualTTFTCap is the cap to assume where the user gave none.
 const usualTTFTCap = unit.Duration(time.Second)
 
-// requestSize is the KV of one request: as measured, since hybrid models defy the formula, or else from the workload.
+// requestSize is the KV of one request. A measured size is preferred, since the formula can be wrong for hybrid models.
 func (f *Facts) requestSize() (unit.Bytes, finding.Evidence) {
 	var described unit.Bytes
 	if f.Workload != nil {

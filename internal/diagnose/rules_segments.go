@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// From ampleSegment up, most of the gain is had.
+	// A segment of ampleSegment or more gives most of the possible gain.
 	ampleSegment = 64 * unit.KiB
 	// Above costlySegment nothing is gained, and above brokenSegment UCX has failed to allocate its receive pool.
 	costlySegment, brokenSegment = 4 * unit.MiB, 16 * unit.MiB
@@ -30,7 +30,8 @@ func rxOf(config *worker.Worker) (unit.Bytes, bool) {
 	return config.Size(ucxenv.RXSegSize, ucxenv.DefaultRXSegment)
 }
 
-// senders gives the sheets that say how KV is cut up: prefill's, or decode's where nothing is known of prefill.
+// senders gives the configs whose TX segment decides how KV is cut up: prefill's, or decode's where nothing is known of
+// prefill.
 func (f *Facts) senders() []*worker.Worker {
 	known := func(s *worker.Worker) bool { _, ok := txOf(s); return ok }
 	if prefill := filtered(f.effectiveConfigs(unit.Prefill), known); len(prefill) > 0 {
@@ -158,7 +159,7 @@ func describeRX(rx unit.Bytes) string {
 	return ucxenv.FormatSize(rx)
 }
 
-// A segmentEnd is the sheet with the largest TX size of a role, or with the smallest RX size.
+// A segmentEnd is the config with the largest TX size of a role, or with the smallest RX size.
 type segmentEnd struct {
 	config *worker.Worker
 	size   unit.Bytes
@@ -243,7 +244,7 @@ const tightBuffer = unit.MiB
 
 func (f *Facts) checkSocketBuffers() findingList {
 	if f.asksForMultipath() {
-		return nil // it stalls without them
+		return nil // multipath stalls without fixed buffers
 	}
 	var found findingList
 	for _, role := range unit.Roles() {

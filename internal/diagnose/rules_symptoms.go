@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// fewLines of trouble, in a log that also shows transfers at work, are what a peer's restart leaves.
+	// Up to fewLines errors, in a log that also shows working transfers, can come from one restart of a peer.
 	fewLines = 3
 	// Shares of all transfers.
 	someFail, manyFail = 0.01, 0.1
@@ -27,7 +27,7 @@ func lineCount(events []logs.Event) int {
 	return count
 }
 
-// shareOfTransfers holds a counter against the transfers that succeeded. With none, it is 1.
+// shareOfTransfers is a counter's share of all transfers, counting those that succeeded. If none did, it is 1.
 func (f *Facts) shareOfTransfers(count *metrics.Count) float64 {
 	succeeded := 0.0
 	for _, t := range f.transfers() {

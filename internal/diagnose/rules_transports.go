@@ -70,7 +70,8 @@ func (f *Facts) checkTLSForCUDA() findingList {
 	return found
 }
 
-// blamesTLSForHostVRAM picks the likelier of two causes where the message is all there is.
+// blamesTLSForHostVRAM reports whether UCX_TLS is the likeliest reason why UCX took GPU memory for host memory. That is
+// the guess where the log has only this message, and no env is known.
 func (f *Facts) blamesTLSForHostVRAM() bool {
 	return f.logged(logs.VRAMAsHost) && len(f.effectiveConfigs()) == 0 && len(f.missingCUDA()) == 0 && !f.logged(logs.NoCUDASupport)
 }

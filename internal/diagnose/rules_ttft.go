@@ -20,7 +20,7 @@ type ttft struct {
 type ttftPart struct {
 	name string
 	time unit.Duration
-	// fault is the finding that this part amounts to where it is most of the whole.
+	// fault is the finding that explains a high TTFT if this part is most of it.
 	fault finding.ID
 }
 

@@ -31,7 +31,8 @@ func (t *Tuned) gain() string {
 	return fmt.Sprintf("%s with UCX's defaults became %s in %s (%s)", t.Default, t.Rate, t.Source, t.Basis)
 }
 
-// injectFlags write this env. Without --multipath, inject would take a set-up out.
+// injectFlags are the flags with which kvtune inject writes this env. Without --multipath, it would remove a multipath
+// set-up.
 func (t *Tuned) injectFlags() string {
 	if t.OnMultipath {
 		return "--from " + shell.Quote(t.Source) + " --multipath"
@@ -39,14 +40,14 @@ func (t *Tuned) injectFlags() string {
 	return "--from " + shell.Quote(t.Source)
 }
 
-// sameValue knows that 1m is 1024K.
+// sameValue compares values as UCX reads them, so that 1m equals 1024K.
 func sameValue(a, b string) bool {
 	sizeA, errA := ucxenv.ParseSize(a)
 	sizeB, errB := ucxenv.ParseSize(b)
 	return a == b || (errA == nil && errB == nil && sizeA == sizeB)
 }
 
-// lacks reports whether the sheet is known not to have the value.
+// lacks reports whether the config is known not to have the value.
 func lacks(config *worker.Worker, name, want string) bool {
 	have, known := config.Value(name)
 	if name == ucxenv.RXSegSize && config.Unset(name) {
@@ -60,7 +61,7 @@ func lacks(config *worker.Worker, name, want string) bool {
 	return (known && !sameValue(have, want)) || (!known && config.Unset(name))
 }
 
-// criticalVariables are the variables whose loss between a file and a worker is worth a warning.
+// criticalVariables are those whose loss between a file and a worker is worth a warning.
 var criticalVariables = []string{ucxenv.TXSegSize, ucxenv.RXSegSize, ucxenv.TLS, ucxenv.NetDevices, ucxenv.PortRange}
 
 // perHost are the variables that rightly differ from one node to the next.
@@ -70,7 +71,8 @@ func (f *Facts) checkEnvApplied() findingList {
 	var found findingList
 	for _, role := range unit.Roles() {
 		files := filtered(f.configs(role), func(s *worker.Worker) bool { return isFromFile(s) && s.Complete })
-		// A pod's spec agrees with its process even where the user's files are not rolled out.
+		// A pod's spec agrees with its process even where the user's files are not rolled out yet, so those files come
+		// first.
 		if own := filtered(files, func(s *worker.Worker) bool { return f.instanceOf(s.Source) == "" }); len(own) > 0 {
 			files = own
 		}

@@ -194,7 +194,7 @@ func whyInert(config *worker.Worker, name string) string {
 	switch {
 	case name == ucxenv.RMAPipeline && pipelined && losesPipeline(config):
 		return "The RMA pipeline is switched on, but is lost to a finite UCX_RNDV_THRESH, to UCX_TCP_PUT_ENABLE=n or to the chosen UCX_RNDV_SCHEME."
-	case rendezvousVariable.MatchString(name) && !pipelined && (config.Engine != engine.TensorRT || config.Backend() == engine.NIXL): // its own UCX backend uses them
+	case rendezvousVariable.MatchString(name) && !pipelined && (config.Engine != engine.TensorRT || config.Backend() == engine.NIXL): // TensorRT-LLM's own UCX backend does use them
 		return "The rendezvous variables do nothing here: NIXL moves KV with get and put, which bypass rendezvous."
 	case messageVariable.MatchString(name):
 		return "The eager and copy thresholds do not change how UCX emulates get and put over TCP."

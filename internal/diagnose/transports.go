@@ -52,7 +52,7 @@ func unknownTransports(list string) []string {
 	})
 }
 
-// allowsTransport reports whether the sheet's UCX_TLS lets UCX use any of the transports. An unknown value allows all.
+// allowsTransport reports whether the config's UCX_TLS lets UCX use any of the transports. An unknown value allows all.
 func allowsTransport(config *worker.Worker, transports ...string) bool {
 	value, set := config.Value(ucxenv.TLS)
 	list, negated := strings.CutPrefix(value, "^")
@@ -76,7 +76,7 @@ func allowsOnGPU(config *worker.Worker, kind string) bool {
 
 func allowsRDMA(config *worker.Worker) bool { return allowsTransport(config, rdmaTransports...) }
 
-// withTransport is the sheet's UCX_TLS, changed to allow one more transport.
+// withTransport is the config's UCX_TLS, changed to allow one more transport.
 func withTransport(config *worker.Worker, transport string) string {
 	value, _ := config.Value(ucxenv.TLS)
 	list, negated := strings.CutPrefix(value, "^")

@@ -71,7 +71,7 @@ func (n Name) With(connector string) Name {
 	return n
 }
 
-// A patterns is one pattern of each engine.
+// patterns holds one regular expression for each engine.
 type patterns map[Name]*regexp.Regexp
 
 func compilePatterns(before string, pattern func(*Engine) string, after string) patterns {
@@ -84,7 +84,7 @@ func compilePatterns(before string, pattern func(*Engine) string, after string) 
 	return compiled
 }
 
-// find gives the engine whose sign comes first in text, and where the sign is.
+// find gives the engine whose pattern matches earliest in text, and the indexes of that match.
 func (s patterns) find(text string, isLikely func(*Engine) bool) (name Name, at []int) {
 	for _, e := range All() {
 		if compiled := s[e.Name]; compiled != nil && isLikely(e) {

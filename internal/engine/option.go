@@ -115,7 +115,8 @@ const (
 // IgnoresUCX reports whether b is known to read no UCX variable.
 func (b Backend) IgnoresUCX() bool { return b != "" && b != NIXL && b != UCX }
 
-// A Choice is a backend, and the option or else the variable that chooses it. The option is absent if the backend is its default.
+// A Choice is a backend, and the option or variable that selects it. If the backend is the default, the worker lacks that
+// option.
 type Choice struct {
 	Backend  Backend
 	Option   Option
@@ -130,7 +131,7 @@ func (e *Engine) Backend(s Setup) Choice {
 	return e.backend(s)
 }
 
-// withPlugins is NIXL, unless it is held to plugins that do not include UCX. Of several, NIXL may pick any.
+// withPlugins gives nixl, unless NIXL is restricted to plugins that do not include UCX. Given several, NIXL may pick any.
 func withPlugins(nixl Choice, plugins Choice) Choice {
 	if plugins.Backend == "" || strings.Contains(strings.ToLower(string(plugins.Backend)), "ucx") {
 		return nixl

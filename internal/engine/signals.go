@@ -7,10 +7,10 @@ import (
 	"sync"
 )
 
-// A Metric is what a series of metrics measures, whatever the engine calls it.
+// A Metric is what a Prometheus series measures, whatever the engine calls it.
 type Metric int
 
-// The figures.
+// The metrics.
 const (
 	Started Metric = iota
 	// Gauges. Every rank of an engine may repeat one, so the largest counts.
@@ -57,7 +57,7 @@ type Series struct {
 	Scale float64 // to seconds or bytes
 }
 
-// MetricsOf gives the names under which the engine has a figure, in order.
+// MetricsOf gives the engine's names for a metric, in order.
 func (e *Engine) MetricsOf(metric Metric) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(e.Metrics)), func(name string) bool { return e.Metrics[name].Metric != metric })
 }
@@ -95,11 +95,12 @@ const (
 
 	// Crash is a line after which a process does not go on.
 	Crash Event = "crash"
-	// Stall is a Crash unless the worker goes on. It is not kept under this name.
+	// Stall counts as a Crash unless the worker is seen to go on. It is never saved under this name.
 	Stall Event = "stall"
 	// UnreadError is an error of the code that moves KV. It counts only if no other message explains its line.
 	UnreadError Event = "unread-error"
-	// Harmless and Shutdown are not kept. The first explains its line, and the second the errors that follow it.
+	// Harmless and Shutdown are never saved. The first keeps its own line from counting as an error, and the second the
+	// errors that follow it.
 	Harmless Event = "harmless"
 	Shutdown Event = "shutdown"
 )
@@ -109,12 +110,12 @@ type Message struct {
 	Event     Event
 	Substring string
 	// Pattern is the part of the line to quote, with the values as groups. A line that it does not match is skipped.
-	// Without one, the quote starts at the needle.
-	// It is compiled when a log first needs it, since every run of kvtune would otherwise pay for all of them.
+	// Without one, the quote starts at Substring. It is compiled when a log first needs it, since every run of kvtune
+	// would otherwise pay for all of them.
 	Pattern func() *regexp.Regexp
 }
 
-// NewMessage is the Message of a needle and a pattern, which may be "".
+// NewMessage makes a Message that is found by a substring, and then matched by a pattern unless that is "".
 func NewMessage(event Event, substring, pattern string) Message {
 	if pattern == "" {
 		return Message{Event: event, Substring: substring}

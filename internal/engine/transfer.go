@@ -20,7 +20,7 @@ type Transfer struct {
 	BlockSizeFlag string
 	// ChunkSize is the tokens that it computes, and then sends, at a time. It is zero if it sends once prefill has ended.
 	ChunkSize int
-	// PrefixCache means that decode keeps a shared prefix unasked, so that it is not sent again.
+	// PrefixCache means that decode caches a shared prefix by default, so that it is not sent again.
 	PrefixCache bool
 	// EqualPages means that it gives all kinds of layer pages of one size, by putting more tokens in some blocks.
 	EqualPages bool
@@ -33,7 +33,7 @@ type Transfer struct {
 	// layouts are in order of release.
 	layouts []layoutFrom
 
-	// setting spells NIXL's pool for it. It is nil if the engine takes none.
+	// setting gives the engine's syntax for NIXL's thread pool. It is nil if the engine has none.
 	setting func(threads, split int) Setting
 }
 
@@ -86,7 +86,8 @@ func (t Transfer) Layout(version string) (layout Layout, err error) {
 	return layout, err
 }
 
-// A Setting is NIXL's pool in the form that an engine takes. It goes on the workers that post.
+// A Setting is the size of NIXL's thread pool, in the form that an engine takes. It goes on the workers that post
+// transfers.
 type Setting struct {
 	// Variable is the environment variable that holds Value. It is empty for vLLM, where Value is the
 	// kv_connector_extra_config object of --kv-transfer-config.
@@ -97,7 +98,8 @@ type Setting struct {
 	from release
 }
 
-// Setting spells a pool for the engine. It leaves out a split size that is NIXL's default, and is empty if the engine takes no pool.
+// Setting gives the engine's form of a thread pool. It leaves out a split size that is NIXL's default, and is empty if the
+// engine has no such setting.
 func (e *Engine) Setting(threads, split int) Setting {
 	if e.setting == nil {
 		return Setting{}

@@ -5,7 +5,8 @@ import "github.com/kvtune/kvtune/internal/unit"
 // TensorRT is TensorRT-LLM.
 const TensorRT Name = "trtllm"
 
-// transceiver is cache_transceiver_config.backend. It mostly stands in a file of the engine's own, out of sight.
+// transceiver is cache_transceiver_config.backend. It is usually set in the engine's own config file, which kvtune does
+// not read.
 const transceiver Option = "cache_transceiver_backend"
 
 // aboutTransfers matches those of its errors that concern KV transfers.

@@ -187,7 +187,7 @@ var otherKinds = []struct {
 // A stray line that was meant to set a variable that matters.
 var lostSetting = regexp.MustCompile(`^\W*(?:(?:ENV|env|-e|--env|setenv|set|sudo|[Ee][Xx][Pp][Oo][Rr][Tt])\s+)*\W*(?:UCX|NIXL)_\w+["']?(?:\s*[=:]|\s+\S+$)`)
 
-// judgeStrays lets a few stray lines pass, since env prints a value of several lines as it is.
+// judgeStrays accepts a few lines that are not assignments, since env prints a value of several lines as it is.
 func (s *scanner) judgeStrays(name string) error {
 	if len(s.strays) == 0 {
 		if len(s.found) == 0 && s.bareNames > 0 {

@@ -27,7 +27,7 @@ type Finding struct {
 	Evidence []Evidence `json:"evidence,omitempty"`
 	Fix      string     `json:"fix,omitempty"`      // what to do, in a sentence or two
 	Commands []string   `json:"commands,omitempty"` // lines to paste; kvtune never runs them
-	Gain     string     `json:"gain,omitempty"`     // what the fix should bring, with its basis
+	Gain     string     `json:"gain,omitempty"`     // what the fix should bring, and where that figure comes from
 	Symptoms []Finding  `json:"symptoms,omitempty"` // findings that this one explains
 }
 

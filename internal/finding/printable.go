@@ -19,7 +19,7 @@ func Printable(text string) string {
 	}, text)
 }
 
-// Some lists names for a message, the first few if there are many.
+// Some lists names for a message. If there are many, it gives the first few and counts the rest.
 func Some(names []string) string { return UpTo(4, names) }
 
 // UpTo lists so many names, and counts the rest.

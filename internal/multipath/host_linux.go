@@ -17,8 +17,8 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// Prepare finds what this host can do, or says what it lacks. library is the one that the user named, or "".
-// It changes nothing, but for taking back what a killed run has left.
+// Prepare finds what this host can do, or says what it lacks. library is the one that the user named, or "". It changes
+// nothing, except that it undoes what a killed run has left behind.
 func Prepare(library string) (offer Offer, err error) {
 	if err := checkKernel(); err != nil {
 		return offer, err
@@ -56,7 +56,8 @@ func checkKernel() error {
 	return nil
 }
 
-// roomForFlows also proves the right to make changes, by setting the limits to what they are.
+// roomForFlows gives how many flows this host has endpoints left for. It also checks the right to make changes, by setting
+// the limits to their present values.
 func roomForFlows() (flows int, err error) {
 	j, err := openJournal()
 	if err != nil {
@@ -102,7 +103,8 @@ func (j *journal) raiseLimits(opensFlows bool) error {
 	return j.change(fmt.Sprintf(limitsNote, was.subflows, was.accepted, set.subflows, set.accepted), func() error { return j.setLimits(set) })
 }
 
-// announce counts the ports that a deployment on this host has announced already.
+// announce adds endpoints on local until it has count of them. Those that a deployment on this host has already added
+// count too.
 func (j *journal) announce(local netip.Addr, ports unit.PortRange, count int) error {
 	present, err := j.endpoints()
 	if err != nil {

@@ -12,8 +12,9 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-// Each change is noted before it is made, as an alternative name of the loopback device. Such a note lasts exactly as
-// long as the change does, where a file would go with a killed container and leave its host's network changed.
+// Each change is recorded before it is made, as an alternative name of the loopback device. That record lives in the
+// network namespace, exactly as long as the change does. A file would vanish with a killed container, and leave its host's
+// network changed.
 const (
 	notePrefix   = "kvtune."
 	endpointNote = notePrefix + "endpoint.%d.%d"     // its id and port
@@ -21,7 +22,7 @@ const (
 	bufferNote   = notePrefix + "rmem.%d.%d"         // the receive buffer before, and after
 )
 
-// A journal is the right to change this network namespace, and to take the noted changes back. It must be closed.
+// A journal holds the lock for changing this network namespace, and undoes the recorded changes when it is closed.
 type journal struct {
 	pathManager
 	lock net.PacketConn
@@ -44,7 +45,7 @@ func openJournal() (*journal, error) {
 	return j, nil
 }
 
-// takeLock binds a name that belongs to the network namespace, and is free again however its holder ends.
+// takeLock binds an abstract socket. That belongs to the network namespace, and is released however its holder ends.
 func takeLock() (net.PacketConn, error) {
 	const patience, pause = time.Second, 20 * time.Millisecond // for another kvtune that is only starting
 	for start := time.Now(); time.Since(start) < patience; time.Sleep(pause) {
@@ -57,7 +58,7 @@ func takeLock() (net.PacketConn, error) {
 
 func (j *journal) close() error { return errors.Join(j.undoAll(), j.lock.Close()) }
 
-// change makes a change under its note.
+// change records a note, and then makes the change.
 func (*journal) change(note string, do func() error) error {
 	loopback, err := netlink.LinkByName("lo")
 	if err != nil {

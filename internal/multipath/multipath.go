@@ -66,11 +66,11 @@ func Ports(allowed unit.PortRange) unit.PortRange {
 type Deployment struct {
 	Setup
 	Ports unit.PortRange `json:"ports"`
-	// Toward is an address of the posting role. A listener announces the address from which it would reach that one.
+	// Toward is an address of the role that posts transfers. A listener announces the source address of its route to it.
 	Toward netip.Addr `json:"toward"`
 }
 
-// Validate refuses what a saved file may hold and no run gives.
+// Validate refuses values that no run produces, but that an edited or damaged file may hold.
 func (d Deployment) Validate() error {
 	if !d.Toward.IsValid() || d.Ports.Low == 0 || d.Ports.Count() < d.Flows-1 {
 		return fmt.Errorf("a multipath set-up needs an address, and ports for its %d flows", d.Flows)
@@ -93,6 +93,6 @@ type Offer struct {
 	Preload string `json:"preload"` // the path of its libmptcpwrap
 	// ReceiveBuffer is the largest Setup.ReceiveBuffer that it can meet. A container's /proc/sys is read-only unless it is privileged.
 	ReceiveBuffer unit.Bytes `json:"receive_buffer_bytes"`
-	// Flows is the most that it can be the listener for, beside the endpoints that it has.
+	// Flows is the most flows that it can accept as the listener, given the endpoints that it already has.
 	Flows int `json:"flows"`
 }

@@ -62,7 +62,7 @@ func (t Traffic) With(other Traffic) Traffic {
 	return Traffic{max(t.Flows, other.Flows), max(t.Opened, other.Opened), Counters{t.Fallbacks + other.Fallbacks, t.Drops + other.Drops}}
 }
 
-// Carrying counts the flows of one connection that moved a real part of its bytes, and not only acknowledgements.
+// Carrying counts the flows of one connection that moved a real share of its bytes, and not only acknowledgements.
 func Carrying(moved []unit.Bytes) int {
 	const smallestShare = 20 // of the busiest flow's bytes
 	if len(moved) == 0 {

@@ -5,20 +5,21 @@ import (
 	"time"
 )
 
-// A ABResult is how one recipe did against another, on each rate apart.
+// An ABResult is how one config did against another, on each rate separately.
 type ABResult struct {
 	Rates   []Comparison
 	Failure string // of the challenger's trial that ended it
 }
 
-// Won reports whether the challenger gained on every rate, and by that ratio at least.
+// Won reports whether the challenger is significantly faster on every rate, each by at least the given ratio.
 func (d ABResult) Won(ratio float64) bool {
 	return d.Failure == "" && len(d.Rates) > 0 &&
 		!slices.ContainsFunc(d.Rates, func(c Comparison) bool { return c.Verdict != Gain || c.Ratio() < ratio })
 }
 
-// RunAB runs two recipes in turns, whatever the time for the fewest rounds that can give a verdict. It goes on to the track's
-// deadline while a rate is undecided. The first failure of either ends it, and one of the holder's is an error.
+// RunAB runs two configs in turns. It always runs the fewest rounds that can give a verdict, and goes on until the
+// runner's deadline while any rate is undecided. The first failed trial ends it: the challenger's is a result, and the
+// incumbent's is an error.
 func RunAB(challenger, incumbent Config, runner Runner) (ABResult, error) {
 	s := newScheduler(runner)
 	group := s.group(challenger, incumbent)

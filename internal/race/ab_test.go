@@ -11,7 +11,7 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-func TestADuelIsWonOnlyOnEveryRateAndWithoutAFailure(t *testing.T) {
+func TestAnABRunIsWonOnlyOnEveryRateAndWithoutAFailure(t *testing.T) {
 	runAB := func(seed uint64, fresh, aged float64, failsAt int) (d ABResult, trials int) {
 		random, now := rand.New(rand.NewPCG(seed, 0)), time.Time{}
 		noisy := func(rate float64) unit.Rate { return unit.Rate(rate * (1 + 0.05*random.NormFloat64())) }

@@ -8,14 +8,15 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// A Sample is what one trial measured. All samples of a race have the same number of each.
+// A Sample is what one trial measured. All samples of a race have the same number of rates, and of delays.
 type Sample struct {
-	Rates []unit.Rate // the search raises their geometric mean, and lets none fall below today's
-	// Delays are only kept from growing well past today's. Add to each what is too short to matter.
+	Rates []unit.Rate // the search raises their geometric mean, and lets none fall below that of the current config
+	// Delays are not optimised, but only kept from growing well past those of the current config. The caller should add a
+	// constant to each, so that a change in a very short delay does not count as a large ratio.
 	Delays []time.Duration
 }
 
-// A Metric is one figure of a sample.
+// A Metric selects what is compared: all rates of a sample together, one rate, or one delay.
 type Metric struct {
 	Kind  MetricKind
 	Index int
@@ -29,10 +30,10 @@ const (
 	AllRates MetricKind = iota
 	OneRate
 	OneDelay
-	delayWithStalls // OneDelay, with every run as long as it was
+	delayWithStalls // like OneDelay, but stalled runs count at their full length
 )
 
-// score is the figure's logarithm, with the sign that makes more the better.
+// score is the logarithm of the metric's value, negated for a delay so that higher is always better.
 func (m Metric) score(s Sample) float64 {
 	switch m.Kind {
 	case OneRate:
@@ -47,18 +48,18 @@ func (m Metric) score(s Sample) float64 {
 	return sum / float64(len(s.Rates))
 }
 
-// An Candidate is a recipe and its samples.
+// A Candidate is a config together with its samples.
 type Candidate struct {
 	Config
-	Failure string // of the trial that retired it
+	Failure string // why a trial of it failed; after that it is not run again
 
 	samples []Sample
-	rounds  []int // in which each sample was taken, rising
+	rounds  []int // the round of each sample, in rising order
 	took    []time.Duration
 }
 
-// scores has one for each sample. A stall only ever lengthens a delay, by many times and in up to half the runs,
-// so no delay counts as longer than the entrant's lower quartile.
+// scores gives one score for each sample. Stalls can make a delay many times longer in up to half of the runs, and never
+// shorter, so each delay is capped at the candidate's lower quartile.
 func (e *Candidate) scores(m Metric) []float64 {
 	scores := make([]float64, len(e.samples))
 	for i, sample := range e.samples {
@@ -74,13 +75,13 @@ func (e *Candidate) scores(m Metric) []float64 {
 	return scores
 }
 
-// Usable reports whether the entrant has samples and no failure.
+// Usable reports whether the candidate has samples and no failure.
 func (e *Candidate) Usable() bool { return e.Failure == "" && len(e.samples) > 0 }
 
-// Ran reports whether the entrant has had a trial.
+// Ran reports whether the candidate has had a trial.
 func (e *Candidate) Ran() bool { return e.Failure != "" || len(e.samples) > 0 }
 
-// sharedRounds are those in which all of field ran, but for any that has failed.
+// sharedRounds gives the rounds in which every candidate of the group ran. Failed candidates are ignored.
 func sharedRounds(group []*Candidate) []int {
 	group = filter(group, func(e *Candidate) bool { return e.Failure == "" })
 	if len(group) == 0 {

@@ -7,24 +7,24 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// Figures are compared by their logarithms, in which a difference is a ratio: 0.05 is about 5%.
+// Values are compared by their logarithms, in which a difference is a ratio: 0.05 is about 5%.
 const (
-	// minEffect is the least difference that counts as a gain or a loss.
+	// minEffect is the smallest difference that counts as a gain or a loss.
 	minEffect = 0.05
-	// largeEffect is a gain too large to give up on while the noise leaves it open.
+	// largeEffect is a gain that is worth more rounds even while noise keeps it from being significant.
 	largeEffect = 0.14
-	// hugeEffect is more than a busy neighbour or two colliding flows do, which is to halve a rate.
-	// A smaller difference can come from those in every one of a few rounds, so it needs minVerdictRounds.
+	// A busy neighbour or two colliding flows can halve a rate in each of a few rounds. hugeEffect is more than that, so
+	// it can be believed at once. A smaller difference needs at least minVerdictRounds.
 	hugeEffect, minVerdictRounds = 0.83, 4
-	// minNoise keeps a few samples that happen to agree from passing for certainty.
+	// minNoise is a floor on the standard deviation, since a few samples can agree closely by luck.
 	minNoise = 0.015
 )
 
-// How many standard errors an interval reaches to each side.
+// The half-widths of confidence intervals, in standard errors.
 const (
-	// zCertain is for a claim. It is strict because the search looks at many knobs, after every round.
+	// zCertain is for the verdicts Gain and Loss. It is strict because the search tests many knobs, after every round.
 	zCertain = 3.4
-	// zLikely is for deciding where the time goes.
+	// zLikely is for deciding which candidates get more rounds.
 	zLikely = 1.5
 )
 
@@ -34,12 +34,12 @@ type Verdict int
 // The verdicts.
 const (
 	Undecided Verdict = iota
-	Gain              // of 5% or more, beyond chance
+	Gain              // significant, and at least 5%
 	NoGain            // under 5%, and unlikely to be 15%
-	Loss              // of 5% or more, beyond chance
+	Loss              // significant, and at least 5%
 )
 
-// A Comparison is how one entrant did against another, in the rounds that they shared.
+// A Comparison is how one candidate did against another, in the rounds in which both ran.
 type Comparison struct {
 	Rounds  int
 	Verdict Verdict
@@ -48,23 +48,23 @@ type Comparison struct {
 	likely  bool // see Likely
 }
 
-// Ratio is the estimate. Above 1, the first entrant is the better.
+// Ratio is the point estimate. Above 1, the first candidate is the better.
 func (c Comparison) Ratio() float64 { return math.Exp(c.center) }
 
-// Interval is the range of ratios that the verdicts Gain and Loss rest on.
+// Interval is the confidence interval of the ratio, which decides between Gain, Loss and Undecided.
 func (c Comparison) Interval() (low, high float64) {
 	return math.Exp(c.center - zCertain*c.stdErr), math.Exp(c.center + zCertain*c.stdErr)
 }
 
-// Promising reports whether a notable gain was seen and was neither confirmed nor ruled out.
+// Promising reports whether the estimate is a large gain that is neither confirmed nor ruled out.
 func (c Comparison) Promising() bool { return c.Verdict == Undecided && c.center >= largeEffect }
 
-// Likely reports whether there is a gain, or one that is probably notable though not yet beyond chance.
+// Likely reports whether there is a gain, or probably a large one that is not yet significant.
 func (c Comparison) Likely() bool {
 	return c.Verdict == Gain || (c.Verdict == Undecided && c.likely)
 }
 
-// looksUseful is a low bar, for what deserves more rounds.
+// looksUseful is a weak test, which only decides whether a knob deserves more rounds.
 func (c Comparison) looksUseful() bool {
 	return (c.center >= minEffect && c.likelyAbove(0)) || c.center >= 2*largeEffect
 }
@@ -79,9 +79,9 @@ func (c Comparison) likelyBelow(bar float64) bool {
 	return c.Rounds > 1 && c.center+zLikely*c.stdErr < bar
 }
 
-// Compare holds a against b. noise is the standard deviation of one round's log ratio over the whole race:
-// a pair's own few rounds may agree by luck, and the race's may be quieter than this pair's, so the larger counts.
-// An entrant that has failed loses, and one that works beats one that never has.
+// Compare compares a with b. noise is the standard deviation of one round's log ratio, pooled over the whole race. The
+// larger of that and the pair's own is used, since a few rounds may agree by luck, and this pair may be noisier than the
+// rest. A candidate that has failed loses, and one that works beats one that has only failed.
 func Compare(a, b *Candidate, m Metric, noise float64) Comparison {
 	c := compareRatios(logRatios(a, b, m), noise)
 	if a.Failure != "" {
@@ -101,7 +101,8 @@ func compareRatios(ratios []float64, noise float64) Comparison {
 		own, rounds := winsorizedStdErr(ratios), float64(c.Rounds)
 		pooled := noise / math.Sqrt(rounds)
 		if c.Rounds >= minVerdictRounds && math.Abs(c.center) < minEffect {
-			// Two steady entrants tie, however noisy the others are. The factor is about the 95% bound of a standard deviation.
+			// Two steady candidates may tie however noisy the others are. The factor is about the upper 95% bound of a
+			// standard deviation.
 			pooled = min(pooled, max(own*(1+6/(rounds-1)), minNoise/math.Sqrt(rounds)))
 		}
 		c.stdErr = max(own, pooled)
@@ -115,7 +116,7 @@ func compareRatios(ratios []float64, noise float64) Comparison {
 		c.Verdict = Gain
 	case enough && high < 1:
 		c.Verdict = Loss
-	// Disturbed runs can drag the estimate down, so three rounds in four must also be short of a notable gain.
+	// Disturbed runs can drag the estimate down, so three rounds in four must also show less than a large gain.
 	case c.center < minEffect && c.likelyBelow(largeEffect) && slices.Sorted(slices.Values(ratios))[c.Rounds-1-c.Rounds/4] < largeEffect:
 		c.Verdict = NoGain
 	}
@@ -161,8 +162,8 @@ func winsorizedStdErr(values []float64) float64 {
 	return math.Sqrt(squares / (kept * (kept - 1)))
 }
 
-// pooledNoise estimates the standard deviation of one round's log ratio, from how that of each pair
-// of entrants changes from round to round.
+// pooledNoise estimates the standard deviation of one round's log ratio, from how much that ratio changes between
+// successive rounds for each pair of candidates.
 func pooledNoise(group []*Candidate, m Metric) float64 {
 	var changes []float64
 	freedom := 0
@@ -177,7 +178,7 @@ func pooledNoise(group []*Candidate, m Metric) float64 {
 		}
 		freedom += most
 	}
-	// Early in a race the estimate is itself unsure. The last factor widens it about as Student's t would.
+	// Early in a race this estimate has few degrees of freedom. The last factor widens it about as Student's t would.
 	const medianChangeOfNormal = 0.954
 	return max(minNoise, unit.Quantile(changes, 0.5)/medianChangeOfNormal*(1+3/float64(max(1, freedom))))
 }

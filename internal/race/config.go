@@ -1,8 +1,10 @@
-// Package race finds the fewest settings that measurably pay, by noisy trials within a deadline.
-// It knows nothing of what the settings are.
+// Package race finds the smallest set of settings that is measurably faster, by noisy trials within a deadline. It is a
+// racing algorithm: candidates run side by side, and those that are clearly behind get no more trials. It knows nothing of
+// what the settings are.
 //
-// A host's speed drifts over seconds, so recipes run in shuffled rounds and two are compared only in the rounds
-// that both ran in. [Compare] is the one place that says whether a recipe is better than another.
+// A host's speed drifts over seconds, so configs run in shuffled rounds, and two are compared only in the rounds in which
+// both ran. [Compare] is the one place that says whether a config is better than another. The config that the search
+// settles on is called the pick.
 package race
 
 import (
@@ -14,16 +16,16 @@ import (
 // A Knob is one change from the defaults, which is kept or dropped as a whole.
 type Knob struct {
 	Name string
-	// Knobs of one slot are alternatives, and a recipe holds one at most.
+	// Knobs of one slot are alternatives, and a config holds at most one of them.
 	Slot string
 	// Cost orders alternatives: the cheaper is taken where it is shown to be as fast.
 	Cost int
 	// Excludes is a slot whose knobs would switch this one off.
 	Excludes string
-	// A Safe knob is known to pay widely and to do no harm. It stays until it is shown to bring nothing,
-	// where any other goes unless it is shown to pay.
+	// A Safe knob is known to help on most systems and to harm none. It is kept unless it is shown to be useless, whereas
+	// any other knob is dropped unless it is shown to help.
 	Safe bool
-	// An Optional knob may not reach the user's system, so the pick must also be harmless without it.
+	// An Optional knob is one that the user may be unable to apply, so the pick must also cause no regression without it.
 	Optional bool
 	// MeasureOnly is set on a knob that is measured but may never be picked.
 	MeasureOnly bool
@@ -32,7 +34,7 @@ type Knob struct {
 // A Config is the knobs of one candidate. An empty one is the defaults.
 type Config []Knob
 
-// Name joins the knobs' names. Equal recipes have equal names.
+// Name joins the knobs' names. Equal configs have equal names.
 func (r Config) Name() string {
 	names := make([]string, len(r))
 	for i, k := range r {
@@ -54,7 +56,7 @@ func (r Config) Without(slot string) Config {
 	return filter(r, func(k Knob) bool { return k.Slot != slot })
 }
 
-// Required is the recipe less its optional knobs.
+// Required is the config without its optional knobs.
 func (r Config) Required() Config { return filter(r, func(k Knob) bool { return !k.Optional }) }
 
 // Find gives the knob in a slot.
@@ -65,7 +67,7 @@ func (r Config) Find(slot string) (Knob, bool) {
 	return Knob{}, false
 }
 
-// MayBePicked reports whether no knob is only shown.
+// MayBePicked reports whether none of the knobs is MeasureOnly.
 func (r Config) MayBePicked() bool {
 	return !slices.ContainsFunc(r, func(k Knob) bool { return k.MeasureOnly })
 }

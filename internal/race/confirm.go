@@ -7,13 +7,13 @@ import (
 )
 
 const (
-	// The rounds that the pick and its rivals run together: the fewest that give a spread, and as many as are worth spare time.
+	// How many rounds the pick and the baselines run together: the fewest that give a spread, and how many if time allows.
 	minReportedRounds, usualReportedRounds = 3, 5
 	// maxRounds lets a real gain outweigh a few disturbed runs.
 	maxRounds = 21
 )
 
-// confirm revises the pick until each of its knobs pays, no rival beats it, and it does no harm.
+// confirm revises the pick until each of its knobs helps, no baseline beats it, and it causes no regression.
 func (s *search) confirm(pick Config) (Config, error) {
 	for {
 		if next, revised := s.revise(pick, false); revised {
@@ -43,47 +43,49 @@ func (s *search) confirm(pick Config) (Config, error) {
 	}
 }
 
-// ranWithBaselines reports whether a recipe has run in one round with all the rivals.
+// ranWithBaselines reports whether a config has run in the same round as all the baselines.
 func (s *search) ranWithBaselines(r Config) bool {
 	return len(sharedRounds(s.reported(r))) > 0 || len(s.reported(r)) == 0
 }
 
-// runWithBaselines gives the pick a round with the rivals. Where a whole one would end late, the pick joins their last.
+// runWithBaselines gives the pick a round with the baselines. If a whole round would miss the deadline, only the pick
+// runs, and its sample counts towards the baselines' last round.
 func (s *search) runWithBaselines(pick Config) error {
-	shown, met := s.reported(pick), sharedRounds(s.group(s.Baselines...))
-	if len(met) == 0 || s.fits(shown, s.Deadline) {
-		return s.round(shown, time.Time{})
+	group, met := s.reported(pick), sharedRounds(s.group(s.Baselines...))
+	if len(met) == 0 || s.fits(group, s.Deadline) {
+		return s.round(group, time.Time{})
 	}
 	last := slices.Max(met)
-	absent := filter(shown, func(e *Candidate) bool { return !slices.Contains(e.rounds, last) })
+	absent := filter(group, func(e *Candidate) bool { return !slices.Contains(e.rounds, last) })
 	if slices.ContainsFunc(absent, func(e *Candidate) bool { return len(e.rounds) > 0 && slices.Max(e.rounds) > last }) {
-		return s.round(shown, time.Time{})
+		return s.round(group, time.Time{})
 	}
 	return s.runIn(last, absent, time.Time{})
 }
 
-// reported is the entrants whose figures are reported side by side.
+// reported gives the candidates whose figures are reported side by side.
 func (s *search) reported(pick Config) []*Candidate {
 	return s.group(append([]Config{pick, pick.Required()}, s.Baselines...)...)
 }
 
-// unprovenKnobs are the knobs of the pick that go unless they are shown to pay.
+// unprovenKnobs gives the knobs of the pick that will be dropped unless they are shown to help.
 func (s *search) unprovenKnobs(pick Config) []Knob {
 	return filter(pick, func(k Knob) bool { return !k.Safe && !s.proven[k.Name] })
 }
 
-// withoutUnproven is the pick less its doubtful knobs: what is left if time runs out.
+// withoutUnproven is what is left of the pick if time runs out now.
 func (s *search) withoutUnproven(pick Config) Config {
 	return filter(pick, func(k Knob) bool { return k.Safe || s.proven[k.Name] })
 }
 
-// nextRound is the entrants of the comparisons that are still open, as far as there is time for them. It may be empty.
+// nextRound gives the candidates of the comparisons that are still undecided, as far as there is time for them. It may
+// give none.
 func (s *search) nextRound(pick Config) []*Candidate {
 	isOpen := func(c Comparison) bool { return c.Verdict == Undecided && c.Rounds < maxRounds }
 	hasFailed := func(r Config) bool { return s.candidate(r).Failure != "" }
 	var needed, wanted []Config
-	shown := s.reported(pick)
-	if len(sharedRounds(shown)) < minReportedRounds {
+	group := s.reported(pick)
+	if len(sharedRounds(group)) < minReportedRounds {
 		needed = append(needed, s.Baselines...)
 		needed = append(needed, pick.Required(), s.withoutUnproven(pick))
 	}
@@ -122,19 +124,19 @@ func (s *search) nextRound(pick Config) []*Candidate {
 			wanted = append(wanted, pick.With(k))
 		}
 	}
-	if len(needed)+len(wanted) == 0 && len(sharedRounds(shown)) < usualReportedRounds {
+	if len(needed)+len(wanted) == 0 && len(sharedRounds(group)) < usualReportedRounds {
 		wanted = append(slices.Clone(s.Baselines), pick.Required())
 	}
-	// Dropping a knob at the end can leave a recipe that has yet to meet the rivals.
+	// Dropping a knob at the end can leave a config that has not yet run with the baselines, so time is reserved for that.
 	until, unproven := s.Deadline, filter(pick, func(k Knob) bool { return !s.proven[k.Name] })
 	if len(unproven) > 1 || (len(unproven) == 1 && !s.ranWithBaselines(pick.Without(unproven[0].Slot))) {
-		trials := len(shown)
+		trials := len(group)
 		if !s.ranWithBaselines(pick) {
 			trials = 1 // it will join the round that comes now
 		}
 		until = until.Add(-time.Duration(trials) * s.trialTime(nil))
 	}
-	// What is only wanted must leave time for the rounds that are needed.
+	// Comparisons that are only wanted must leave time for the rounds that are needed.
 	all, least := s.group(slices.Concat([]Config{pick}, needed, wanted)...), s.group(append(needed, pick)...)
 	var later []*Candidate
 	if len(needed) > 0 {
@@ -149,7 +151,7 @@ func (s *search) nextRound(pick Config) []*Candidate {
 	return nil
 }
 
-// extra is the effect of an extra knob on the last rate, beside every pick that it has been tried with.
+// extra is the effect of one of the plan's Extras on the last rate, pooled over every pick that it has been added to.
 func (s *search) extra(k Knob) Effect {
 	var (
 		ratios []float64
@@ -169,7 +171,7 @@ func (s *search) extra(k Knob) Effect {
 func (s *search) revise(pick Config, final bool) (Config, bool) {
 	s.recordEffects(pick)
 	if required := pick.Required(); len(required) < len(pick) && s.candidate(required).Failure != "" {
-		// The pick has to work without its optional knobs. Safe knobs come first in a recipe, so the last is the likeliest cause.
+		// The pick has to work without its optional knobs. Safe knobs come first in a config, so the last is the likeliest cause.
 		if len(required) == 0 {
 			return required, true
 		}
@@ -184,9 +186,9 @@ func (s *search) revise(pick Config, final bool) (Config, bool) {
 	if next, harmful := s.withoutRegression(pick, final); harmful {
 		return next, true
 	}
-	// Knobs go one at a time: of two that stand in for each other, each looks idle until the other is gone.
-	if idle := s.droppable(pick, final); len(idle) > 0 {
-		weakest := slices.MinFunc(idle, func(a, b Knob) int { return cmp.Compare(s.effects[a.Name].center, s.effects[b.Name].center) })
+	// Knobs are dropped one at a time: of two that have the same effect, each looks useless until the other is gone.
+	if useless := s.droppable(pick, final); len(useless) > 0 {
+		weakest := slices.MinFunc(useless, func(a, b Knob) int { return cmp.Compare(s.effects[a.Name].center, s.effects[b.Name].center) })
 		return pick.Without(weakest.Slot), true
 	}
 	return pick, false
@@ -194,10 +196,10 @@ func (s *search) revise(pick Config, final bool) (Config, bool) {
 
 func (s *search) recordEffects(pick Config) {
 	for _, k := range pick {
-		// A knob that has paid stays proven when another goes, until new samples speak against it.
+		// A knob that was shown to help stays proven when another is dropped, until new samples contradict that.
 		with := pick
 		if alone := (Config{k}); k.Safe && s.compare(pick, pick.Without(k.Slot)).Verdict == Undecided && s.compare(alone, nil).Verdict == Gain {
-			with = alone // which runs anyway, and saves the slowest trials of all
+			with = alone // this runs anyway, which saves the slowest trials of all
 		}
 		without := with.Without(k.Slot)
 		c, before := s.compare(with, without), s.effects[k.Name]
@@ -216,7 +218,8 @@ func (s *search) recordEffects(pick Config) {
 	}
 }
 
-// droppable gives the knobs that have no claim to stay. Safe ones come only once no other is in doubt, since another may hide what they bring.
+// droppable gives the knobs for which there is too little evidence. Safe knobs are considered only once all others are
+// settled, since another knob may hide their effect.
 func (s *search) droppable(pick Config, final bool) []Knob {
 	if s.keepsCurrent {
 		return nil
@@ -225,18 +228,18 @@ func (s *search) droppable(pick Config, final bool) []Knob {
 		verdict := s.compare(pick, pick.Without(k.Slot)).Verdict
 		return verdict == NoGain || verdict == Loss
 	}
-	doubtful := s.unprovenKnobs(pick)
-	idle := filter(doubtful, func(k Knob) bool {
+	unproven := s.unprovenKnobs(pick)
+	useless := filter(unproven, func(k Knob) bool {
 		e, c := s.effects[k.Name], s.compare(pick, pick.Without(k.Slot))
-		// Where the samples end before the proof, a large and likely gain is not thrown away. It is reported as unsettled.
-		// A knob of the start has other evidence behind it, and needs less.
+		// If the samples end before a gain is significant, one that is large and likely is kept, and reported as
+		// unsettled. A knob of the plan's Start has other evidence behind it, and needs less.
 		stays := e.Likely() || c.Likely() || (slices.Contains(s.Start, k) && c.Promising() && c.likelyAbove(0))
-		// What the user runs today is not given up for want of samples.
+		// A knob that the user already runs is not dropped merely for lack of samples.
 		stays = stays || (slices.Contains(s.Current, k) && (s.fellBack || s.tried[s.Current.Name()]))
 		return refuted(k) || (!stays && (final || c.Rounds >= maxRounds))
 	})
-	if len(idle) > 0 || (len(doubtful) > 0 && !final) {
-		return idle
+	if len(useless) > 0 || (len(unproven) > 0 && !final) {
+		return useless
 	}
 	return filter(pick, refuted)
 }

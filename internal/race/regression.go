@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// delayTolerance is how much longer than today's a delay may be, as a log ratio: a quarter.
+// delayTolerance is how much longer than with the current config a delay may be, as a log ratio: a quarter.
 const delayTolerance = 0.22
 
 // A regression is a metric that some knob of a slot has made worse.
@@ -14,7 +14,7 @@ type regression struct {
 	Metric
 }
 
-// A metricChange is one rate or delay of a recipe, held against today's.
+// A metricChange is one rate or delay of a config, compared with that of the current config.
 type metricChange struct {
 	Metric
 	Comparison
@@ -23,12 +23,13 @@ type metricChange struct {
 
 func (f metricChange) isWorse() bool { return f.center < -f.tolerance }
 
-// isRegression reports whether the figure is clearly worse. Once no more samples will come, a likely and notable loss counts too.
+// isRegression reports whether the metric is significantly worse. With final set no more samples will come, and a loss
+// that is likely and large counts too.
 func (f metricChange) isRegression(final bool) bool {
 	return f.isWorse() && (f.Verdict == Loss || (final && f.likelyBelow(0) && f.center < -largeEffect))
 }
 
-// isSafe reports whether a notable loss is unlikely.
+// isSafe reports whether a large loss is unlikely.
 func (f metricChange) isSafe() bool { return !f.isWorse() && f.likelyAbove(-f.tolerance-largeEffect) }
 
 func (s *search) changesFromCurrent(r Config) []metricChange {
@@ -47,11 +48,12 @@ func (s *search) changesFromCurrent(r Config) []metricChange {
 	return changes
 }
 
-// withoutRegression replaces the knob that makes the pick clearly worse than today on some figure, by the next best
-// of its slot or by none.
+// withoutRegression finds the knob that makes the pick clearly worse than the current config on some metric. It replaces
+// that knob by the next best of its slot, or drops it.
 func (s *search) withoutRegression(pick Config, final bool) (Config, bool) {
 	for _, r := range []Config{pick, pick.Required()} {
-		// A knob that stands in for a harmful one gets no benefit of the doubt, though it may have had only one trial.
+		// Where a knob of this slot has caused a regression before, any loss counts against its replacement, even after
+		// only one trial.
 		regressions := filter(s.changesFromCurrent(r), func(f metricChange) bool {
 			return f.isRegression(final) || (final && f.isWorse() && slices.ContainsFunc(r, func(k Knob) bool { return s.regressed[regression{k.Slot, f.Metric}] }))
 		})
@@ -59,7 +61,7 @@ func (s *search) withoutRegression(pick Config, final bool) (Config, bool) {
 			continue
 		}
 		m, c := regressions[0].Metric, regressions[0].Comparison
-		// A knob's share of the harm comes from the nearest recipe that has run with and without it.
+		// A knob's share of the loss comes from the most similar config that has run both with and without it.
 		share := func(k Knob) float64 {
 			for _, with := range []Config{r, pick, {k}} {
 				if c := s.compareOn(m, with, with.Without(k.Slot)); c.Rounds > 0 {
@@ -70,7 +72,8 @@ func (s *search) withoutRegression(pick Config, final bool) (Config, bool) {
 		}
 		suspects := filter(r, func(k Knob) bool { return share(k) < c.center/3 || len(s.Current) == 0 })
 		if len(suspects) == 0 {
-			// Nothing that the pick has does the harm, so it lacks something that today has. Its safe knobs are the last to go.
+			// No knob of the pick causes the loss, so the pick lacks a knob of the current config. Fall back to that
+			// config, at first with the pick's safe knobs added.
 			near := s.Current
 			for _, k := range filter(pick, func(k Knob) bool { return k.Safe }) {
 				near = near.With(k)
@@ -85,7 +88,8 @@ func (s *search) withoutRegression(pick Config, final bool) (Config, bool) {
 			return s.Current, true
 		}
 		culprit := slices.MinFunc(suspects, func(a, b Knob) int { return cmp.Compare(share(a), share(b)) })
-		// Leaving out the stalls also leaves out the doubt, which is too little ground to give up a safe knob.
+		// Capping stalled runs also hides how noisy a delay is. Dropping a safe knob needs a loss in the uncapped delays
+		// too.
 		if m.Kind == OneDelay && culprit.Safe {
 			c = s.compareOn(Metric{delayWithStalls, m.Index}, r, s.Current)
 		}

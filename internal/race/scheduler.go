@@ -9,12 +9,12 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// A Failure is the error of a trial that crashed or hung. It retires the recipe, and any other error ends the race.
+// A Failure is the error of a trial that crashed or hung. That config is not run again. Any other error ends the race.
 type Failure string
 
 func (f Failure) Error() string { return string(f) }
 
-// A Runner is where trials run.
+// A Runner runs trials, and has the clock and the deadline that they run against.
 type Runner struct {
 	Trial func(Config) (Sample, error)
 	// TrialTime is a guess of how long one takes, for use until some have run.
@@ -25,13 +25,13 @@ type Runner struct {
 	Progress  func(string)
 }
 
-// A scheduler runs rounds on a track, and keeps every sample.
+// A scheduler runs rounds of trials, and keeps every sample.
 type scheduler struct {
 	Runner
 	candidates []*Candidate // in the order that they were first named
 	byName     map[string]*Candidate
 	rounds     int
-	took       []time.Duration    // by the trials that gave a sample: one that hung says nothing of the others
+	took       []time.Duration    // the times of the trials that gave a sample; one that hung says nothing of the others
 	noise      map[Metric]float64 // as of the last round
 }
 
@@ -59,8 +59,8 @@ func (s *scheduler) compareOn(m Metric, a, b Config) Comparison {
 	return Compare(s.candidate(a), s.candidate(b), m, s.noiseOn(m))
 }
 
-// compare is on all rates together. Their mean halves a gain that only one of them has, so
-// that one may settle the question, as long as the mean is notable too.
+// compare compares on the geometric mean of all rates. That halves a gain which only one of two rates has, so a
+// significant gain on one rate is enough, as long as the mean is promising too.
 func (s *scheduler) compare(a, b Config) Comparison {
 	c := s.compareOn(Metric{}, a, b)
 	if !c.Promising() {
@@ -76,7 +76,7 @@ func (s *scheduler) compare(a, b Config) Comparison {
 	return c
 }
 
-// group gives the entrants of some recipes that can still run, each once.
+// group gives the candidates of some configs, without duplicates and without those that have failed.
 func (s *scheduler) group(configs ...Config) []*Candidate {
 	var group []*Candidate
 	for _, r := range configs {
@@ -98,7 +98,7 @@ func (s *scheduler) trialTime(own []time.Duration) time.Duration {
 	return s.TrialTime
 }
 
-// fits reports whether a round of field should be over by a time.
+// fits reports whether a round of the group should be over by a time.
 func (s *scheduler) fits(group []*Candidate, until time.Time) bool {
 	end := s.Now()
 	for _, e := range group {
@@ -107,14 +107,14 @@ func (s *scheduler) fits(group []*Candidate, until time.Time) bool {
 	return !end.After(until)
 }
 
-// round gives each entrant one more sample, in a new order, so that drift favours none.
-// Should trials take much longer than they did, it ends early at the time until, unless that is zero.
+// round gives each candidate one more sample, in a new order, so that drift favours none. If trials take much longer than
+// before, it stops early at the time until, unless that is zero.
 func (s *scheduler) round(group []*Candidate, until time.Time) error {
 	s.rounds++
 	return s.runIn(s.rounds, group, until)
 }
 
-// runIn is round under a given number, which must be above all that its field has run in.
+// runIn is round with a given round number, which must be above any that the group has run in.
 func (s *scheduler) runIn(round int, group []*Candidate, until time.Time) error {
 	clear(s.noise)
 	for _, i := range s.Random.Perm(len(group)) {

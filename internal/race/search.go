@@ -5,31 +5,32 @@ import (
 	"time"
 )
 
-// A Plan is what to race.
+// A Plan is what a race is to try.
 type Plan struct {
 	// Start is the best guess before any trial.
 	Start Config
-	// Stages are raced in turn, each beside the best recipe so far. Within one, the likeliest knobs come
-	// first: where time is short, the last are not tried.
+	// Stages are run in turn. Each adds its knobs, one at a time, to the best config so far. Within a stage the likeliest
+	// knobs come first, since the last are not tried if time is short.
 	Stages [][]Knob
-	// Baselines are measured beside the pick whatever the time, and replace it if they beat it. The defaults are always among them.
+	// Baselines are measured beside the pick however short time is, and replace it if they beat it. The defaults are
+	// always among them.
 	Baselines []Config
-	// Current is what the user runs now. The pick is clearly worse than it on no rate and no delay.
+	// Current is what the user runs now. The pick is never clearly worse than it on any rate or delay.
 	Current Config
 	// Extras are never picked. Each is measured on top of the pick, and judged on the last of the rates.
 	Extras []Knob
-	// CallerConfirms is set where the caller confirms the pick itself, so that the heats get most of the time.
+	// CallerConfirms is set where the caller confirms the pick itself, so that the stages get most of the time.
 	CallerConfirms bool
 }
 
 // An Effect is what the race learnt of one knob.
 type Effect struct {
-	// Comparison holds a recipe with the knob against the same without it, or with Against in its place.
+	// Comparison compares a config that has the knob with the same config without it, or with Against in its place.
 	Comparison
 	Against string
 	Beside  Config // the other knobs in that comparison
 	Failed  bool
-	// Regression is the figure that the knob made clearly worse than today's, or nil.
+	// Regression is the metric that the knob made clearly worse than with the current config, or nil.
 	Regression *Metric
 }
 
@@ -38,26 +39,26 @@ type Outcome struct {
 	Pick       Config
 	Candidates []*Candidate
 	Effects    map[string]Effect // by the name of the knob; one that was not tried is absent
-	// Unsettled names what the runs were too few or too noisy to decide: knobs in the pick that were
-	// not confirmed, knobs and rivals that were well ahead and are not in it, and a first heat that was not run.
+	// Unsettled names what the trials were too few or too noisy to decide: knobs of the pick that were not confirmed,
+	// knobs and baselines that were well ahead but are not in the pick, and the very first knob if it was never tried.
 	Unsettled []string
 
 	search *search
 }
 
-// Compare holds one recipe against another, on all rates.
+// Compare compares two configs, on all rates.
 func (o *Outcome) Compare(a, b Config) Comparison { return o.search.compare(a, b) }
 
-// Candidate gives that of a recipe.
+// Candidate gives a config's candidate.
 func (o *Outcome) Candidate(r Config) *Candidate { return o.search.candidate(r) }
 
-// Reported gives the numbers, from 0, of the entrant's samples to report. For the pick, the pick without its optional
-// knobs and the rivals, those are from the rounds that all of them ran in, so that any ratio of their figures is fair.
+// Reported gives the indexes of the candidate's samples to report. The pick, the pick without its optional knobs and the
+// baselines report only the rounds in which all of them ran, so that any ratio of their figures is fair.
 func (o *Outcome) Reported(e *Candidate) []int {
-	shown := o.search.reported(o.Pick)
-	rounds, numbers := sharedRounds(shown), []int{}
+	group := o.search.reported(o.Pick)
+	rounds, numbers := sharedRounds(group), []int{}
 	for i, round := range e.rounds {
-		if !slices.Contains(shown, e) || slices.Contains(rounds, round) {
+		if !slices.Contains(group, e) || slices.Contains(rounds, round) {
 			numbers = append(numbers, i)
 		}
 	}
@@ -68,20 +69,21 @@ type search struct {
 	*scheduler
 	Plan
 	effects map[string]Effect
-	proven  map[string]bool // the knobs that have paid in the pick
+	proven  map[string]bool // the knobs that were shown to help in the pick
 	// runnersUp are the knobs that may be useful and lost their slot to a better one, the best first.
 	runnersUp []Knob
 	regressed map[regression]bool
-	// tried are the rivals that have been the pick.
+	// tried are the baselines that have been the pick.
 	tried map[string]bool
-	// fellBack is set once the pick has been replaced by today's recipe with its own safe knobs.
+	// fellBack is set once the pick has been replaced by the current config plus the pick's safe knobs.
 	fellBack bool
-	// keepsCurrent is set once today's recipe has lost a knob and done harm for it. It is then the pick as it is.
+	// keepsCurrent is set once dropping a knob from the current config has caused a regression. That config is then the
+	// pick, unchanged.
 	keepsCurrent bool
 }
 
-// Run explores the heats, and then confirms each knob of the best recipe. It ends by the track's deadline,
-// except that each recipe which becomes the pick runs at least one round with the rivals.
+// Run tries the plan's stages, and then confirms each knob of the best config. It ends by the runner's deadline, except
+// that each config which becomes the pick runs at least one round with the baselines.
 func Run(plan Plan, runner Runner) (*Outcome, error) {
 	s := &search{
 		scheduler: newScheduler(runner), Plan: plan,
@@ -103,7 +105,7 @@ func Run(plan Plan, runner Runner) (*Outcome, error) {
 	}, nil
 }
 
-// explore runs the heats in the time that confirming will not need.
+// explore runs the stages in the time that confirming will not need.
 func (s *search) explore() (best Config, err error) {
 	const confirmingTrials = 45
 	mostForConfirming := 0.6
@@ -115,7 +117,8 @@ func (s *search) explore() (best Config, err error) {
 		reserved := min(confirmingTrials*s.trialTime(nil), time.Duration(mostForConfirming*float64(s.Deadline.Sub(start))))
 		fewest := 0
 		if i == 0 {
-			// However slow trials are, the likeliest two knobs get their rounds if the rivals can still run once.
+			// However slow trials are, the two likeliest knobs get their rounds, as long as the baselines can still run
+			// once.
 			const firstTrials = 3*minStageRounds + 1
 			fewest = 2
 			reserved = min(reserved, max(s.Deadline.Sub(start)-firstTrials*s.trialTime(nil), time.Duration(len(s.Baselines)+1)*s.trialTime(nil)))

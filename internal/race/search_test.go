@@ -99,7 +99,7 @@ func TestAHungTrialDoesNotMakeTheOthersSeemSlow(t *testing.T) {
 	assert.LessOrEqual(t, took, simulatedBudget)
 }
 
-func TestThePickAndItsRivalsAreReportedFromTheSameRounds(t *testing.T) {
+func TestThePickAndItsBaselinesAreReportedFromTheSameRounds(t *testing.T) {
 	w := world{noise: 0.1, rate: func(r Config) float64 { return cpuBound(r) * times(1.3, has(r, threads(0))) }}
 	for seed := range uint64(50) {
 		o, _ := w.search(t, seed)
@@ -138,7 +138,7 @@ func TestSegmentsThatPayOnlyWithThreadsAreFound(t *testing.T) {
 	assert.GreaterOrEqual(t, w.share(t, 100, func(o *Outcome) bool { return w.rate(o.Pick) == 16 && len(o.Pick) == 2 }), 0.98)
 }
 
-func TestACrashingRecipeIsNeverPicked(t *testing.T) {
+func TestACrashingConfigIsNeverPicked(t *testing.T) {
 	for _, crashes := range []func(Config) bool{
 		func(r Config) bool { return kibOf(r) > 256 }, func(r Config) bool { return has(r, mutex) },
 	} {
@@ -148,7 +148,7 @@ func TestACrashingRecipeIsNeverPicked(t *testing.T) {
 	}
 }
 
-func TestAKnobThatIsOnlyShownIsNeverPicked(t *testing.T) {
+func TestAKnobThatIsOnlyMeasuredIsNeverPicked(t *testing.T) {
 	for _, onlyShown := range []bool{false, true} {
 		k := Knob{Name: "pipeline", Slot: "scheme", MeasureOnly: onlyShown}
 		o, _ := world{
@@ -162,11 +162,11 @@ func TestAKnobThatIsOnlyShownIsNeverPicked(t *testing.T) {
 	}
 }
 
-func TestTodaysRecipeIsKeptIfItIsBestLessWhatDoesNothing(t *testing.T) {
-	today := Config{segment(3072), plain("poll")}
+func TestTheCurrentConfigIsKeptIfItIsBestWithoutItsUselessKnobs(t *testing.T) {
+	current := Config{segment(3072), plain("poll")}
 	w := world{
 		noise: 0.01, rate: func(r Config) float64 { return cpuBound(r) * times(2, kibOf(r) == 3072) },
-		change: func(c *Plan) { c.Current, c.Baselines = today, append(c.Baselines, today) },
+		change: func(c *Plan) { c.Current, c.Baselines = current, append(c.Baselines, current) },
 	}
 	assert.GreaterOrEqual(t, w.share(t, 100, picks("3072k")), 0.97)
 }
@@ -248,7 +248,7 @@ func TestAKnobThatHarmsOnlyWithoutTheOptionalOneIsBlamed(t *testing.T) {
 	assert.GreaterOrEqual(t, w.share(t, 100, func(o *Outcome) bool { return !has(o.Pick, mutex) && kibOf(o.Pick) >= 256 }), 0.97)
 }
 
-// Knobs that are dropped as time runs out leave a pick that has yet to meet the rivals.
+// Knobs that are dropped as time runs out leave a pick that has not yet run with the baselines.
 func TestALateChangeOfThePickKeepsTheDeadline(t *testing.T) {
 	for trial := time.Second; trial <= 4*time.Second; trial += 250 * time.Millisecond {
 		w := world{
@@ -265,7 +265,7 @@ func TestALateChangeOfThePickKeepsTheDeadline(t *testing.T) {
 	}
 }
 
-func TestStallsInTodaysDelayDoNotHideHarm(t *testing.T) {
+func TestStallsInTheCurrentDelayDoNotHideARegression(t *testing.T) {
 	stalls := rand.New(rand.NewPCG(1, 1))
 	w := world{
 		noise: 0.05, trial: time.Second, rate: func(r Config) float64 { return times(2.5, has(r, threads(8))) },
@@ -299,8 +299,8 @@ func TestADelayThatOnlyScattersDoesNotCostTheSegments(t *testing.T) {
 }
 
 // Today is the first step of a rollout. The mutex looks idle beside 0 threads, and yet a delay is longer without it.
-func TestAPickThatLacksOneOfTodaysKnobsGetsThatBackAndKeepsItsSegments(t *testing.T) {
-	today := Config{segment(64), mutex}
+func TestAPickThatLacksACurrentKnobGetsThatBackAndKeepsItsSegments(t *testing.T) {
+	current := Config{segment(64), mutex}
 	for _, trial := range []time.Duration{300 * time.Millisecond, time.Second} {
 		w := world{
 			noise: 0.1, trial: trial,
@@ -308,9 +308,9 @@ func TestAPickThatLacksOneOfTodaysKnobsGetsThatBackAndKeepsItsSegments(t *testin
 				return cpuBound(r) * times(1.5, has(r, mutex) || has(r, threads(0))) * times(1.3, has(r, threads(0)))
 			},
 			delay:  func(r Config) time.Duration { return time.Duration(6e7 * times(1.7, !has(r, mutex))) },
-			change: func(c *Plan) { c.Current, c.Baselines = today, append(c.Baselines, today) },
+			change: func(c *Plan) { c.Current, c.Baselines = current, append(c.Baselines, current) },
 		}
 		assert.GreaterOrEqual(t, w.share(t, 200, func(o *Outcome) bool { return kibOf(o.Pick) > 64 }), 0.95, trial)
-		assert.GreaterOrEqual(t, w.share(t, 200, func(o *Outcome) bool { return w.rate(o.Pick) >= w.rate(today) }), 0.99, trial)
+		assert.GreaterOrEqual(t, w.share(t, 200, func(o *Outcome) bool { return w.rate(o.Pick) >= w.rate(current) }), 0.99, trial)
 	}
 }

@@ -14,8 +14,8 @@ const (
 	plateau = 0.02
 )
 
-// runStage races each knob on top of best, and gives best with those that look useful. It aims to end by until,
-// and takes until latest for the fewest rounds. The first fewest knobs are tried if there is time for even one round.
+// runStage tries each knob on top of best, and gives best plus those that look useful. It aims to end by until, but may go
+// on to latest to complete the minimum of rounds. The first fewest knobs are tried if there is time for even one round.
 func (s *search) runStage(best Config, knobs []Knob, fewest int, until, latest time.Time) (Config, error) {
 	knobs = filter(knobs, func(k Knob) bool { return best.With(k).Name() != best.Name() })
 	trials := int(latest.Sub(s.Now()) / max(1, s.trialTime(nil)))
@@ -24,7 +24,7 @@ func (s *search) runStage(best Config, knobs []Knob, fewest int, until, latest t
 	for round := 1; round <= maxStageRounds && len(open) > 0; round++ {
 		group := s.stageGroup(best, open)
 		if round > minStageRounds && !s.fits(group, until) {
-			// A knob that is well ahead is worth the time of the later heats.
+			// A knob that is well ahead is worth taking time from the later stages.
 			open = filter(open, func(k Knob) bool { return s.compare(best.With(k), best).Promising() })
 			if group = s.stageGroup(best, open); len(open) == 0 || round > minVerdictRounds || !s.fits(group, latest) {
 				break
@@ -63,7 +63,7 @@ func alternatives(knobs []Knob, k Knob) []Knob {
 	return filter(knobs, func(other Knob) bool { return other.Slot == k.Slot && !other.MeasureOnly })
 }
 
-// recordEffect records how a knob did against another recipe, if the two have met.
+// recordEffect stores how a knob did against another config, if the two have run together.
 func (s *search) recordEffect(k Knob, with, other Config) {
 	against, _ := other.Find(k.Slot)
 	e := Effect{Comparison: s.compare(with, other), Against: against.Name, Beside: with.Without(k.Slot), Failed: s.candidate(with).Failure != ""}
@@ -72,7 +72,8 @@ func (s *search) recordEffect(k Knob, with, other Config) {
 	}
 }
 
-// stillOpen gives the knobs that another round could tell more about, and the leaders that they are held against.
+// stillOpen gives the knobs that another round could tell more about, and the leading alternatives that they are compared
+// with.
 func (s *search) stillOpen(best Config, knobs []Knob) []Knob {
 	contenders := filter(knobs, func(k Knob) bool {
 		verdict := s.compare(best.With(k), best).Verdict
@@ -87,7 +88,7 @@ func (s *search) stillOpen(best Config, knobs []Knob) []Knob {
 	})
 }
 
-// choose gives the one of some alternatives that should take their slot in best, if any should.
+// choose picks which of one slot's alternatives best should have, if any.
 func (s *search) choose(best Config, knobs []Knob) (winner Knob, found bool) {
 	if len(knobs) == 0 {
 		return winner, false
@@ -97,7 +98,8 @@ func (s *search) choose(best Config, knobs []Knob) (winner Knob, found bool) {
 	useful := filter(knobs, func(k Knob) bool {
 		c := s.compare(best.With(k), best)
 		if incumbent.Safe && c.Verdict != Gain && c.Verdict != Loss {
-			// One safe knob for another risks little, so the estimate decides once it has a few rounds behind it.
+			// Swapping one safe knob for another risks little, so the point estimate decides once it rests on a few
+			// rounds.
 			return (c.Rounds > minStageRounds || c.center > 2*largeEffect) && c.center > plateau+2*c.stdErr/math.Sqrt(float64(c.Rounds))
 		}
 		return c.Verdict == Gain || (c.Verdict == Undecided && c.looksUseful())
@@ -111,7 +113,7 @@ func (s *search) choose(best Config, knobs []Knob) (winner Knob, found bool) {
 	}
 	for _, k := range options {
 		c := s.compare(best.With(k), leader)
-		// A knob that adds a setting must be clearly better to displace a cheaper one. A safe one need only not be matched.
+		// A cheaper knob is taken if it is about as fast. In a slot that was empty, it is taken unless it is well behind.
 		asGood := (c.center > -plateau && c.likelyAbove(-minEffect)) || (!held && c.center > -2*minEffect)
 		if k.Cost < winner.Cost && asGood && s.candidate(best.With(k)).Usable() {
 			winner = k

@@ -50,7 +50,7 @@ type Builds struct {
 	read map[string]*binary
 }
 
-// check finds a wrong name before anyone is asked for a password.
+// check fails early on a wrong --ssh-binary, before anyone is asked for a password.
 func (b *Builds) check() (err error) {
 	if b.Named != "" {
 		_, err = b.at(b.Named, b.Named)

@@ -26,7 +26,7 @@ const (
 	longestStart = 10 * time.Minute
 )
 
-// An Exit is the end of a shell's command while it was still needed.
+// An Exit is the error for a remote shell's command that ended too early.
 type Exit struct {
 	Output string // its last lines
 	Code   int

@@ -20,10 +20,10 @@ import (
 
 const connectWait = 5 * time.Second
 
-// An AgentAddresses is where an agent listens.
+// AgentAddresses are where an agent listens.
 type AgentAddresses struct {
 	Port   uint16
-	Pinned []string // the addresses of the devices that the worker there is held to
+	Pinned []string // the addresses of the devices in the UCX_NET_DEVICES of the worker there
 	Hosts  []string // the others, the likeliest first
 }
 

@@ -25,9 +25,9 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// A InspectRequest says what to watch at an end.
+// An InspectRequest says what to collect about the worker at an end.
 type InspectRequest struct {
-	Name   string // that each source is to start with
+	Name   string // the prefix for the Source of all evidence
 	Window time.Duration
 	// Spec is what its platform says of the worker.
 	Spec worker.Worker
@@ -38,7 +38,7 @@ type InspectRequest struct {
 	GPU       bool // read the GPUs' free memory
 }
 
-// A Inspection is what a Look saw. Beside each part stands why it is missing.
+// An Inspection is what was collected. Where a part is missing, the No... field beside it says why.
 type Inspection struct {
 	Processes   []process.Snapshot
 	NoProcesses string
@@ -47,7 +47,7 @@ type Inspection struct {
 	// FreeGPUMemory is the least that any of the worker's GPUs has.
 	FreeGPUMemory unit.Bytes
 	NoGPUMemory   string
-	// Secrets are the values of those in the worker's env, for the one purpose of taking them out of its log.
+	// Secrets are the values of the secret variables in the worker's env. They are used only to redact its log.
 	Secrets []string
 	Model   *profiles.Model // nil unless the worker's can be sized there
 }
@@ -110,7 +110,8 @@ func (a *server) watchWorker(ctx context.Context, l InspectRequest, r *redact.Re
 	return snapshots, err
 }
 
-// adoptEnv has this process find libraries, GPUs and models where a worker does, whose launch script may have said where.
+// adoptEnv makes this process look for libraries, GPUs and models where a worker does, since the worker's launch script
+// may have set those paths.
 func (a *server) adoptEnv(s process.Snapshot) {
 	for _, entry := range s.Environ {
 		findsModel := slices.Contains([]string{"HOME", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, entry.Name)
@@ -126,7 +127,7 @@ func (a *server) adoptEnv(s process.Snapshot) {
 	a.devices = strings.Split(devices, ",")
 }
 
-// freeGPUMemory asks nvidia-smi, since to ask CUDA takes a context, and with it the memory that may be lacking.
+// freeGPUMemory asks nvidia-smi. Asking CUDA would need a context, which itself takes GPU memory that may not be free.
 func freeGPUMemory(ctx context.Context) (least unit.Bytes, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()

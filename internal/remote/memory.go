@@ -24,7 +24,8 @@ func freeMemory(words []string) (free unit.Bytes, known bool) {
 	if available, isHost := named["MemAvailable:"]; isHost {
 		return max(available*unit.KiB, 1), true
 	}
-	// An engine's group is often full of its model's files, which the kernel drops when it must. Those that are mapped are in use.
+	// An engine's cgroup is often full of page cache from its model's files, which the kernel drops when it must. Only
+	// mapped files count as in use.
 	stat := func(name string) unit.Bytes { return cmp.Or(named["total_"+name], named[name]) }
 	cache := stat("inactive_file") + max(stat("active_file")-stat("mapped_file")-stat("file_mapped"), 0)
 	limit, used := number(words[0]), number(words[1])

@@ -13,10 +13,10 @@ import (
 	"github.com/kvtune/kvtune/internal/wire"
 )
 
-// Command is the hidden subcommand that calls Attend.
+// Command is the hidden subcommand that calls ServeRequests.
 const Command = "attend"
 
-// protocolVersion changes with any order or reply, and with anything that those hold.
+// protocolVersion must change with any request or reply, and with any type that those hold.
 const protocolVersion = 2
 
 // sshd and a kubelet can take hours to notice that a network is gone, so neither end waits for them to close the stream.
@@ -27,7 +27,7 @@ type hello struct {
 	Version  string `json:"version"`
 }
 
-// An request has one field set.
+// A request has one field set.
 type request struct {
 	Inspect *InspectRequest `json:"Look"`
 	Serve   *serveRequest
@@ -42,13 +42,13 @@ type reply struct {
 	Result     *result.Result
 }
 
-// Settings are what one end of a run goes by.
+// Settings configure one end of a run.
 type Settings struct {
 	Token string // it travels on stdin, where no other process can see it
 	Ports unit.PortRange
 	Local trial.Local // only the libraries that the user named
-	// Likely are this host's libraries. An ssh login activates no Python environment, so on hosts that are set up alike
-	// the same paths are a better guess than a search. Those of a worker that was looked at come before them.
+	// Likely are the paths of this host's libraries. An ssh login activates no Python environment, so on hosts that are
+	// set up alike these are a better guess than a search. The libraries of an inspected worker take precedence.
 	Likely trial.Libraries
 }
 
@@ -98,8 +98,8 @@ func orNoAnswer(err error) error {
 	return err
 }
 
-func (e *End) call(ctx context.Context, o request, progress func(string)) (r reply, err error) {
-	for err = wire.Send(e.conn, o); err == nil; {
+func (e *End) call(ctx context.Context, req request, progress func(string)) (r reply, err error) {
+	for err = wire.Send(e.conn, req); err == nil; {
 		if r, err = wire.Receive[reply](ctx, e.conn); r.Progress == "" {
 			break
 		} else if progress != nil {

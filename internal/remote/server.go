@@ -16,24 +16,25 @@ import (
 	"github.com/kvtune/kvtune/internal/wire"
 )
 
-// An server is the far side of an End.
+// A server is the kvtune that runs at the far side of an End.
 type server struct {
 	version string
 	conn    *wire.Conn
 	serving sync.WaitGroup
-	// What the worker here uses, once it has been looked at.
+	// What the worker on this host uses, once it has been inspected.
 	libraries trial.Libraries
 	devices   []string
 }
 
-// ServeRequests obeys the orders on stdin until that ends or falls silent. It leaves no process.
+// ServeRequests answers the requests on stdin until that is closed or falls silent. It leaves no process behind.
 func ServeRequests(ctx context.Context, version string) {
-	// Short of memory, the kernel is to kill this process and its trials first. Neither write matters enough to fail for.
+	// If memory runs out, the kernel should kill this process and its trials before a worker. Neither write is worth
+	// failing for.
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0)
 	_ = os.WriteFile("/proc/self/comm", []byte("kvtune"), 0)
 	// A write to a stream that is gone would end this process before it has waited for its trials.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	// A proxy of the worker's is no way to the worker itself.
+	// The worker's env may name an HTTP proxy, which must not be used to reach the worker itself.
 	_ = os.Setenv("NO_PROXY", "*")
 
 	a := &server{version: version, conn: limits.NewConn(ctx, wire.Pipes{ReadCloser: os.Stdin, Out: os.Stdout})}
@@ -43,11 +44,11 @@ func ServeRequests(ctx context.Context, version string) {
 	// A write to a stream whose network is gone never returns.
 	context.AfterFunc(ctx, func() { time.AfterFunc(cleanUpWait, func() { os.Exit(1) }) })
 	for err := wire.Send(a.conn, hello{protocolVersion, version}); err == nil; {
-		var o request
-		if o, err = wire.Receive[request](ctx, a.conn); err != nil {
+		var req request
+		if req, err = wire.Receive[request](ctx, a.conn); err != nil {
 			break
 		}
-		if r, failure := a.handle(ctx, o); failure != nil {
+		if r, failure := a.handle(ctx, req); failure != nil {
 			err = wire.SendError(a.conn, failure)
 		} else {
 			err = wire.Send(a.conn, r)
@@ -55,18 +56,18 @@ func ServeRequests(ctx context.Context, version string) {
 	}
 }
 
-func (a *server) handle(ctx context.Context, o request) (r reply, err error) {
+func (a *server) handle(ctx context.Context, req request) (r reply, err error) {
 	switch {
-	case o.Inspect != nil:
-		r.Inspection = a.inspect(ctx, *o.Inspect)
-	case o.Serve != nil:
-		r.Agent, err = a.serve(ctx, *o.Serve)
-	case o.Run != nil:
-		config, err := a.config(ctx, o.Run.Settings)
+	case req.Inspect != nil:
+		r.Inspection = a.inspect(ctx, *req.Inspect)
+	case req.Serve != nil:
+		r.Agent, err = a.serve(ctx, *req.Serve)
+	case req.Run != nil:
+		config, err := a.config(ctx, req.Run.Settings)
 		if err != nil {
 			return r, err
 		}
-		r.Result, err = o.Run.Agent.Run(ctx, o.Run.Role, config, o.Run.Task, func(step string) {
+		r.Result, err = req.Run.Agent.Run(ctx, req.Run.Role, config, req.Run.Task, func(step string) {
 			_ = wire.Send(a.conn, reply{Progress: cmp.Or(step, " ")}) // a lost stream ends ctx
 		})
 		return r, err

@@ -1,7 +1,8 @@
 // Package remote runs kvtune elsewhere, through any command that yields a shell there.
 //
-// That command's stdin and stdout do it all, so a password or a hardware key is asked for once. A script goes first,
-// then the binary, and then orders. When stdin ends or falls silent, the kvtune there ends. It never has a file's name.
+// Everything goes through that command's stdin and stdout, so a password or a hardware key is asked for only once: first a
+// script, then the binary, and then requests. The remote kvtune ends when stdin is closed or falls silent. Its binary is
+// unlinked before it starts, so no file is left behind.
 package remote
 
 import (
@@ -35,8 +36,8 @@ type Shell struct {
 
 // SSH is the command for a Shell on a host, given ssh with the user's options.
 func SSH(ssh []string, destination string) []string {
-	// These undo what a config may hold for logging in by hand: a terminal would garble the binary,
-	// and forwarded ports may be taken already. Every login shell understands the one word sh, fish and csh included.
+	// These options override an ssh config that is meant for interactive logins: a terminal would garble the binary, and
+	// forwarded ports may be taken already. Every login shell understands the one word sh, fish and csh included.
 	return slices.Concat(ssh, []string{"-T", "-a", "-x", "-o", "RemoteCommand=none", "-o", "ClearAllForwardings=yes", "--", destination, "sh"})
 }
 
@@ -113,7 +114,7 @@ func (e *End) start(ctx context.Context, sh Shell, builds *Builds) error {
 // script is one compound command, which sh reads whole before it runs any of it.
 func script(sh Shell) string {
 	lines := []string{"{", sh.Prelude, "set -- " + shell.Join(sh.Folders...)}
-	// The variables are kvtune's: a PATH of the user's must not take the script's tools away.
+	// The user's variables are exported only for kvtune itself, so that a PATH among them cannot hide the script's tools.
 	exports := ""
 	for _, assignment := range sh.Env {
 		export := "export " + shell.Quote(assignment) + "; "
@@ -122,7 +123,7 @@ func script(sh Shell) string {
 			lines = append(lines, export)
 		}
 	}
-	lines = append(lines, fmt.Sprintf(`attend() { %sexec "$1" %s --verbose=%t; }`, exports, Command, logrus.IsLevelEnabled(logrus.DebugLevel)))
+	lines = append(lines, fmt.Sprintf(`run_kvtune() { %sexec "$1" %s --verbose=%t; }`, exports, Command, logrus.IsLevelEnabled(logrus.DebugLevel)))
 	return strings.Join(append(lines, startScript, "}\n"), "\n")
 }
 

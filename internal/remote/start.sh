@@ -1,4 +1,4 @@
-# Runs under sh at the far end, with the folders to try as "$@" and a function, attend, that replaces the shell with a kvtune.
+# Runs under sh at the far end, with the folders to try as "$@" and a function, run_kvtune, that replaces the shell with a kvtune.
 # Nothing more is sent until a line that starts with "kvtune:host" or "kvtune:copied" has been read,
 # so neither sh nor head can read past its own part of stdin.
 umask 077
@@ -49,4 +49,4 @@ if [ $unpack = gzip ]; then $limit head -c "$sent" | gzip -d; else $limit head -
 exec 4>&-
 [ "$(($(wc -c </proc/self/fd/3)))" = "$size" ] || exit 1
 echo kvtune:copied
-attend /proc/self/fd/3
+run_kvtune /proc/self/fd/3

@@ -59,7 +59,7 @@ type Assignment struct {
 	Exported    bool    // otherwise it reaches a command only if the name is in the environment already
 	Unsets      bool
 	Statement   Span // the top-level statement around it
-	call        Span // the command that a prefix belongs to
+	call        Span // for a prefix such as A=1 command, that command
 	onFunction  bool // that command is one of the script's functions
 	region      *region
 }
@@ -72,7 +72,7 @@ type Clause struct {
 	Nested  bool // it is inside a compound command, which must not be left empty
 }
 
-// A region is a part of the script whose assignments do not surely hold after it.
+// A region is a part of the script whose assignments may not hold after it, such as a branch, a loop or a subshell.
 type region struct {
 	Span
 	outer    *region

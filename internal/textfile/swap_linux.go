@@ -11,7 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// swap replaces a file in one step. The draft has no name until it is whole, so a process that is killed leaves none.
+// swap replaces a file atomically. The temporary file has no name until it is complete, so a process that is killed leaves
+// none behind.
 func swap(path string, old, data []byte) error {
 	var stat unix.Stat_t
 	if err := unix.Stat(path, &stat); err != nil || stat.Nlink > 1 {
@@ -45,7 +46,8 @@ func swap(path string, old, data []byte) error {
 	return nil
 }
 
-// copyAttributes gives to the extended attributes of from, among them its ACL, and takes away any that the folder gave it.
+// copyAttributes copies the extended attributes of one file to another, the ACL among them, and removes any that the
+// target inherited from its folder.
 func copyAttributes(from, to string) error {
 	wanted, err := attributes(from)
 	present, presentErr := attributes(to)

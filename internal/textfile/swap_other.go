@@ -2,5 +2,5 @@
 
 package textfile
 
-// swap makes no draft here, since macOS keeps ACLs where they cannot be copied as attributes.
+// swap always fails here, since macOS keeps ACLs where they cannot be copied as attributes.
 func swap(string, []byte, []byte) error { return errNoTempFile }

@@ -50,7 +50,8 @@ func CheckWritable(path string) error {
 	return nil
 }
 
-// checkCreatable tries it, since root passes every check of rights and still cannot write everywhere.
+// checkCreatable creates the file and removes it again, since root passes every check of permissions and still cannot
+// write everywhere.
 func checkCreatable(path string) error {
 	if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
 		return fmt.Errorf("there is no folder %s", filepath.Dir(path))
@@ -98,7 +99,7 @@ func Replace(path string, old, data []byte) error {
 	return nil
 }
 
-// errNoTempFile means that no other file can stand in for this one, which has to be written where it is.
+// errNoTempFile means that the file cannot be replaced by renaming another, and has to be overwritten in place.
 var errNoTempFile = errors.New("the file cannot be replaced in one step")
 
 // CheckUnchanged returns ErrChanged unless the file holds old.
@@ -109,7 +110,7 @@ func CheckUnchanged(path string, old []byte) error {
 	return nil
 }
 
-// overwrite adds what lengthens the file first, so that a full disk is met before any old byte is gone.
+// overwrite writes the part that lengthens the file first, so that a full disk fails before any old byte is lost.
 func overwrite(path string, old, data []byte) error {
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {

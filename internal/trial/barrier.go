@@ -6,10 +6,11 @@ import (
 	"github.com/kvtune/kvtune/internal/wire"
 )
 
-// WithBarrier wraps the channel to the peer, so that each step of a trial, once warmed up, is timed only after hold has returned.
+// WithBarrier wraps the channel to the peer, so that each step of a trial calls wait after its warm-up, and is timed only
+// once that has returned.
 func WithBarrier(peer wire.Channel, wait func()) wire.Channel { return barrierChannel{peer, wait} }
 
-// barrierChannel watches both directions, since either end can be the one that posts.
+// A barrierChannel watches both directions, since either end can be the one that posts.
 type barrierChannel struct {
 	peer wire.Channel
 	wait func()

@@ -22,7 +22,8 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// A child is started with the first, or with the second and its libraries, and then becomes the first.
+// The hidden arguments that start a child. A confined child is started with confineArgument and its libraries, enters
+// Landlock, and then executes itself again with childArgument.
 const childArgument, confineArgument = "__trial", "__confine"
 
 // A task is all that a child knows. It holds the run's credential, and nothing of the token.
@@ -37,12 +38,12 @@ type task struct {
 	Plan        *transport.Plan  `json:"plan,omitempty"` // nil to only see whether a worker starts
 	ListOptions bool             `json:"list_options,omitempty"`
 	Preload     string           `json:"preload,omitempty"` // the library that gives UCX Multipath TCP
-	// Libraries, if there are any, are the only files that it may open besides the system's.
+	// Libraries, if set, are the only files that the child may open besides the system's.
 	Libraries []string `json:"-"`
 }
 
-// A childMessage passes between a child and its parent, and between the two parents: Data is relayed
-// from one child to the other, and the last note from each is its Outcome.
+// A childMessage passes between a child and its parent, and between the two parents. Data is relayed from one child to the
+// other, and the last message from each child has its Outcome.
 type childMessage struct {
 	Data    []byte   `json:"data,omitempty"`
 	Outcome *outcome `json:"outcome,omitempty"`

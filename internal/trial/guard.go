@@ -14,8 +14,8 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// UCX takes an address from the wire unchecked, so whoever reaches a trial's port can read and write its memory.
-// This file keeps others from those ports, and leaves the process nothing else worth having.
+// UCX does not check the memory addresses that a peer sends, so whoever reaches a trial's port can read and write its
+// memory. This file keeps other hosts away from those ports, and confines the process in case that fails.
 
 // maxAddresses of each end keep the filter within what the kernel lets a socket hold.
 const maxAddresses = 32
@@ -36,7 +36,7 @@ func (t task) ownAddresses() []netip.Addr {
 	return slices.DeleteFunc(all[:min(len(all), maxAddresses)], func(a netip.Addr) bool { return !a.IsValid() })
 }
 
-// admitPeer closes the ports that are yet to open to all but the peer, and this host, since NIXL connects to itself.
+// admitPeer makes the ports that are opened from now on accept only the peer and this host, since NIXL connects to itself.
 func (t task) admitPeer(ctx context.Context, peer wire.Channel) (wire.Channel, []confine.Gap, error) {
 	admitted := t.ownAddresses()
 	if t.Plan != nil {
@@ -54,7 +54,7 @@ func (t task) admitPeer(ctx context.Context, peer wire.Channel) (wire.Channel, [
 	return sweeping{peer, sweep}, gaps, nil
 }
 
-// sweeping sweeps before each message, since an end tells the other of its ports once they are open.
+// sweeping guards any newly opened port before each message is sent, since that message may tell the peer about the port.
 type sweeping struct {
 	wire.Channel
 	sweep func()
@@ -76,7 +76,8 @@ type loadKey struct {
 
 func (t task) loadKey() loadKey { return loadKey{t.Transport, t.Library, t.GPU} }
 
-// dryRun starts a worker that nobody may connect to, to learn which libraries it loads, and again with no other files.
+// dryRun starts a worker that nobody may connect to, to learn which libraries it loads. It then starts it again with
+// access to only those files, to check that it can be confined.
 func dryRun(ctx context.Context, t task) (outcome, error) {
 	t.Plan, t.Libraries = nil, nil
 	o, err := runWithoutPeer(ctx, t)

@@ -26,7 +26,7 @@ const (
 type Libraries struct {
 	NIXL string `json:"nixl,omitempty"` // see nixl.FindLibrary
 	UCX  string `json:"ucx,omitempty"`  // see ucx.FindLibrary
-	// PreferUCX is set where the user named a UCX and no NIXL. Auto then passes NIXL over.
+	// PreferUCX is set where the user named a UCX library and no NIXL. Auto then skips NIXL.
 	PreferUCX bool `json:"prefer_ucx,omitempty"`
 }
 
@@ -42,7 +42,7 @@ type Local struct {
 type Multipath struct {
 	Wanted  bool
 	Library string           // that the user named, or ""
-	Likely  string           // that the user named for another host
+	Likely  string           // a path to try: the one that the user named for another host
 	Offer   *multipath.Offer `json:"-"` // set by ResolveMultipath, where it is wanted
 }
 
@@ -62,7 +62,8 @@ func (l Local) ResolveMultipath() (Local, error) {
 	return l, err
 }
 
-// Resolve readies this process to start trials. A library that the user has not named is the likely one if that is here, and is else searched for.
+// Resolve readies this process to start trials. Each library is the one that the user named, or else the one in likely if
+// that exists here, or else is searched for.
 func (l Local) Resolve(ctx context.Context, likely Libraries) (Local, error) {
 	if err := hideMemory(); err != nil {
 		logrus.Warnf("other processes of this user can read the token: %v", err)

@@ -17,7 +17,7 @@ import (
 // Transport names a backend.
 type Transport string
 
-// The transports. Auto is a wish, and is settled before any trial.
+// The transports. Auto is resolved to one of the others before any trial.
 const (
 	Auto    Transport = "auto"
 	NIXL    Transport = "nixl"
@@ -41,7 +41,7 @@ type Request struct {
 	Env       ucxenv.Pair    `json:"env"`
 	Plan      transport.Plan `json:"plan"`
 	Deadline  unit.Duration  `json:"deadline_ms"`
-	// Multipath is nil for plain TCP. Only a host that was given --multipath takes another.
+	// Multipath is nil for plain TCP. A host refuses any other value unless it was given --multipath.
 	Multipath *multipath.Setup `json:"multipath,omitempty"`
 }
 
@@ -54,7 +54,7 @@ func (r Request) workers(role unit.Role) int {
 	return layout.Workers
 }
 
-// checkPorts refuses a range in which NIXL's workers could not all listen: it would spin without a word.
+// checkPorts refuses a port range that is too small for all of NIXL's workers, in which NIXL would spin without an error.
 func (r Request) checkPorts(role unit.Role, ports unit.PortRange) error {
 	workers, extra := r.Plan.Layout(role).Ranks*r.workers(role), 0
 	if r.Multipath != nil {

@@ -45,7 +45,7 @@ type Report struct {
 	Multipath    multipath.Traffic       // zero on plain TCP
 }
 
-// FixedEnv is what a trial's env gets besides the options under test.
+// FixedEnv is what every trial's env has besides the options under test.
 func FixedEnv(gpu bool, device string, ports unit.PortRange) ucxenv.Set {
 	// In a process with threads, UCX pauses 50 ms for each function that it hooks, which would take most of a
 	// trial. The mmap hooks serve only RDMA's registration cache; CUDA's are needed, but not the pause.
@@ -99,7 +99,7 @@ func (e End) env(r Request) ucxenv.Set {
 	return FixedEnv(r.GPU, e.Device, e.Network.Ports).With(r.Env.Of(e.Role))
 }
 
-// run tells the peer of a refusal as it would of a failure.
+// run does the trial. If refusal is not nil it starts no child, and reports that to the peer as this end's failure.
 func (e End) run(ctx context.Context, peer wire.Channel, r Request, refusal error) (Report, error) {
 	// The deadline also ends a child that is done, if the peer never says that it is.
 	deadline := min(r.Deadline.Std(), MaxDeadline)
@@ -176,7 +176,7 @@ func (e End) task(transport Transport, gpu bool) task {
 	return t
 }
 
-// supervise passes a child's messages on until it has an outcome. A child that succeeded is left running.
+// supervise relays a child's messages until it has an outcome. A child that succeeded is left running.
 func supervise(ctx context.Context, child *process, peer wire.Channel) (o outcome, running bool) {
 	o, err := relay(ctx, child, func(n childMessage) {
 		if peer != nil {

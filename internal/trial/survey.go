@@ -13,13 +13,13 @@ import (
 // surveyDeadline allows for a CUDA driver that has to wake a GPU.
 const surveyDeadline = 30 * time.Second
 
-// A Survey is how a host fares with NIXL or UCX.
+// A Survey says whether NIXL or UCX works on a host, and which libraries it loaded.
 type Survey struct {
 	ucx.Info
 	NIXL     string        `json:"nixl,omitempty"`     // the library, if that is what was tried
 	Unusable string        `json:"unusable,omitempty"` // why the transport does not work
 	NoGPU    string        `json:"no_gpu,omitempty"`   // why it does not work with GPU memory, if that was asked for
-	Gaps     []confine.Gap `json:"gaps,omitempty"`     // in the confinement of its trials
+	Gaps     []confine.Gap `json:"gaps,omitempty"`     // the protections that this host cannot give its trials
 }
 
 // A SurveyRequest asks a host whether a transport works.
@@ -29,7 +29,8 @@ type SurveyRequest struct {
 	Auto      bool      `json:"auto"` // the transport was not asked for by name
 }
 
-// SurveyRequests lists what a wish allows besides the builtin transport, the most faithful first.
+// SurveyRequests lists the transports to try for the wanted one, the closest to a real engine first. The builtin transport
+// needs no survey.
 func SurveyRequests(wanted Transport, gpu bool) []SurveyRequest {
 	var requests []SurveyRequest
 	for _, t := range []Transport{NIXL, UCX} {

@@ -84,7 +84,7 @@ func (d *Duration) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// A Basis says what a figure rests on.
+// A Basis says what a figure was measured with, or that it is an estimate.
 type Basis string
 
 // The bases, from the most to the least direct.

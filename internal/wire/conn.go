@@ -14,15 +14,15 @@ import (
 const (
 	// MaxFrame caps one message. The largest real one is the facts of a host with hundreds of devices.
 	MaxFrame = 256 << 10
-	// An empty frame goes out this often, so that silence means a vanished peer and not a busy one.
+	// An empty frame goes out this often, so that silence means that the peer is gone, and not merely busy.
 	heartbeatEvery = 500 * time.Millisecond
 	// MaxSilence is how long a peer may send nothing. It frees an agent within five seconds.
 	MaxSilence = 4 * time.Second
-	// Both protocols take turns, so a peer that runs further ahead than this is broken.
+	// The protocols are request and reply, so a peer with more unread messages than this is broken.
 	maxUnread = 16
 )
 
-// Limits are what a Conn bears from its peer.
+// Limits bound what a Conn accepts from its peer.
 type Limits struct {
 	Frame   int // bytes in one message
 	Silence time.Duration

@@ -17,12 +17,12 @@ type Variable struct {
 	Setting
 }
 
-// A Definition is one place that may set a variable for a server.
+// A Definition is one place in a script or manifest that may set a variable for a server.
 type Definition struct {
 	Variable
-	Branch     bool // it may not be run
+	Branch     bool // it is under a condition, and so may not run
 	Unexported bool // it reaches the server only if the name is in the environment already
-	Outside    bool // it fills in the command line, and does not reach the server
+	Outside    bool // it can be expanded in the command line, but is not in the server's env
 	// Assignment is nil unless the definition is a plain word of the outermost script.
 	Assignment *shell.Assignment
 }
@@ -30,7 +30,7 @@ type Definition struct {
 // Conditional reports whether the definition may not take effect.
 func (d Definition) Conditional() bool { return d.Branch || d.Unexported }
 
-// Over is what holds after d, where earlier held before it.
+// Over gives the variable after d is applied to its earlier state. It is Unknown if d may not run and would change it.
 func (d Definition) Over(earlier Variable) Variable {
 	if d.Outside {
 		return earlier
@@ -74,13 +74,13 @@ func Refers(text string) (names []string) {
 	return names
 }
 
-// FillIn replaces each reference to a variable in words as far as the definitions, the weakest first, agree on its value.
-// A word is Unknown if its value is set only in a branch.
+// FillIn expands the references to variables in words. Later definitions override earlier ones. A word is Unknown if its
+// value depends on a branch, and a reference whose value is not known stays as it is written.
 func FillIn(words []Setting, definitions []Definition) []Setting {
 	if !slices.ContainsFunc(words, func(word Setting) bool { return strings.Contains(word.Value, "$") }) {
 		return words
 	}
-	values, room := map[string]Setting{}, 256*unit.KiB // so that a long value that is used often cannot blow up
+	values, room := map[string]Setting{}, 256*unit.KiB // room bounds the total size of all expansions
 	fill := func(s Setting) Setting {
 		s.Value = reference.ReplaceAllStringFunc(s.Value, func(written string) string {
 			value := values[Refers(written)[0]]
@@ -94,7 +94,8 @@ func FillIn(words []Setting, definitions []Definition) []Setting {
 	}
 	for _, d := range definitions {
 		now := fill(Setting{Value: d.Value, Unknown: d.Branch})
-		// A branch that adds to a list of flags leaves the earlier ones as they were. Otherwise only what both values start with is sure.
+		// A branch that appends to a list of flags keeps the earlier ones. After any other branch, only the words that
+		// both values start with are certain.
 		if earlier, isSet := values[d.Name]; d.Branch && isSet && (!strings.Contains(now.Value, earlier.Value) || (earlier.Value == "" && earlier.Unknown)) {
 			now.Value = commonWords(earlier.Value, now.Value)
 		}
@@ -107,7 +108,8 @@ func FillIn(words []Setting, definitions []Definition) []Setting {
 	return filled
 }
 
-// commonWords is the words that two different texts start with, and then a sign that more follow. It is "" if there are none.
+// commonWords gives the words that two different texts both start with, followed by "$@" to mark that more follow. It is
+// "" if there are none.
 func commonWords(a, b string) string {
 	ours, theirs, same := strings.Fields(a), strings.Fields(b), 0
 	for same < min(len(ours), len(theirs)) && ours[same] == theirs[same] {
@@ -128,7 +130,7 @@ func Texts(words []Setting) []string {
 	return texts
 }
 
-// WordsAt gives texts one place.
+// WordsAt makes words of texts, all with the file and line of place.
 func WordsAt(place Setting, texts []string) []Setting {
 	words := make([]Setting, len(texts))
 	for i, text := range texts {
@@ -139,7 +141,8 @@ func WordsAt(place Setting, texts []string) []Setting {
 
 var flagsVariable = regexp.MustCompile(`(?:ARGS|FLAGS|OPTS|OPTIONS)$`)
 
-// ImpliedFlags gives a reference to each variable that holds flags or a connector's config, for a worker whose command is out of sight.
+// ImpliedFlags stands in for a command line that the file does not show. It gives a reference to each variable that holds
+// flags or a connector's config.
 func ImpliedFlags(env Env) (words []Setting) {
 	for _, v := range env.List() {
 		if v.Value = strings.TrimSpace(v.Value); strings.Contains(v.Value, "kv_connector") || (strings.HasPrefix(v.Value, "--") && flagsVariable.MatchString(v.Name)) {

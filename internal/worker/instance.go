@@ -8,7 +8,8 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// An Instance is a worker's container, as Kubernetes or dstack reports it. Each source about it starts with its name.
+// An Instance is a worker's container, as Kubernetes or dstack reports it. The Source of any evidence about it starts with
+// its Name.
 type Instance struct {
 	Name     string `json:"name"`
 	Node     string `json:"node,omitempty"`
@@ -26,7 +27,7 @@ type Exit struct {
 	Reason    string        `json:"reason,omitempty"`
 	OOMKilled bool          `json:"oom_killed,omitempty"`
 	Ago       unit.Duration `json:"ago_ms"`
-	// FatalLine is the first in the log of that container.
+	// FatalLine is the first fatal line in the log of the container that exited.
 	FatalLine *finding.Evidence `json:"fatal_line,omitempty"`
 }
 

@@ -16,7 +16,7 @@ type Launch struct {
 	Call  shell.Call // in the outermost script; zero without one
 	Words []Setting  // the server's own command line, not yet filled in
 	Env   []Definition
-	// EnvDroppedBy is a program on the way to the server that does not pass the env on, or "".
+	// EnvDroppedBy is a program such as sudo or docker that starts the server without passing the env on, or "".
 	EnvDroppedBy string
 	Unread       string   // a file that may set more variables, or ""
 	Hints        []string // text around the command that may name its role, the nearest first
@@ -25,8 +25,8 @@ type Launch struct {
 // The limits on one script. A node has at most a few dozen GPUs.
 const maxLaunches, maxNesting = 64, 4
 
-// Launches finds the servers and routers that a script starts. If it shows none, the last command that starts anything stands for them.
-// PlaceOf gives the file and line of an offset.
+// Launches finds the servers and routers that a script starts. If none is recognised, the last command that runs a program
+// is taken for one. placeOf gives the file and line of an offset in the script.
 func Launches(script *shell.Script, placeOf func(offset int) Setting) ([]Launch, error) {
 	launches := launchesIn(script, placeOf, 0)
 	if len(launches) > maxLaunches {
@@ -72,8 +72,8 @@ func launchesIn(script *shell.Script, placeOf func(int) Setting, depth int) (lau
 	return append(launches, innerLaunches(script, placeOf, len(launches) > 0)...)
 }
 
-// innerLaunches finds the P/D servers in here-documents and command substitutions. An export reaches such a server
-// only if it is the script's only one, and runs here. Then the script's last command stands for it.
+// innerLaunches finds the P/D servers in here-documents and command substitutions. It skips one that is the script's only
+// server and runs on this host: an export does reach that one, so Launches takes the script's last command for it.
 func innerLaunches(script *shell.Script, placeOf func(int) Setting, hasOthers bool) (launches []Launch) {
 	for _, span := range script.Inner {
 		text := script.Text[span.Start:min(span.End, len(script.Text))]
@@ -98,7 +98,7 @@ func innerLaunches(script *shell.Script, placeOf func(int) Setting, hasOthers bo
 
 var (
 	flagName = regexp.MustCompile(`(?:^|\s)--?[\w-]+`)
-	// Any other message may be about the command before it.
+	// Only a message about starting is taken to describe the next command. Any other may be about the one before.
 	announcement = regexp.MustCompile(`(?i)^(?:echo|printf|log|info)\w* .*\b(?:start|launch)(?:ing)?\b`)
 )
 
@@ -108,7 +108,7 @@ func hintsOf(text string, call shell.Call) []string {
 	hints := []string{call.Function, flagName.ReplaceAllString(text[call.Start:end], "")}
 	for _, line := range slices.Backward(strings.Split(text[:textfile.LineStart(text, call.Start)], "\n")[:strings.Count(text[:call.Start], "\n")]) {
 		switch line = strings.TrimSpace(line); {
-		case strings.HasPrefix(line, "export "), strings.HasPrefix(line, "# kvtune "): // what kvtune adds must not change the answer
+		case strings.HasPrefix(line, "export "), strings.HasPrefix(line, "# kvtune "): // lines that kvtune inserts must not change the hints
 		case strings.HasPrefix(line, "#"), announcement.MatchString(line):
 			hints = append(hints, line)
 		default:
@@ -123,7 +123,8 @@ func launchesOf(script *shell.Script, call shell.Call, placeOf func(int) Setting
 	for i, word := range call.Words {
 		outer.Words = append(outer.Words, WordsAt(placeOf(call.Starts[i]), []string{word})...)
 	}
-	// A shell variable that two branches of one choice set anew is taken to have lost its earlier values.
+	// Where two branches of one if or case both assign a shell variable, its values from before that statement are
+	// ignored.
 	unset, branches, renewed := map[string]shell.Reach{}, map[string]shell.Span{}, map[string]int{}
 	for _, a := range slices.Backward(script.Assignments) {
 		switch reach := a.Reaches(call); {

@@ -11,11 +11,11 @@ import (
 	"github.com/kvtune/kvtune/internal/shell"
 )
 
-// hiddenFlags marks a command that may get more flags than it spells.
+// hiddenFlags marks a command that may get more flags than it shows, from a variable or a config file.
 const hiddenFlags engine.Option = "hidden_flags"
 
 var (
-	// A name as a flag, a JSON key or a Python field, and what parts it from its value.
+	// An option's name as a flag, a JSON key or a Python field, with the separator that follows it.
 	optionName = regexp.MustCompile(`(?:^|[\s,({'"])(?:--?((?:[\w-]+\.)*[a-z][\w-]*)\+?(?:=|(?:\s|\\\n)+|['"], *|$)|([a-z]\w*)\\*['"]?(?:=|: *))`)
 	// A list, a default for a variable, or a word.
 	optionValue = regexp.MustCompile(`^[\\'" ]*(?:\[([^\]]{0,200})\]|\$\{\w+:?[-=]['"]?([^${}\s'"]+)['"]?\}|((?:-\d|[^-\s'",\\)\]}])[^\s'",\\)\]}]{0,500}))`)
@@ -95,7 +95,7 @@ func (w *Worker) scan(text string, placeOf func(offset int) Setting, r Redactor)
 			modelAt = launcher[1] + len(lead) - 1
 		}
 	}
-	inCommand, inParameters := false, false // past a flag, and in its NIXL parameters; other flags have a num_threads too
+	inCommand, inParameters := false, false // whether a flag has been seen, and whether the scan is in NIXL's parameters; other flags have a num_threads too
 	for at := 0; ; {
 		match := optionName.FindStringSubmatchIndex(text[at:])
 		if modelAt >= 0 && (match == nil || at+match[1] > modelAt) {
@@ -125,7 +125,7 @@ func (w *Worker) scan(text string, placeOf func(offset int) Setting, r Redactor)
 				set(option, value, start)
 			}
 		}
-		at = end // the separator may be what leads the next name
+		at = end // the separator may also be the start of the next match
 	}
 }
 
@@ -166,7 +166,7 @@ func valueOf(option engine.Option, text string) (value Setting, given bool) {
 	return value, value.Value != ""
 }
 
-// keeps reports whether the present value outranks a later one.
+// keeps reports whether an option's present value is kept in spite of a later one.
 func (w *Worker) keeps(option engine.Option, later Setting, isFlag bool) bool {
 	if option == engine.Connector { // of the connectors inside a MultiConnector, NIXL's counts
 		return strings.HasPrefix(w.Option(option), "nixl") && !strings.HasPrefix(strings.ToLower(later.Value), "nixl")

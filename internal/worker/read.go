@@ -44,7 +44,7 @@ func readScript(name string, script *shell.Script, role unit.Role, r *redact.Red
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", name, err)
 	}
-	// The output of env with a command below it is no script, and all of it is exported.
+	// Pasted output of env with a command below it is not a script: all of its variables count as exported.
 	isPaste := !scriptSign.MatchString(script.Text) && !strings.HasSuffix(name, ".sh")
 	var others []Worker
 	for _, l := range launches {
@@ -67,7 +67,7 @@ func readScript(name string, script *shell.Script, role unit.Role, r *redact.Red
 		}
 	}
 	if len(workers) == 0 {
-		return others, routers, nil // the user knows the role better
+		return others, routers, nil // trust the role that the user gave over the one that was inferred
 	}
 	return workers, routers, nil
 }

@@ -125,7 +125,7 @@ func (w *Worker) Role(names ...string) unit.Role {
 // IsDynamo reports whether Dynamo starts the worker. One without a role there decodes for the prefill workers beside it.
 func (w *Worker) IsDynamo() bool { return strings.HasPrefix(w.Option(engine.Launcher), "dynamo.") }
 
-// Transfers reports whether the worker is set up to send or receive KV, through a backend that is known or not.
+// Transfers reports whether the worker is set up to send or receive KV, whether or not its backend is known.
 func (w *Worker) Transfers() bool {
 	return w.Backend() != "" || (w.Has(engine.Mode) && w.Option(engine.Mode) != "null") || (w.Has(engine.ConnectorConfig) && w.Option(engine.Connector) == "")
 }

@@ -19,7 +19,8 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// An Origin says how close a Worker is to what really runs.
+// An Origin is the kind of source that a Worker was read from. A process or a log is closer to what really runs than a
+// file.
 type Origin string
 
 // The origins.
@@ -39,7 +40,7 @@ type Setting struct {
 	Unknown bool `json:"opaque,omitempty"`
 }
 
-// A Worker is one server or router as one source gives it.
+// A Worker is the configuration of one server or router, according to one source.
 type Worker struct {
 	Source string `json:"source"`
 	Line   int    `json:"line,omitempty"` // where it starts in a file that has several, or UCX's line in a log
@@ -71,7 +72,7 @@ type Redactor interface {
 	Text(text string) string
 }
 
-// NoRedaction saves that work for a Worker of which no value is printed or saved.
+// NoRedaction skips that work, for a Worker whose values are never printed or saved.
 var NoRedaction Redactor = verbatim{}
 
 type verbatim struct{}
@@ -171,7 +172,7 @@ func (w *Worker) Has(option engine.Option) bool {
 	return given
 }
 
-// Lacks reports whether the worker's whole command is in sight, and has no such option.
+// Lacks reports whether an option is known to be absent, which needs the worker's whole command line.
 func (w *Worker) Lacks(option engine.Option) bool {
 	return !w.Has(option) && w.Option(engine.Launcher) != "" && !w.Has(hiddenFlags)
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/kvtune/kvtune/ucxenv"
 )
 
-// A Stated is one part of a workload, as the flag that gives it, and where that came from.
+// A Stated is one value of a workload, under the name of the flag that sets it, and where that value came from.
 type Stated struct {
 	Flag  string `json:"flag"`
 	Value string `json:"value,omitempty"`
@@ -48,7 +48,7 @@ const (
 // A Workload is what the workers of a deployment say of their transfers.
 type Workload struct {
 	Stated []Stated
-	// Model is nil where they name none, or one that cannot be sized. ModelError then says so, in the second case.
+	// Model is nil if the workers name none, or one that cannot be sized. In the second case ModelError says why.
 	Model      *profiles.Model
 	ModelError error
 	Env        ucxenv.Pair // the variables whose values are known
@@ -132,7 +132,8 @@ func (l *Workload) warnf(flag, format string, args ...any) {
 	}
 }
 
-// take states a flag by the first of the options that the first worker with any of them has. The result holds until the next call.
+// take records a flag's value from the first worker that has one of the options, and warns if others differ. The pointer
+// that it returns is valid until the next call.
 func (l *Workload) take(flag string, workers []Worker, options ...engine.Option) *Stated {
 	stated, unknownAt := Stated{Flag: flag, From: FromDefault}, ""
 	for _, w := range workers {
@@ -209,7 +210,8 @@ var (
 	hubID  = regexp.MustCompile(`^(?:hf://)?[\w-][\w.-]*/[\w.-]+$`)
 )
 
-// findModel takes the name that a worker serves under only where its model is a path or an alias, which may be anything.
+// findModel finds the workers' model. It falls back on the served model name only where the model is a path or an alias,
+// since those say nothing certain.
 func (l *Workload) findModel(workers []Worker) {
 	stated, tried := Stated{Flag: "model", From: FromDefault}, map[string]bool{}
 	for _, w := range workers {

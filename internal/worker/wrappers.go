@@ -25,7 +25,7 @@ var (
 // The programs that start a command with an env other than their own.
 var envDroppers = strings.Fields("docker podman nerdctl kubectl sudo su ssh pdsh tmux mpirun mpiexec systemd-run")
 
-// envDropperAt names what ends the env at word i of a command line in a script, or is "".
+// envDropperAt names the program or flag at word i that keeps the env from reaching the server, or is "".
 func envDropperAt(words []string, i int, script *shell.Script) string {
 	word, program := words[i], path.Base(words[i])
 	follows := func(programs ...string) bool {
@@ -62,7 +62,8 @@ func exportList(words []string, i int) (items []string, isExport bool) {
 	return strings.Split(list, ","), isExport
 }
 
-// unwrap reads the words ahead of the server's own, and the script that its first one may be.
+// unwrap reads the wrappers ahead of the server's own command, such as env, sudo or docker run. If the command is itself a
+// script, as with sh -c, it gives the launches in that script.
 func (l Launch) unwrap(script *shell.Script, depth int) []Launch {
 	// A variable may hold several of those words.
 	var words []Setting
@@ -124,7 +125,7 @@ func (l *Launch) readWrapper(words []string, i int, at Setting) {
 	}
 }
 
-// stopAt takes the env so far to end at a program.
+// stopAt records that the variables defined so far do not get past a program.
 func (l *Launch) stopAt(program string) {
 	l.EnvDroppedBy, l.Env = cmp.Or(l.EnvDroppedBy, program), slices.Clone(l.Env)
 	for i := range l.Env {
@@ -132,7 +133,7 @@ func (l *Launch) stopAt(program string) {
 	}
 }
 
-// around gives the launches of an inner script what they get from l.
+// around adds l's env and hints to the launches of a script that l runs.
 func (l Launch) around(launches []Launch) []Launch {
 	if len(launches) == 0 {
 		return []Launch{l}

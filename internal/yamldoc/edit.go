@@ -28,7 +28,7 @@ type Editor struct {
 	allowedUses map[*Node]int32
 }
 
-// A change is what the proof expects of one node.
+// A change is what the second parse must show of one node.
 type change struct {
 	rewrites      []textfile.Splice // to a scalar's text
 	replacement   *Value
@@ -98,7 +98,7 @@ func (e *Editor) SetPlain(scalar *Node, text string) {
 	in.splice(scalar.contentStart(), scalar.end(), text)
 }
 
-// valueOf is what YAML reads a scalar or an empty collection as. Any other text fails the proof.
+// valueOf is what YAML reads a scalar or an empty collection as. For any other text the edit fails its verification.
 func valueOf(written string) Value {
 	if alone, err := Parse("", "k: "+written); err == nil && alone.Documents[0].Get("k") != nil {
 		n := alone.Documents[0].Get("k")
@@ -220,7 +220,7 @@ func (e *Editor) spliceRewrites(n *Node, c *change) error {
 	replacement := String(text)
 	replacement.anchor = n.anchor
 	c.replacement = &replacement
-	// Several words, or a quotation, are text whatever they start with, if that start was good before.
+	// Text with a space or a quote is a string whatever it starts with, as long as its first character is unchanged.
 	keepsStart := plainStart.MatchString(text) || (strings.ContainsAny(text, ` "`) && n.text != "" && text[0] == n.text[0])
 	switch {
 	case n.isBlank() && n.parent.IsMap():

@@ -20,7 +20,8 @@ type Node struct {
 	*structure
 }
 
-// A structure is what most nodes lack. Those share noStructure, which halves the memory of a large file.
+// A structure holds the fields that most nodes do not need. Those nodes share noStructure, which halves the memory of a
+// large file.
 type structure struct {
 	anchor   string
 	alias    *Node

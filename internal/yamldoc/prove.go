@@ -84,7 +84,7 @@ func (e *Editor) holds(edited *File) bool {
 	return slices.EqualFunc(e.file.Documents, edited.Documents, e.matchesAfterEdit)
 }
 
-// matchesAfterEdit reports whether after is n as written, aliases unexpanded, with the changes made.
+// matchesAfterEdit reports whether after equals n as written, with its aliases unexpanded and the changes made.
 func (e *Editor) matchesAfterEdit(n, after *Node) bool {
 	own := e.changes[n]
 	if own != nil && own.replacement != nil {

@@ -66,7 +66,7 @@ func (e *Editor) KeepEmptied(collection *Node, written string) {
 // DropEmptied makes a map go too if its only key does.
 func (e *Editor) DropEmptied(wrapper *Node) { e.wrappers[wrapper] = true }
 
-// empty leaves a comment on the key's line where it is.
+// empty replaces a collection by its empty form, and keeps any comment on the key's line.
 func (e *Editor) empty(collection *Node, written string) {
 	replacement := valueOf(written)
 	replacement.anchor, e.change(collection).replacement = collection.anchor, &replacement

@@ -1,7 +1,7 @@
 package yamldoc
 
-// AllowShared says that a change to n, or to anything in it, is meant for the place where the caller found n.
-// A node that several places show through aliases can change once each of them is vouched for.
+// AllowShared declares that a change to n, or to anything in it, is meant for the place where the caller found n. A node
+// that appears in several places through aliases can be changed once this was called for each of them.
 func (e *Editor) AllowShared(n *Node) {
 	if n != nil && e.file.aliased.nodes > 0 {
 		n.eachUse(func(used *Node) { e.allowedUses[used]++ })

@@ -11,8 +11,8 @@ import (
 	"github.com/kvtune/kvtune/internal/textfile"
 )
 
-// The parser gives only a line and a column for each node, so ends are found by scanning.
-// A wrong guess here cannot do harm: the editor proves each result by parsing it.
+// The parser gives only a line and a column for each node, so ends are found by scanning. A wrong guess here cannot do
+// harm: the editor verifies each result by parsing it.
 
 // start is the offset of n, at its anchor or tag if it has one.
 func (n *Node) start() int {

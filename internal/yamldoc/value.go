@@ -10,7 +10,7 @@ import (
 
 const (
 	defaultIndent = 2
-	keysConsulted = 32 // of each map, for its habits
+	keysConsulted = 32 // how many keys of each map are looked at for the file's indentation
 	stringTag     = "!!str"
 )
 
@@ -120,7 +120,7 @@ func (v Value) flowContent() string {
 	return out.String()
 }
 
-// A layout is a file's habits of indentation.
+// A layout is a file's style of indentation.
 type layout struct {
 	mapIndent, listIndent int    // from a key to the map or the dashes under it
 	dash                  string // with the spaces after it
@@ -177,7 +177,7 @@ func indented(lines []string, spaces int) []string {
 	return out
 }
 
-// layout copies the habits of the nearest lists and maps around n.
+// layout copies the indentation of the nearest lists and maps around n.
 func (n *Node) layout() layout {
 	l := layout{mapIndent: -1, listIndent: -1, dash: "- "}
 	f := n.file

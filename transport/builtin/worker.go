@@ -28,7 +28,7 @@ func (w *worker) busyTime() time.Duration {
 	return w.busy
 }
 
-// A socket does its system calls as its worker's turn, and waits for the kernel outside it.
+// A socket makes its system calls under its worker's lock, and waits for the kernel without that lock.
 type socket struct {
 	raw    syscall.RawConn
 	worker *worker

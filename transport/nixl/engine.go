@@ -15,8 +15,8 @@ import (
 const (
 	// stepPause is what vLLM sleeps between two steps that have nothing to compute.
 	stepPause = time.Millisecond
-	// yieldEvery keeps Go's monitor thread asleep. It takes a goroutine that has not yielded for 10 ms for stuck,
-	// and then wakes thousands of times a second, which costs a tenth of the rate where cores are few.
+	// yieldEvery keeps Go's monitor thread asleep. That thread treats a goroutine which has not yielded for 10 ms as
+	// stuck, and then wakes thousands of times a second, which costs a tenth of the rate where cores are few.
 	yieldEvery = 4 * time.Millisecond
 	// drainPause is long for the same reason. Fetching notifications takes no part in a transfer.
 	drainPause = 250 * time.Millisecond
@@ -40,7 +40,7 @@ func (r *rank) submit(batch transport.Batch) {
 
 // step is the engine's thread at the end that posts. It posts, pauses and polls until the backend is closed.
 func (r *rank) step() {
-	runtime.LockOSThread() // for good: NIXL keeps state for each thread that calls it
+	runtime.LockOSThread() // never unlocked: NIXL keeps state for each thread that calls it
 	defer r.Enter()()
 	var live []request
 	for yielded := time.Now(); ; {

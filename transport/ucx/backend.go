@@ -121,8 +121,8 @@ func (b *backend) createWorkers(layout transport.Layout) error {
 	return nil
 }
 
-// startDrivers gives the workers the threads that NIXL does, as far as half the cores go. Beyond that they
-// share: these threads spin, and with more of them than cores a trial would measure the scheduler.
+// startDrivers gives the workers as many threads as NIXL would, up to half the cores. Beyond that, workers share threads:
+// these threads spin, and with more of them than cores a trial would measure the scheduler.
 func (b *backend) startDrivers(layout transport.Layout, loop func(*driver)) {
 	for range min(layout.Threads(), max(1, runtime.GOMAXPROCS(0)/2)) {
 		b.drivers = append(b.drivers, newDriver(b))

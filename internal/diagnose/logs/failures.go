@@ -11,15 +11,15 @@ import (
 
 // failures is what the scanner knows of crashes, and of errors that have no message of their own.
 type failures struct {
-	// Of the line at hand.
-	explained bool   // a message accounts for it
-	unread    []byte // the error on it, unless it is explained
+	// The state of the current line.
+	explained bool   // a known message matches it
+	unread    []byte // the error on it, which is kept unless the line is explained
 
 	explainedAt int // the last line that a message accounted for
 	stoppedAt   int // the last line that tells the worker to shut down, or 0 once that is over
 	aliveAt     int // the last line of this run on which it reported its load
 
-	shapes  map[string]int // the index in Events of a kind and a text without its numbers
+	shapes  map[string]int // by an error's kind and its text without numbers, its index in Events
 	perKind [2]int         // how many errors and how many crashes are kept
 	shape   []byte
 
@@ -28,7 +28,7 @@ type failures struct {
 	frames         map[string]frameKind
 	chainedAt      int                // the last line that links two tracebacks
 	crashedAt      int                // the last line of a crash
-	suspects       []finding.Evidence // exceptions that are crashes unless the worker goes on
+	suspects       []finding.Evidence // exceptions that count as crashes unless the worker is seen to go on
 	onlyImports    bool               // all suspects are failed imports
 }
 
@@ -44,7 +44,8 @@ func explainsItsLine(kind engine.Event) bool {
 	return true
 }
 
-// takesAsFailure notes what an event says about the worker's life, and reports whether nothing more is to be kept of it.
+// takesAsFailure updates the state of crashes and shutdowns for an event. It reports true if that is all that is to be
+// kept of the event.
 func (s *scanner) takesAsFailure(kind engine.Event, quote []byte) bool {
 	s.explained = s.explained || explainsItsLine(kind)
 	switch kind {
@@ -80,10 +81,10 @@ func (s *scanner) crash(text []byte) {
 
 func (s *scanner) stopping() bool { return s.stoppedAt > 0 }
 
-// longestDrain is in lines. Work that goes on for longer after a shutdown is that of another worker in the same log.
+// longestDrain is how many lines of work may follow a shutdown. Anything later is from another worker in the same log.
 const longestDrain = 200
 
-// alive is for a line that only a worker that is serving logs.
+// alive handles a line that only a serving worker logs.
 func (s *scanner) alive() {
 	s.Starting = false
 	if s.aliveAt, s.suspects = s.Lines, s.suspects[:0]; s.Lines-s.stoppedAt > longestDrain {
@@ -98,7 +99,8 @@ func (s *scanner) served() {
 	s.LastServed = s.Lines
 }
 
-// started is for a line of a worker's start. If it had been serving, it did not survive the exceptions before that.
+// started handles a line of a worker's start-up. If the worker had been serving, it did not survive the exceptions before
+// this line.
 func (s *scanner) started() {
 	if s.aliveAt > 0 {
 		s.confirmSuspects()
@@ -120,10 +122,10 @@ func (s *scanner) confirmSuspects() {
 	s.suspects = s.suspects[:0]
 }
 
-// watching reports whether lines without a needle matter too.
+// watching reports whether every line has to be read, and not only those that hold a known substring.
 func (s *scanner) watching() bool { return s.trace.open || len(s.suspects) > 0 }
 
-// signsOfLife are too common to be needles. They are looked for only after an exception.
+// signsOfLife are too common to search every line for. They are looked for only after an exception.
 var signsOfLife = [][]byte{[]byte(`HTTP/1.1" 2`), []byte(`HTTP/1.1" 4`)}
 
 // showsLife is false for a scrape, which the API server answers after its engine has died.
@@ -152,7 +154,7 @@ func (s *scanner) endLine(line []byte) {
 
 func (s *scanner) endLog() {
 	if s.trace.open && s.Lines > s.trace.start && (!s.trace.headless || s.trace.logged) {
-		// The error that announced it says more than its missing end does.
+		// If a known error announced the traceback, report that and not the missing end.
 		s.explained = s.explainedAt > 0 && s.explainedAt >= s.trace.start-leadIn
 		s.closeTraceback([]byte("a traceback that the log cuts short"), s.trace.start)
 	}
@@ -173,7 +175,7 @@ func phraseIn(quote string) string {
 	return strings.ReplaceAll(`Q(?:[^Q\s]*(?:\s+[^Q\s]+){2,}\s*|[^Q]*[^[:ascii:]][^Q]*)(?:Q|$)`, "Q", quote)
 }
 
-// keepFailure counts an error with the earlier ones of its shape.
+// keepFailure records an error, or counts it with an earlier one that differs only in its numbers.
 func (s *scanner) keepFailure(kind engine.Event, text []byte, line int) {
 	s.shape = append(s.shape[:0], kind...)
 	for _, c := range text[:min(len(text), messageRadius)] {
@@ -194,7 +196,7 @@ func (s *scanner) keepFailure(kind engine.Event, text []byte, line int) {
 	}
 }
 
-// sourceParsers read the lines that the code that moves KV logs under the name of its file.
+// sourceParsers read the lines that KV transfer code logs under the name of its source file.
 func sourceParsers() []lineParser {
 	names := librarySources
 	for _, e := range engine.All() {

@@ -13,7 +13,8 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// promptMarkers lead users' prompts and outputs, which may quote any error and are nobody else's business. The rest of such a line is not read.
+// promptMarkers come before users' prompts and outputs, which are private and may quote any error. The rest of such a line
+// is not read.
 var promptMarkers = []string{
 	"Received request ", "Generated response ", "Generated text", "Receive: obj=", "Finish: obj=", "Dumping input data", "input_value=", "GenerateReqInput(",
 	` prompt: '`, ` prompt: "`, ` prompt='`, ` prompt="`, `"prompt":`, `'prompt':`, `"content":`, `'content':`, `"messages":`, `'messages':`, `'input': `,
@@ -47,7 +48,8 @@ var lineParsers = append(sourceParsers(), []lineParser{
 	{" LLM engine (v", optionAt(engine.Version, `engine \(v([\w.+-]+)\)`)},
 }...)
 
-// numberAfter reads the number after a label. A number that runs into other output may be cut, and is not taken.
+// numberAfter reads the number after a label. It rejects one that runs into other output, since that may have been cut
+// short.
 func numberAfter(line []byte, label string) (float64, bool) {
 	at := bytes.Index(line, []byte(label))
 	if at < 0 {
@@ -65,7 +67,7 @@ func numberAfter(line []byte, label string) (float64, bool) {
 	return value, err == nil && traffic.Plausible(value)
 }
 
-// optionalNumber is the first of the labelled figures that the line has, over scale.
+// optionalNumber is the number after the first of the labels that the line has, divided by scale, or nil.
 func optionalNumber(line []byte, scale float64, labels ...string) *float64 {
 	for _, label := range labels {
 		if value, ok := numberAfter(line, label); ok {
@@ -75,7 +77,7 @@ func optionalNumber(line []byte, scale float64, labels ...string) *float64 {
 	return nil
 }
 
-// near bounds the work on a line that holds a needle many times.
+// near gives the part of a line around an offset, which bounds the work on a line that holds a substring many times.
 func near(line []byte, at, before int) []byte {
 	return line[max(at-before, 0):min(at+messageRadius, len(line))]
 }
@@ -94,7 +96,8 @@ func (s *scanner) vllmTransfers(line []byte, at int) {
 	}
 	s.served()
 	took, window := traffic.Span(milliseconds, time.Millisecond), reportInterval
-	// Transfers that outlast the interval began before it. Only in a standing backlog do as many end in every interval.
+	// Transfers that take longer than the interval began before it, so their own time is the window. Only in a steady
+	// backlog do as many end in every interval.
 	if took > reportInterval && !s.backlog {
 		window = took
 	}
@@ -158,7 +161,8 @@ var sglangBatch = [][]byte{[]byte("Decode batch"), []byte("Prefill batch")}
 // provingBatches is how many batches prefill has to run, with transfers under way, to show that an earlier error has passed.
 const provingBatches = 100
 
-// countPrefillBatch stands in for the line that SGLang's prefill lacks: it logs the transfers that fail, and not those that end well.
+// countPrefillBatch infers successful transfers from prefill's batches, since SGLang's prefill logs only the transfers
+// that fail.
 func (s *scanner) countPrefillBatch(line []byte) {
 	if inFlight, _ := numberAfter(line, "#inflight-req: "); inFlight > 0 {
 		if s.batches%provingBatches == 0 {
@@ -201,7 +205,8 @@ func (s *scanner) sglangLoad(line []byte, at int) {
 	s.load(line, load)
 }
 
-// skipsLoad saves parsing a line that shows running requests and will not be kept. The line starts with label.
+// skipsLoad reports whether a line with running requests will not be sampled, so that it need not be parsed. The line
+// starts with label.
 func (s *scanner) skipsLoad(line []byte, label string) bool {
 	return len(line) > len(label) && line[len(label)] != '0' && s.loads.skipsNext()
 }

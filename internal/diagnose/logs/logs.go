@@ -40,7 +40,8 @@ func (s *Summary) Empty() bool {
 	return len(s.Events)+len(s.Configs)+len(s.Transfers)+len(s.Loads)+s.Idle == 0
 }
 
-// An Event is the first sight of a message, and how often it came with the same values: in a flood, roughly.
+// An Event is the first occurrence of a message, and how often it came with the same values. In a flood of one message the
+// count is approximate.
 type Event struct {
 	Kind     engine.Event     `json:"kind"`
 	At       finding.Evidence `json:"at"`
@@ -60,19 +61,20 @@ func (e Event) Value(index int) string {
 const (
 	// eventsPerMessage bounds the different values that are kept for one wording.
 	eventsPerMessage = 16
-	// A pattern is tried on this many lines, and then on one in sampleEvery, so that a flood of one message reads fast.
+	// A pattern is tried on its first unsampledLines lines, and then on one in sampleEvery, so that a flood of one message
+	// reads fast.
 	unsampledLines, sampleEvery = 2000, 257
-	// messageRadius is how far around its needle a message is looked for.
+	// messageRadius is how many bytes around its substring a message is looked for.
 	messageRadius = 1024
 )
 
-// A lineParser is a line with figures or settings in it.
+// A lineParser reads figures or settings from the lines that hold its substring.
 type lineParser struct {
 	substring string
 	read      func(s *scanner, line []byte, at int)
 }
 
-// The lineMatcher are those of lineParsers, then those of knownMessages, then promptMarkers.
+// lineMatcher has the substrings of lineParsers, then those of knownMessages, then promptMarkers.
 var lineMatcher = func() *matcher {
 	var all []string
 	for _, form := range lineParsers {
@@ -90,10 +92,10 @@ type scanner struct {
 
 	hits      []hit
 	plain     []byte  // the line without its colour codes
-	tries     []int   // by needle
-	kept      [][]int // by event form, the indexes in Events
+	tries     []int   // by substring
+	kept      [][]int // by known message, the indexes in Events
 	options   worker.Worker
-	hosts     []string // of the UCX lines in Sheets
+	hosts     []string // of the UCX lines in Configs
 	transfers downsampled[traffic.Transfers]
 	loads     downsampled[traffic.Load]
 	backlog   bool // the last transfers that vLLM reported took longer than its report interval
@@ -144,7 +146,7 @@ func (s *scanner) scan(line []byte) {
 	}
 }
 
-// message reads one line, whose needles are in s.hits.
+// message reads one line, whose matches are in s.hits.
 func (s *scanner) message(line []byte) {
 	firstEvent, firstPrompt := len(lineParsers), len(lineParsers)+len(knownMessages)
 	for _, h := range s.hits {
@@ -165,8 +167,8 @@ func (s *scanner) message(line []byte) {
 	s.endLine(line)
 }
 
-// sample thins out the costly work on a message that floods the log.
-// It gives the number of lines that this one stands for, or 0 if it is to be passed over.
+// sample limits the costly work on a message that floods the log. It gives the number of lines that this one stands for,
+// or 0 if it is to be skipped.
 func (s *scanner) sample(substring int) int {
 	switch s.tries[substring]++; {
 	case s.tries[substring] <= unsampledLines:
@@ -190,7 +192,7 @@ func (s *scanner) event(h hit, line []byte) {
 	standsFor := 1
 	if form.Pattern != nil {
 		if standsFor = s.sample(h.substring); standsFor == 0 {
-			// In a flood, a line is taken to be what the earlier ones were.
+			// In a flood, a skipped line is assumed to match as the earlier ones did.
 			s.explained = s.explained || (len(s.kept[index]) > 0 && explainsItsLine(form.Event))
 			return
 		}
@@ -232,7 +234,7 @@ func (s *scanner) finish() *Summary {
 	return &s.Summary
 }
 
-// keptSamples bounds a thinned series. It is even.
+// keptSamples bounds a downsampled series. It must be even.
 const keptSamples = 64
 
 // downsampled keeps an evenly spaced sample of a series whose length is not known beforehand.
@@ -241,7 +243,7 @@ type downsampled[T any] struct {
 	seen, shift int
 }
 
-// skipsNext counts the next item and reports true, unless it is one to keep.
+// skipsNext reports whether the next item is to be skipped, and if so counts it.
 func (t *downsampled[T]) skipsNext() bool {
 	if t.seen&(1<<t.shift-1) == 0 {
 		return false

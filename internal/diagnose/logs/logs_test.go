@@ -170,7 +170,7 @@ func TestALongLogIsSampledEvenlyAndStaysSmall(t *testing.T) {
 	assert.InDelta(t, 10_000, s.Events[0].Count, sampleEvery)
 }
 
-func TestNeedlesAreFoundWhereverTheyLie(t *testing.T) {
+func TestSubstringsAreFoundWhereverTheyLie(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		part := rapid.OneOf(rapid.SampledFrom(lineMatcher.substrings), rapid.SliceOfN(rapid.Byte(), 0, 9))
 		line := slices.Concat(rapid.SliceOfN(part, 0, 5).Draw(t, "parts")...)

@@ -5,11 +5,11 @@ import (
 	"encoding/binary"
 )
 
-// A matcher finds which of many fixed strings a line holds, and looks at only one position in six to do it.
-// Wherever a needle lies, one of its first six 4-byte pieces starts at such a position.
+// A matcher finds which of many fixed substrings a line holds. It hashes the 4 bytes at only every sixth position:
+// wherever a substring lies, one of its first six 4-byte pieces starts at such a position.
 type matcher struct {
 	substrings [][]byte
-	// slots has, for the hash of each piece, an index into pieces; 0 means that no needle has it.
+	// slots has, for the hash of each piece, an index into pieces; 0 means that no substring has it.
 	slots  [1 << slotBits]uint16
 	pieces [][]piece
 }
@@ -48,10 +48,10 @@ func newMatcher(substrings []string) *matcher {
 	return set
 }
 
-// A hit is a needle and where it starts.
+// A hit is the index of a substring, and where it starts in the line.
 type hit struct{ substring, at int }
 
-// find appends every place where line has a needle.
+// find appends every place where line has one of the substrings.
 func (s *matcher) find(hits []hit, line []byte) []hit {
 	for at := 0; at+gramSize <= len(line); at += stride {
 		gram := binary.LittleEndian.Uint32(line[at:])

@@ -14,7 +14,7 @@ import (
 	"github.com/kvtune/kvtune/internal/redact"
 )
 
-// otherKinds tell a file that was given to the wrong flag.
+// otherKinds recognise a file that was given to the wrong flag.
 var otherKinds = []struct {
 	sign       *regexp.Regexp
 	kind, flag string

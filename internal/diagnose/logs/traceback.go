@@ -55,7 +55,7 @@ func (s *scanner) openTraceback(line []byte, at int) {
 	}
 }
 
-// contained notes a line that announces an exception which the process survives.
+// contained records a line that announces an exception which the process survives.
 func (s *scanner) contained([]byte, int) { s.threadFailedAt = s.Lines }
 
 // frame opens a traceback in an excerpt that starts after its first line.
@@ -152,7 +152,7 @@ func (s *scanner) closeTraceback(exception []byte, line int) {
 		s.crash(exception)
 	// The message of a request's own error may repeat its prompt.
 	case containsAny(name, harmlessExceptions), t.request && !bytes.HasSuffix(name, []byte("DeadError")), t.mild && (isImport || !t.transfer):
-		// What it was raised from, just before, was as harmless.
+		// The exception that this one was chained to is harmless too.
 		if last := len(s.suspects) - 1; last >= 0 && t.chained {
 			s.suspects = s.suspects[:last]
 		}

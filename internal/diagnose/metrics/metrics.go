@@ -77,7 +77,7 @@ var knownSeries = func() map[string]engine.Series {
 	return all
 }()
 
-// families are the names in figures, without a label's value.
+// families are the names in knownSeries, without a label's value.
 var families = func() map[string]bool {
 	names := map[string]bool{}
 	for name := range knownSeries {

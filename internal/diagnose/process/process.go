@@ -239,7 +239,7 @@ func (t Table) describe(pid int, r *redact.Redactor) (Snapshot, error) {
 	return s, nil
 }
 
-// ancestors is how far up an engine's first process can be: server, engine core, worker.
+// ancestors is how many levels up the engine's first process can be: server, engine core, worker.
 const ancestors = 4
 
 // readSettings takes the env and the command line from the nearest of the process and its ancestors that still has them.

@@ -49,7 +49,7 @@ type socketCounters struct {
 	connecting, backingOff, listening bool
 }
 
-// leastRate is above what an engine's control connections carry.
+// leastRate is above what an engine's control connections carry, so slower sockets are left out.
 const leastRate unit.Rate = 0.02
 
 const keptSockets = 64
@@ -81,7 +81,8 @@ func activeSockets(before, after map[flow]socketCounters, window time.Duration) 
 	return active[:min(len(active), keptSockets)]
 }
 
-// joined is a connection's flows as one. A further flow that gets no answer is no fault of the connection's.
+// joined merges a connection's flows into one Socket. It ignores an extra flow that gets no answer, since the connection
+// works without it.
 func joined(flows []Socket, window time.Duration) Socket {
 	opened := slices.DeleteFunc(slices.Clone(flows), func(s Socket) bool { return s.Unanswered })
 	if len(opened) < 2 {

@@ -50,7 +50,7 @@ func Dstack(s Spec) (*Job, error) {
 		token := File{Name: path.Join(ShippedDir, "token"), Data: []byte(rand.Text() + "\n"), Secret: true}
 		shipped, flags = append(shipped, token), []string{"--token-file", token.Name}
 	}
-	// One failed job ends a run, and a node that is lost must not take rank 0's result with it.
+	// dstack ends a run when any job fails, so only rank 0 may fail: a lost node must not cost its result.
 	commands = append(commands, fmt.Sprintf(`{ %s || test "$DSTACK_NODE_RANK" != 0; }`, s.command(flags...)))
 
 	task := yamldoc.Map().With("type", yamldoc.String("task")).With("name", yamldoc.String(s.Name))

@@ -69,7 +69,7 @@ type Worker struct {
 // Workers are what a job copies its machines from.
 type Workers = unit.PerRole[Worker]
 
-// WorkersAmong picks a prefill and a decode worker. Where none shows its role, the one model server stands for both.
+// WorkersAmong picks a prefill and a decode worker. If no server shows its role, the first one is used for both.
 func WorkersAmong(servers []*deploy.Server) (Workers, error) {
 	var workers Workers
 	var roleless Worker
@@ -183,7 +183,8 @@ func (s Spec) command(flags ...string) string {
 	return strings.Join(words, " ")
 }
 
-// quote also parts a $ from what follows it, since dstack and Kubernetes expand $$, ${{ and $( before any shell does.
+// quote quotes for the shell, and also separates each $ from what follows it, since dstack and Kubernetes expand $$, ${{
+// and $( before any shell sees them.
 func quote(word string) string { return strings.ReplaceAll(shell.Quote(word), "$", "$''") }
 
 // copyKeys adds to a map each key that one of the sources has, from the first that does.
