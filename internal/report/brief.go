@@ -37,9 +37,9 @@ func (p *Printer) brief(r *result.Result) {
 		p.dense = cut >= noBlanks
 		p.answer(s)
 		p.settings(s.Settings, cut < noReasons)
-		p.paragraph(plain, s.Remarks...)
+		p.paragraph(s.Remarks...)
 		p.briefFindings(findings, cut)
-		p.paragraph(plain, s.Measured, "--details has the rest.")
+		p.paragraph(s.Measured, "--details has the rest.")
 		p.next(s.Next)
 	})
 }
@@ -56,10 +56,10 @@ func (p *Printer) answer(s summary) {
 	p.timeBars(s.Bars)
 }
 
-func (p *Printer) paragraph(c colour, sentences ...string) {
+func (p *Printer) paragraph(sentences ...string) {
 	if text := joinSentences(sentences...); text != "" {
 		p.gap()
-		p.wrap(c, "", text)
+		p.wrap(plain, "", text)
 	}
 }
 

@@ -94,7 +94,7 @@ func TestAMissedCapIsAWarning(t *testing.T) {
 	fleet.Nodes, fleet.Coverage.Pairs = make([]result.Node, 3), 2
 	fleet.Pairs = []result.Pair{{Ranks: result.Ranks{Decode: 1}, Rate: 9, Basis: fleet.Basis}, {Ranks: result.Ranks{Decode: 2}, Rate: 10, AgedRate: 2, Basis: unit.Modelled}}
 	text := unwrapped(briefOf(fleet, widest))
-	for _, want := range []string{"slowest pair (0 to 2) 4 s", "The slowest pair, rank 0 to rank 2, misses the cap", "not all measured with the same"} {
+	for _, want := range []string{"2 of 2 pairs of nodes, and the slowest misses the cap", "slowest pair (0 to 2) 4 s", "The slowest pair, rank 0 to rank 2, misses the cap", "not all measured with the same"} {
 		assert.Contains(t, text, want)
 	}
 }
@@ -103,6 +103,9 @@ func TestTheHeadlineClaimsNoGainThatWasNotShown(t *testing.T) {
 	for want, change := range map[string]func(r *result.Result){
 		"No gain over your present env was shown. With these UCX settings one request's KV (953.67 MiB) crosses in 1 s, against 2 s now.": func(r *result.Result) {
 			r.Candidates[1].Marks, r.Search.AgainstBase = []result.Mark{result.Base}, result.TiesBase
+		},
+		"against 1 s now. That leaves 1 s of the 2 s TTFT cap for queueing and prefill. On a server that has just started it takes 400 ms, against 800 ms now.": func(r *result.Result) {
+			r.Candidates[0].Fresh.Median, r.Candidates[0].Aged.Median = 10, 8
 		},
 		"crosses in an estimated 1 s":            func(r *result.Result) { r.Basis = unit.Modelled },
 		"too it may take as little as 500 ms":    func(r *result.Result) { r.NIXL.UpperBound = true },

@@ -55,16 +55,12 @@ func missedCap(r *result.Result) []finding.Finding {
 		return nil
 	}
 	if !r.KV.MissesCap() {
-		pair := r.SlowestPair()
-		if pair == nil {
-			return nil
-		}
-		kv := result.KV{Tuned: timeAt(r, pair.Slowest()), Cap: r.KV.Cap}
+		kv := slowestPairKV(r)
 		if !kv.MissesCap() {
 			return nil
 		}
 		f := capFinding(r.Transfer, kv)
-		f.Summary = fmt.Sprintf("The slowest pair, %s, misses the cap. %s", pair.Ranks, f.Summary)
+		f.Summary = fmt.Sprintf("The slowest pair, %s, misses the cap. %s", r.SlowestPair().Ranks, f.Summary)
 		return []finding.Finding{f}
 	}
 	f := capFinding(r.Transfer, *r.KV)
@@ -148,7 +144,7 @@ func nextStep(r *result.Result, how Invocation) result.Next {
 	case finding.HasError(r.Findings):
 		return result.Next{Command: "kvtune explain " + string(r.Findings[0].ID)}
 	case r.Loopback && !r.IsFleet() && r.Running == nil:
-		return result.Next{Advice: "run kvtune serve on a prefill node, and the line that it prints on a decode node."}
+		return result.Next{Advice: "run kvtune serve on a prefill node. It prints the line to run on a decode node."}
 	case !r.Tuned():
 		return result.Next{Advice: "kvtune tune looks for faster settings, with the same host and workload."}
 	case len(r.Env.Prefill)+len(r.Env.Decode) == 0 && r.NIXL == nil && r.Multipath == nil:

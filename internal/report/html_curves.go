@@ -16,7 +16,6 @@ import (
 )
 
 // A candidate of this family moved the KV in other blocks, which neither its env nor its threads show.
-const blockSizeFamily = "block size"
 
 // A segmentSweep is candidates that differ in nothing but the segment size, so that a line may join them.
 type segmentSweep struct {
@@ -29,7 +28,7 @@ type segmentSweep struct {
 func segmentSweeps(candidates []result.Candidate) (sweeps []segmentSweep) {
 	for _, c := range candidates {
 		size, regular := segmentSizeOf(c.Env)
-		if !regular || !c.Fresh.Known() || c.Family == blockSizeFamily {
+		if !regular || !c.Fresh.Known() || c.Family == result.BlockSizeFamily {
 			continue
 		}
 		otherEnv := c.Env.Without(ucxenv.TXSegSize, ucxenv.RXSegSize)

@@ -41,7 +41,7 @@ func TestACurveJoinsOnlyCandidatesThatDifferInSegmentSize(t *testing.T) {
 		func(c *result.Candidate) { c.Env.Decode["UCX_USE_MT_MUTEX"] = "y" },
 		func(c *result.Candidate) { c.Env.Decode[ucxenv.TXSegSize] = "16k" },
 		func(c *result.Candidate) { c.Env = c.Env.With(ucxenv.Both(ucxenv.Set{ucxenv.RXSegSize: "8m"})) },
-		func(c *result.Candidate) { c.Family = blockSizeFamily },
+		func(c *result.Candidate) { c.Family = result.BlockSizeFamily },
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		// Each variant has a rate of its own whatever the size, so every true curve is flat.

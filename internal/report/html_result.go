@@ -100,7 +100,7 @@ func summariseProbe(r *result.Result) summary {
 		s.Headline = append(s.Headline, "The link's rate was not measured.")
 	}
 	if !faulty && !r.Loopback {
-		s.Headline = append(s.Headline, "No fault found in what was checked.")
+		s.Headline = append(s.Headline, noFault)
 	}
 	return s
 }

@@ -11,7 +11,10 @@ import (
 	"github.com/kvtune/kvtune/probe"
 )
 
-const notMeasured = "not measured"
+const (
+	notMeasured = "not measured"
+	noFault     = "No fault found in what was checked."
+)
 
 var limitWords = map[probe.Limit]string{
 	probe.LimitLink:   "the link",
@@ -33,7 +36,7 @@ func Probe(p *Printer, r *result.Result) {
 	p.multipath(r)
 	p.findings(r.Findings)
 	if len(r.Findings) == 0 && !r.Link.Loopback {
-		p.heading("No fault found in what was checked.")
+		p.heading(noFault)
 	}
 	p.unchecked(uncheckedOfProbe(r))
 }

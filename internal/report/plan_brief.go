@@ -30,7 +30,7 @@ func (p *Printer) Plan(doc *Plan) {
 		}
 		p.briefFindings(doc.Findings, max(0, cut-noNotes))
 		p.planNotes(doc.Notes, max(0, min(noNotes-cut, len(doc.Notes))))
-		p.paragraph(plain, planBasis(doc), "--details has every split and assumption.")
+		p.paragraph(planBasis(doc), "--details has every split and assumption.")
 		p.next(doc.Next)
 	})
 }

@@ -16,7 +16,7 @@ const mostSplitRows = 15
 func (p *Printer) planDetails(doc *Plan) {
 	p.planAnswer(doc)
 	p.planSettings(doc)
-	p.paragraph(plain, planBasis(doc))
+	p.paragraph(planBasis(doc))
 	p.stated("  ", doc.Stated)
 	for _, note := range doc.Notes {
 		p.wrap(yellow, "note: ", note)

@@ -31,7 +31,7 @@ func summarise(r *result.Result) summary {
 		return s
 	}
 	s.Bars, s.Cap = barsOf(r), r.KV.Cap
-	s.Headline = withoutEmpty(slices.Concat(headline(r), []string{describeCap(r.Transfer, *r.KV)}, furtherGains(r), []string{describeLimit(r), describePairs(r)})...)
+	s.Headline = withoutEmpty(slices.Concat(headline(r), []string{describeCap(r.Transfer, *r.KV), gainOnOtherServer(r)}, furtherGains(r), []string{describeLimit(r), describePairs(r)})...)
 	s.Settings, s.Remarks, s.Caveats, s.Measured = settingsOf(r), remarksOf(r), caveatsOf(r), describeMeasurement(r)
 	return s
 }
@@ -88,6 +88,22 @@ func headline(r *result.Result) []string {
 	return []string{joinSentences(before, answer+".")}
 }
 
+// gainOnOtherServer says why settings are recommended although the time that the report leads with is no shorter. It is "" otherwise.
+func gainOnOtherServer(r *result.Result) string {
+	assured, now := r.Assured(), present(r)
+	if now == nil || !now.Aged.Known() || now.Slowest() < assured.Slowest() {
+		return ""
+	}
+	server, with, without := freshServer, assured.Fresh.Median, now.Fresh.Median
+	if assured.Aged.Median > with {
+		server, with, without = agedServer, assured.Aged.Median, now.Aged.Median
+	}
+	if with <= without {
+		return ""
+	}
+	return fmt.Sprintf("On %s it takes %s, against %s now.", server, describeTime(timeAt(r, with)), describeTime(timeAt(r, without)))
+}
+
 // furtherGains are those that not every user can have.
 func furtherGains(r *result.Result) []string {
 	var sentences []string
@@ -119,15 +135,28 @@ func describeLimit(r *result.Result) string {
 }
 
 func describePairs(r *result.Result) string {
-	switch {
-	case !r.IsFleet():
+	if !r.IsFleet() {
 		return ""
-	case len(r.Pairs) == 0:
+	} else if len(r.Pairs) == 0 {
 		return "No pair of nodes was measured with this env."
-	case r.Coverage.Sampled:
-		return fmt.Sprintf("The env was checked on a sample of %d of the %d pairs of nodes, as --budget had no room for all.", len(r.Pairs), r.Coverage.Pairs)
 	}
-	return fmt.Sprintf("The env was checked on %d of %d pairs of nodes.", len(r.Pairs), r.Coverage.Pairs)
+	text := fmt.Sprintf("The env was checked on %d of %d pairs of nodes", len(r.Pairs), r.Coverage.Pairs)
+	if r.Coverage.Sampled {
+		text += " (a sample, as --budget had no room for all)"
+	}
+	if slowestPairKV(r).MissesCap() && !r.KV.MissesCap() {
+		text += ", and the slowest misses the cap"
+	}
+	return text + "."
+}
+
+// slowestPairKV has no time where no pair was measured.
+func slowestPairKV(r *result.Result) result.KV {
+	kv := result.KV{Cap: r.KV.Cap}
+	if pair := r.SlowestPair(); pair != nil {
+		kv.Tuned = timeAt(r, pair.Slowest())
+	}
+	return kv
 }
 
 func caveatsOf(r *result.Result) []string {

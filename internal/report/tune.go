@@ -63,7 +63,7 @@ func Bench(p *Printer, r *result.Result) {
 	p.settings(s.Settings, false)
 	p.replay(r)
 	p.candidates(r)
-	p.paragraph(plain, describeHold(r))
+	p.paragraph(describeHold(r))
 	p.multipath(r)
 	p.findings(r.Findings)
 	p.gap()
@@ -209,7 +209,7 @@ func (p *Printer) advice(r *result.Result) {
 		p.heading("Block size")
 		p.wrap(plain, "  ", advice)
 	}
-	p.paragraph(plain, describeHold(r))
+	p.paragraph(describeHold(r))
 }
 
 func describeMemoryCost(r *result.Result) string {

@@ -54,6 +54,9 @@ type Family struct {
 	Outcome string   `json:"outcome"` // the same in words
 }
 
+// BlockSizeFamily names the one family whose candidates replay another transfer than the result's.
+const BlockSizeFamily = "block size"
+
 // An Effect is what one setting did to the rate.
 type Effect struct {
 	Setting string        `json:"setting"`

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/kvtune/kvtune/internal/race"
+	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
 	"github.com/kvtune/kvtune/ucxenv"
@@ -17,7 +18,7 @@ const (
 	familyConcurrency = "send concurrency"
 	familyBuffers     = "socket buffers"
 	familyDevices     = "network device"
-	familyBlocks      = "block size"
+	familyBlocks      = result.BlockSizeFamily
 	familyBase        = "your env"
 )
 
