@@ -30,7 +30,7 @@ func (f *endFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&t.Kubectl.Context, "context", "", "the kubectl `context` (default the current one)")
 	flags.StringVar(&t.Dstack, "dstack", "", "use the replicas of this running service (`run`), through your dstack CLI")
 	for _, role := range unit.Roles() {
-		flags.StringVar(t.On.Of(role), string(role)+"-on", "", "the one `end` to take for "+string(role)+": ssh:HOST or pod:NAME[/CONTAINER]")
+		flags.StringVar(t.On.Of(role), string(role)+"-on", "", "the `worker` to use as "+string(role)+": ssh:HOST or pod:NAME[/CONTAINER]")
 	}
 	flags.StringVar(&f.sshCommand, "ssh-command", "", "the ssh `command` with its options, such as \"ssh -i key.pem\"")
 	flags.StringVar(&t.Binary, "ssh-binary", "", "copy this kvtune `file` to the other hosts or pods (default this one, or a build beside it)")

@@ -58,9 +58,9 @@ func (f *workloadFlags) register(flags *pflag.FlagSet) {
 	set.Var(countFlag(&v.Concurrency, 1), "concurrency", "clients, most of which are decoding")
 	set.Var(ttftFlag(&v.MaxTTFT), "max-ttft", "cap on the time to first token, such as 1s or 675ms")
 	set.StringVar(&f.log, "from-log", "", "in place of a model, take the bytes and descriptors that vLLM measured from this log `file`")
-	set.Var(choiceFlag(&f.op, profiles.Read, profiles.Write), "op", "bare shape: decode reads, or prefill writes (default: as the engine does)")
-	set.Var(countFlag(&f.descriptors, 1), "descriptors", "bare shape: descriptors in one transfer")
-	set.Var(sizeFlag(&f.descriptorSize), "descriptor-size", "bare shape: size of each descriptor")
+	set.Var(choiceFlag(&f.op, profiles.Read, profiles.Write), "op", "without a model: decode reads, or prefill writes (default: as the engine does)")
+	set.Var(countFlag(&f.descriptors, 1), "descriptors", "without a model: descriptors in one transfer")
+	set.Var(sizeFlag(&f.descriptorSize), "descriptor-size", "without a model: size of each descriptor")
 	set.Var(countFlag(&f.inflight, 1), "inflight", "transfers under way at once (default 2)")
 	flags.AddFlagSet(set)
 	f.set = set

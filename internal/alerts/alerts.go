@@ -54,7 +54,7 @@ func whyNoRate(m metrics, tuned *result.Result) string {
 	case tuned.Loopback:
 		return "the result is from loopback; tune between a prefill and a decode node"
 	case tuned.Basis == unit.Modelled:
-		return "the result is modelled; tune again where the workers run"
+		return "the result is an estimate; tune again where the workers run"
 	case tuned.Rate <= 0:
 		return "the result has no rate"
 	}

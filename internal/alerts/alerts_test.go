@@ -166,7 +166,7 @@ func TestAnAlertSaysWhatItSawAndKeepsTextAsText(t *testing.T) {
 			"exp_labels": object{"severity": "warning", "namespace": "llm", "pod": "d", "instance": "d:8000", "model_name": "m"},
 			"exp_annotations": object{
 				"summary": "KV transfers on d are well below the tuned rate.",
-				"description": `In the last 10 minutes its KV moved at an estimated 2.8 Gbit/s, against 8.00 Gbit/s when tuned ({{{ $value }} - alert: "x" #). ` +
+				"description": `In the last 10 minutes its KV moved at an estimated 2.8 Gbit/s, against 8.00 Gbit/s when tuned (an estimate). ` +
 					"The tuned env may be missing, the link may be slower or shared with other workers, or requests may come in bursts. " +
 					"Next: kvtune diagnose --kube --namespace llm --from 'my {{ .kv }}.json'",
 			},
@@ -178,7 +178,7 @@ func TestNoRateAlertWithoutGrounds(t *testing.T) {
 	for why, change := range map[string]func(*result.Result){
 		"prefill compute": func(r *result.Result) { r.Engine = profiles.SGLang },
 		"loopback":        func(r *result.Result) { r.Loopback = true },
-		"modelled":        func(r *result.Result) { r.Basis = unit.Modelled },
+		"an estimate":     func(r *result.Result) { r.Basis = unit.Modelled },
 		"no rate":         func(r *result.Result) { r.Rate = 0 },
 	} {
 		r := tuned(profiles.VLLM, 1)

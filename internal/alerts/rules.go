@@ -54,7 +54,7 @@ func slow(m metrics, tuned *result.Result) rule {
 		summary: "KV transfers on " + thisWorker + " are well below the tuned rate.",
 		description: fmt.Sprintf(`%s its KV moved at an estimated {{ printf "%%.3g" $value }} Gbit/s, against %s when tuned (%s). `+
 			"The tuned env may be missing, the link may be slower or shared with other workers, or requests may come in bursts.",
-			lately, rate, literal(string(tuned.Basis))),
+			lately, rate, tuned.Basis.Describe()),
 	}
 }
 

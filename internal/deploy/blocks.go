@@ -80,7 +80,7 @@ func (b Block) Caveat() string {
 	if !b.rolls() || b.Env.Prefill[ucxenv.RXSegSize]+b.Env.Decode[ucxenv.RXSegSize] == "" {
 		return ""
 	}
-	return "if the workers have a larger " + ucxenv.RXSegSize + " than this block, keep theirs; kvtune inject reads your file, and sees to that"
+	return "if the workers have a larger " + ucxenv.RXSegSize + " than this block, keep theirs; kvtune inject reads your file, and keeps it for you"
 }
 
 // nothing is the comment that stands for an empty env.

@@ -59,7 +59,7 @@ func (f *File) readCommands(list *yamldoc.Node, items []*yamldoc.Node, d *interp
 	}
 	var err error
 	if c.Script, err = shell.Parse(joined.String()); err != nil {
-		return nil, finding.WithHint(fmt.Errorf("%s:%d: %w", f.Path, max(items[0].Line(), 1), err), "mend the commands, or paste the lines that `kvtune env` prints")
+		return nil, finding.WithHint(fmt.Errorf("%s:%d: %w", f.Path, max(items[0].Line(), 1), err), "correct the commands, or paste the lines that `kvtune env` prints")
 	}
 	for _, a := range c.Assignments {
 		if a.Clause != nil && !a.Unsets {

@@ -170,7 +170,7 @@ func (l *loader) readFolder(folder string) error {
 			case err != nil && (in == nil || roleWord.MatchString(entry.Name()+in.content)):
 				return err // it may hold a worker, and editing only the others could break the pair
 			case err != nil:
-				l.warnings = append(l.warnings, fmt.Sprintf("%v; it names no role, and is passed over", err))
+				l.warnings = append(l.warnings, fmt.Sprintf("%v; it names no role, so it is skipped", err))
 			case in.roleless && len(in.marks.owned) == 0: // most likely Compose's own .env
 			case l.take(in):
 				found = true

@@ -212,7 +212,7 @@ func (p *Plan) stageRX(d workerSet) error {
 		}
 		if ahead {
 			e.set(ucxenv.TXSegSize, safeTX)
-			p.warnf("%s has its TX segment taken back from %s to %s, since --stage rx says that the larger RX is not live yet; --stage tx restores it",
+			p.warnf("%s has its TX segment lowered from %s to %s, since --stage rx says that the larger RX is not live yet; --stage tx restores it",
 				e.worker(), ucxenv.FormatSize(e.oldTX.size), ucxenv.FormatSize(safeTX))
 		}
 	}

@@ -207,9 +207,9 @@ var failurePairs = []rulePair{
 	{"deferred", finding.DecodeBound, warning, "95% full", scene{decodeMetrics: waitingFor("capacity")}, scene{decodeMetrics: waitingFor("deferred")}},
 	{"at TP 8", finding.SlowTransfers, warning, "2.35 Gbit/s",
 		scene{env: tunedEnv + "vllm serve m -tp 8", log: report(40, 70, 2000, 1, 56)}, scene{env: tunedEnv + "vllm serve m -tp 8", log: report(40, 560, 2000, 1, 56)}},
-	{"on decode", finding.TTFTOverCap, warning, "9000 ms against a cap of 1000 ms. That is 750 ms in the transfer, 8250 ms that",
+	{"on decode", finding.TTFTOverCap, warning, "9000 ms against a cap of 1000 ms. That is 750 ms in the transfer, 8250 ms not accounted for",
 		scene{decodeMetrics: []string{meanOf(ttftSeries, 9) + transferTotals(100, 75, 1e11)}, workload: capOf1s}, scene{decodeMetrics: []string{meanOf(ttftSeries, 0.9)}, workload: capOf1s}},
-	{"both roles add up", finding.TTFTOverCap, warning, "1200 ms against a cap of 1000 ms. That is 200 ms in prefill's queue, 500 ms in prefill, 100 ms in the transfer, 300 ms more in decode's queue, 100 ms that",
+	{"both roles add up", finding.TTFTOverCap, warning, "1200 ms against a cap of 1000 ms. That is 200 ms in prefill's queue, 500 ms in prefill, 100 ms in the transfer, 300 ms more in decode's queue, 100 ms not accounted for",
 		scene{
 			prefillMetrics: []string{meanOf(ttftSeries, 0.7) + meanOf("vllm:request_queue_time", 0.2) + meanOf("vllm:request_prefill_time", 0.5)},
 			decodeMetrics:  []string{meanOf(ttftSeries, 0.5) + meanOf("vllm:request_queue_time", 0.4) + transferTotals(100, 10, 2e10)}, workload: capOf1s,

@@ -158,7 +158,7 @@ func (f *Facts) checkRouting() findingList {
 			continue
 		}
 		if f.Workload == nil || f.Workload.SharedPrefix == nil {
-			found.add(finding.Note, quoted(config.QuoteOption(option)), "The router uses cache_aware, which pays only with many distinct shared prefixes.")
+			found.add(finding.Note, quoted(config.QuoteOption(option)), "The router uses cache_aware, which helps only with many distinct shared prefixes.")
 		} else if advice := plan.Router(plan.Prefixes{Tokens: *f.Workload.SharedPrefix}, len(f.prefillShares())); advice.Policy != plan.CacheAware {
 			found.add(finding.Warning, quoted(config.QuoteOption(option)), "The router's cache_aware pays only with many distinct prefixes over several prefill workers, and %s.",
 				againstCacheAware[advice.Reason])

@@ -68,7 +68,7 @@ func (f *Facts) checkDevices() findingList {
 		devices := pinnedDevices(config)
 		if len(devices) > 0 && len(filtered(devices, localDevice.MatchString)) == len(devices) && !f.kvMoves() {
 			found.add(warningIf(!f.onOneHost()), quoted(config.Quote(ucxenv.NetDevices)),
-				"UCX_NET_DEVICES holds UCX to %s, over which no other host can be reached.", strings.Join(devices, ","))
+				"UCX_NET_DEVICES restricts UCX to %s, over which no other host can be reached.", strings.Join(devices, ","))
 		}
 	}
 	command := "ip route get PEER_ADDRESS  # the word after dev is the device"
@@ -122,7 +122,7 @@ func (f *Facts) checkPorts() findingList {
 		// Over RDMA, an agent that has started needs no TCP connection.
 		spins := found.add(errorIf(len(p.RDMA) == 0), quoted(p.Config.Quote(ucxenv.PortRange), finding.Evidence{
 			Source: p.Source, Text: "every port of that range is taken, none has a connection, and a thread is busy",
-		}), "NIXL spins without a word while it waits for a free port. It needs one for each of its workers, which is num_threads + 1 for each rank.")
+		}), "NIXL spins silently while it waits for a free port. It needs one for each of its workers, which is num_threads + 1 for each rank.")
 		spins.verdict = ucxenv.PortRange + " has too few ports, so NIXL never finishes starting"
 	}
 	for _, role := range unit.Roles() {

@@ -116,7 +116,7 @@ func (f *Facts) checkSiblings() (found findingList) {
 		}
 		found = slices.Concat(found, differingWorkers(role, written), differingWorkers(role, running), f.slowWorkers(role))
 	}
-	return found.fixedBy("If an update is under way, wait for its end. Otherwise find out why these differ: each request goes as well as the worker that it meets.")
+	return found.fixedBy("If an update is under way, wait for its end. Otherwise find out why these differ: one slow worker slows every request that is routed to it.")
 }
 
 func differingWorkers(role unit.Role, workers map[string]traits) (found findingList) {

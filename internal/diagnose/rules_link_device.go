@@ -24,7 +24,7 @@ var obstacleWords = map[probe.Obstacle]string{
 func probedWrongDevices(link *probe.Link) []finding.Finding {
 	f := finding.Finding{
 		Severity: finding.Warning,
-		Summary:  "UCX offers every device that is up, and may pick one that is not a good way to the peer.",
+		Summary:  "UCX offers every device that is up, and may pick one that is slow or does not reach the peer.",
 		Fix:      "Name the devices that reach the peer in " + ucxenv.NetDevices + ".",
 	}
 	for _, role := range unit.Roles() {

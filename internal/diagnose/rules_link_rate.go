@@ -90,7 +90,7 @@ func windowTooSmall(link *probe.Link) []finding.Finding {
 		Evidence: []finding.Evidence{oneAgainstMany(link)},
 		Fix: "Let the kernel grow the buffers further. Leave UCX_TCP_SNDBUF and UCX_TCP_RCVBUF unset: they turn that growth off, " +
 			"and are cut to net.core.wmem_max and rmem_max.",
-		Gain: fmt.Sprintf("up to %s for one flow (modelled)", link.MultiFlow),
+		Gain: fmt.Sprintf("up to %s for one flow (an estimate)", link.MultiFlow),
 	}
 	raise := func(role unit.Role, sysctl string, now, initial unit.Bytes) {
 		if now > 0 {

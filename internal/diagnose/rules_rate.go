@@ -100,7 +100,7 @@ func (f *Facts) checkFlowCeiling() findingList {
 		found.add(finding.Note, evidence, "One connection gets %s of the link's %s, and UCX opens one for each endpoint.", flow.rate, link.rate)
 	}
 	if len(found) > 0 && f.Tuned != nil && f.Tuned.NIXL != nil && f.Tuned.NIXL.NumThreads > 0 {
-		found[0].Gain = fmt.Sprintf("%s, in %s (%s)", f.Tuned.NIXL.Gain(), f.Tuned.Source, f.Tuned.Basis)
+		found[0].Gain = fmt.Sprintf("%s, in %s (%s)", f.Tuned.NIXL.Gain(), f.Tuned.Source, f.Tuned.Basis.Describe())
 		return found.fixedBy(fmt.Sprintf("Have NIXL use several connections, on %s:", f.Tuned.NIXL.Role), f.Tuned.NIXL.Setting)
 	}
 	if len(found) > 0 && link.rate > 0 {

@@ -119,7 +119,7 @@ func (f *Facts) whySegmentsAreHarmless(config *worker.Worker) string {
 	case switchedOn(config, ucxenv.RMAPipeline):
 		return " With the RMA pipeline of UCX 1.22 on, large descriptors bypass those messages."
 	case f.Tuned != nil && !f.Tuned.segmentsPay():
-		return " Tuning found that larger segments do not pay on this link."
+		return " Tuning found that larger segments do not help on this link."
 	}
 	return ""
 }

@@ -73,7 +73,7 @@ func (f *Facts) checkNIXLSettings() findingList {
 	if len(off) > 0 && (f.logged(logs.NoTelemetry) || !f.kvMoves()) {
 		d := found.add(errorIf(f.logged(logs.NoTelemetry)), off, "NIXL's telemetry is off, so a caller that reads it after each transfer, as vLLM does, gets an error.")
 		d.verdict, d.Commands = "NIXL's telemetry is switched off, and the engine needs it", []string{"unset " + telemetry}
-		d.Fix = "Do not switch it off. NIXL 1.3.1 can lose it without that variable too, which 1.3.2 mends."
+		d.Fix = "Do not switch it off. NIXL 1.3.1 can lose it without that variable too, which 1.3.2 fixes."
 	}
 	return found
 }

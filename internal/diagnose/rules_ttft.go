@@ -88,7 +88,7 @@ func (t ttft) division() string {
 		texts, rest = append(texts, amount+" "+part.name), rest-part.time
 	}
 	if rest > 0 {
-		texts = append(texts, fmt.Sprintf("%s that the evidence does not divide", rest))
+		texts = append(texts, fmt.Sprintf("%s not accounted for", rest))
 	}
 	return strings.Join(texts, ", ")
 }
@@ -114,6 +114,6 @@ func (f *Facts) checkTTFT() findingList {
 		}
 	}
 	return found.fixedBy("Work on the largest part: a queue or long compute needs capacity, which kvtune plan works out, and a long transfer needs kvtune tune. "+
-		"The whole metrics pages of both roles divide the time further.",
+		"With the whole metrics pages of both roles, more of the time can be accounted for.",
 		f.underLoadCommand("kvtune diagnose --prefill-metrics http://PREFILL_HOST:8000/metrics --decode-metrics http://DECODE_HOST:8000/metrics ...  # under load"))
 }

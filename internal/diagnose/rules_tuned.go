@@ -26,9 +26,9 @@ func (t *Tuned) segmentsPay() bool {
 
 func (t *Tuned) gain() string {
 	if t.Default <= 0 {
-		return fmt.Sprintf("%s with the tuned env in %s (%s)", t.Rate, t.Source, t.Basis)
+		return fmt.Sprintf("%s with the tuned env in %s (%s)", t.Rate, t.Source, t.Basis.Describe())
 	}
-	return fmt.Sprintf("%s with UCX's defaults became %s in %s (%s)", t.Default, t.Rate, t.Source, t.Basis)
+	return fmt.Sprintf("%s with UCX's defaults became %s in %s (%s)", t.Default, t.Rate, t.Source, t.Basis.Describe())
 }
 
 // injectFlags are the flags with which kvtune inject writes this env. Without --multipath, it would remove a multipath

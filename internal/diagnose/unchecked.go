@@ -101,7 +101,7 @@ func (f *Facts) uncheckedSources(role unit.Role, unchecked *uncheckedList) {
 		}
 		for _, name := range config.Names() {
 			if config.Variables[name].Unknown && ucxenv.IsOption(name) && (f.instanceOf(config.Source) == "" || slices.Contains(effective, config)) {
-				unchecked.add(name+" in "+config.Source, "its value is decided elsewhere", "kvtune diagnose --pid auto  # in the worker's container")
+				unchecked.add(name+" in "+config.Source, "its value is known only at run time", "kvtune diagnose --pid auto  # in the worker's container")
 			}
 		}
 	}
@@ -114,7 +114,7 @@ func (f *Facts) uncheckedUCX(unchecked *uncheckedList) {
 	}
 	for _, role := range unit.Roles() {
 		if !slices.ContainsFunc(f.configs(role), func(s *worker.Worker) bool { return s.Complete }) {
-			unchecked.add(fmt.Sprintf("the env of %s", role), "nothing shows it whole", fmt.Sprintf("env > %s.env  # in its container; pass it with --%[1]s-env", role))
+			unchecked.add(fmt.Sprintf("the env of %s", role), "no file, process or log shows all of it", fmt.Sprintf("env > %s.env  # in its container; pass it with --%[1]s-env", role))
 		}
 	}
 	if len(f.effectiveConfigs()) > 0 && !slices.ContainsFunc(f.configs(), isLoaded) && len(f.processes()) == 0 && f.Target == "" {
@@ -137,7 +137,7 @@ func (f *Facts) uncheckedTraffic(unchecked *uncheckedList) {
 	case !timed && len(f.busySockets()) == 0 && (f.runs(engine.SGLang) || len(f.transfers()) > 0):
 		unchecked.add("the rate of transfers", "SGLang's own figures do not time the link alone", f.underLoadCommand("kvtune diagnose --pid auto  # on prefill, under load"))
 	case !timed && len(f.busySockets()) == 0:
-		unchecked.add("the rate of transfers", "nothing shows one that ended", f.underLoadCommand("kvtune diagnose --decode-metrics http://DECODE_HOST:8000/metrics  # under load"))
+		unchecked.add("the rate of transfers", "no log or metrics show a finished transfer", f.underLoadCommand("kvtune diagnose --decode-metrics http://DECODE_HOST:8000/metrics  # under load"))
 	}
 	for _, role := range unit.Roles() {
 		side := f.Workers.Of(role)

@@ -12,15 +12,5 @@ const (
 
 // describeBasis says what a figure rests on. It follows a figure, after a comma or in brackets.
 func describeBasis(basis unit.Basis) string {
-	switch basis {
-	case unit.NIXLGPU:
-		return "measured with NIXL on GPU memory"
-	case unit.NIXLHost:
-		return "measured with NIXL on host memory"
-	case unit.UCXGPU:
-		return "measured with UCX on GPU memory"
-	case unit.UCXHost:
-		return "measured with UCX on host memory"
-	}
-	return "an estimate"
+	return basis.Describe()
 }

@@ -95,3 +95,18 @@ const (
 	UCXHost  Basis = "ucx-host"  // real UCX, host memory
 	Modelled Basis = "modelled"  // the builtin transport, an added GPU cost, or arithmetic
 )
+
+// Describe gives the basis in words for people. They follow a figure, after a comma or in brackets.
+func (b Basis) Describe() string {
+	switch b {
+	case NIXLGPU:
+		return "measured with NIXL on GPU memory"
+	case NIXLHost:
+		return "measured with NIXL on host memory"
+	case UCXGPU:
+		return "measured with UCX on GPU memory"
+	case UCXHost:
+		return "measured with UCX on host memory"
+	}
+	return "an estimate"
+}

@@ -29,7 +29,7 @@ func (r *Request) Job() (tune.Job, error) {
 	shapeFlag := r.FirstGiven(ShapeFlags)
 	switch modelFlag := r.FirstGiven(r.unusedBy(shapeFlag)); {
 	case shapeFlag != "" && modelFlag != "":
-		return tune.Job{}, invalidf("--%s gives a bare shape, so --%s would have no effect", shapeFlag, modelFlag)
+		return tune.Job{}, invalidf("--%s describes the transfer without a model, so --%s would have no effect", shapeFlag, modelFlag)
 	case shapeFlag != "":
 		j, err = r.shapeJob(engine)
 	default:
@@ -93,7 +93,7 @@ func (r *Request) shapeJob(engine profiles.Engine) (tune.Job, error) {
 
 func (r *Request) loggedTransfer(engine profiles.Engine) (profiles.Transfer, error) {
 	if other := r.FirstGiven(ShapeFlags); other != "from-log" {
-		return profiles.Transfer{}, invalidf("--from-log gives the shape, so --%s would have no effect", other)
+		return profiles.Transfer{}, invalidf("--from-log gives the number and size of the descriptors, so --%s would have no effect", other)
 	}
 	logged, err := collect.LoggedShape(r.Log)
 	if err != nil {
