@@ -39,6 +39,7 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
+	testlab.WidenParallel()
 	m.Run()
 }
 
@@ -66,7 +67,7 @@ func playEnd(spec string) error {
 
 // The example fills every core, so it takes its turn here. With an Output comment it would run beside other tests' rates.
 func TestExample(t *testing.T) {
-	testlab.Exclusive(t)
+	testlab.Shared(t)
 	printed, err := os.Create(filepath.Join(t.TempDir(), "stdout"))
 	require.NoError(t, err)
 	stdout := os.Stdout

@@ -56,7 +56,7 @@ func greeted(t *testing.T, session Session) target {
 }
 
 func TestLoopbackStaysOnLoopback(t *testing.T) {
-	testlab.Exclusive(t)
+	testlab.Shared(t)
 	session, wait := respondHere(t.Context(), t, PortRange{})
 	var steps []string
 	link, err := Measure(t.Context(), session, Options{Quick: true, Progress: func(step string) { steps = append(steps, step) }})
@@ -162,7 +162,7 @@ func TestCancellingAtAnyStepLeavesNothing(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("counts descriptors in /proc")
 	}
-	testlab.Exclusive(t)
+	testlab.Shared(t)
 	descriptors := func() int {
 		entries, err := os.ReadDir("/proc/self/fd")
 		require.NoError(t, err)

@@ -28,13 +28,6 @@ func faults(link *probe.Link) (ids []finding.ID) {
 	return ids
 }
 
-func judgesARate(t *testing.T) {
-	t.Helper()
-	if testing.Short() {
-		t.Skip("judges a rate")
-	}
-}
-
 // assertGoodput compares with the payload that full Ethernet frames carry at the shaper's rate. A stall of the
 // machine can only lower a rate, so there is room below; BenchmarkAgainstIperf3 shows the precision.
 func assertGoodput(t *testing.T, shaped, measured unit.Rate) {
@@ -45,7 +38,6 @@ func assertGoodput(t *testing.T, shaped, measured unit.Rate) {
 }
 
 func TestOpenLinkHasNoFault(t *testing.T) {
-	judgesARate(t)
 	link := run{unprivileged: true}.on(t, testlab.Open(t))
 	assert.Empty(t, faults(link))
 	assert.False(t, link.Loopback)
@@ -61,7 +53,6 @@ func TestOpenLinkHasNoFault(t *testing.T) {
 }
 
 func TestEachDirectionHasItsOwnRate(t *testing.T) {
-	judgesARate(t)
 	pair := testlab.Open(t)
 	pair.Prefill.CapAfterBurst("eth0", 0.3, 8*unit.MiB)
 	pair.Decode.Cap("eth0", 0.15)
@@ -76,7 +67,6 @@ func TestEachDirectionHasItsOwnRate(t *testing.T) {
 }
 
 func TestBurstThatOutlastsTheFirstFlow(t *testing.T) {
-	judgesARate(t)
 	lab := testlab.New(t)
 	hosts, bridge := lab.Bridge(2, testlab.EthernetMTU)
 	bridge.Cap("port1", 0.6)
@@ -88,7 +78,6 @@ func TestBurstThatOutlastsTheFirstFlow(t *testing.T) {
 }
 
 func TestFlowCap(t *testing.T) {
-	judgesARate(t)
 	link := run{}.on(t, testlab.FlowCap(t, 0.1))
 	assert.Equal(t, []finding.ID{finding.SingleFlowCeiling}, faults(link))
 	assertGoodput(t, 0.1, link.SingleFlow)
@@ -96,7 +85,6 @@ func TestFlowCap(t *testing.T) {
 }
 
 func TestSmallWindow(t *testing.T) {
-	judgesARate(t)
 	for name, shrink := range map[string]func(testlab.Pair){
 		"at the sender":   func(p testlab.Pair) { p.Prefill.Sysctl("net.ipv4.tcp_wmem", "4096 16384 65536") },
 		"at the receiver": func(p testlab.Pair) { p.Decode.Sysctl("net.ipv4.tcp_rmem", "4096 131072 131072") },
@@ -112,7 +100,6 @@ func TestSmallWindow(t *testing.T) {
 }
 
 func TestLoss(t *testing.T) {
-	judgesARate(t)
 	link := run{}.on(t, testlab.Lossy(t, 10))
 	assert.Equal(t, []finding.ID{finding.PacketLoss}, faults(link))
 	assert.InDelta(t, 0.01, link.FromPrefill.Loss.Share(), 0.007)
@@ -120,7 +107,6 @@ func TestLoss(t *testing.T) {
 }
 
 func TestFlowsThatOverflowAQueueAreNoLoss(t *testing.T) {
-	judgesARate(t)
 	lab := testlab.New(t)
 	hosts, bridge := lab.Bridge(2, testlab.EthernetMTU)
 	bridge.Run("tc qdisc add dev port1 root tbf rate 300mbit burst 256k limit 256k")
@@ -130,6 +116,8 @@ func TestFlowsThatOverflowAQueueAreNoLoss(t *testing.T) {
 }
 
 func TestBlackHoleIsMeasuredToTheByte(t *testing.T) {
+	testlab.Parallel(t)
+	testlab.KeepInShort(t)
 	for name, c := range map[string]struct {
 		run                     run
 		fromPrefill, fromDecode unit.Bytes
@@ -142,6 +130,7 @@ func TestBlackHoleIsMeasuredToTheByte(t *testing.T) {
 		"IPv6, UDP filtered": {run{ipv6: true}, 1493, 9000, "tcp"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			pair := testlab.UnevenBlackHole(t, c.fromPrefill, c.fromDecode)
 			if c.by == "tcp" {
 				pair.Prefill.DropUDP()
@@ -159,6 +148,7 @@ func TestBlackHoleIsMeasuredToTheByte(t *testing.T) {
 }
 
 func TestNarrowPathThatTCPSurvives(t *testing.T) {
+	testlab.Parallel(t)
 	for name, c := range map[string]struct {
 		build func(*testing.T) testlab.Pair
 		want  []finding.ID
@@ -189,6 +179,7 @@ func TestNarrowPathThatTCPSurvives(t *testing.T) {
 		}, []finding.ID{finding.MTUBlackHole}},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			pair := c.build(t)
 			pair.Prefill.Cap("eth0", 0.1)
 			link := run{}.on(t, pair)
@@ -201,6 +192,7 @@ func TestNarrowPathThatTCPSurvives(t *testing.T) {
 }
 
 func TestFirewall(t *testing.T) {
+	testlab.Parallel(t)
 	pair := testlab.Firewall(t, "7611,41000")
 	pair.Prefill.Cap("eth0", 0.1)
 	link := run{}.on(t, pair)
@@ -214,6 +206,7 @@ func TestFirewall(t *testing.T) {
 }
 
 func TestFirewallOnTheDriverAlone(t *testing.T) {
+	testlab.Parallel(t)
 	pair := testlab.Shaped(t, 0.1)
 	pair.Decode.Filter("inet", "input", "tcp flags == syn reject with tcp reset")
 	link := run{}.on(t, pair)
@@ -224,6 +217,7 @@ func TestFirewallOnTheDriverAlone(t *testing.T) {
 }
 
 func TestDevicesAreSortedOut(t *testing.T) {
+	testlab.KeepInShort(t)
 	pair := testlab.TwoNIC(t, 0.2)
 	pair.Lab.Cable(pair.Prefill, pair.Decode, 2)
 	pair.Decode.Filter("inet", "input", "iifname eth2 meta length > 1000 drop")
@@ -270,6 +264,7 @@ func TestDevicesAreSortedOut(t *testing.T) {
 }
 
 func TestSecondDeviceOnTheSameSubnetIsTried(t *testing.T) {
+	testlab.Parallel(t)
 	pair := testlab.Shaped(t, 0.1)
 	pair.Decode.Run("ip link add eth1 up type veth peer name stub")
 	pair.Decode.Run("ip link set stub up")

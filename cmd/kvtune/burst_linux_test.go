@@ -7,12 +7,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/kvtune/kvtune/internal/testenv"
 	"github.com/kvtune/kvtune/internal/testlab"
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
 func TestAShapersBurstIsNotCounted(t *testing.T) {
-	tunes(t)
+	testenv.Long(t)
 	const limit unit.Rate = 0.4
 	// The warm-up of so small a transfer leaves the allowance whole. Counted, that would lift the rate by 40% or more.
 	const workload = " --op read --descriptors 4 --descriptor-size 256k"

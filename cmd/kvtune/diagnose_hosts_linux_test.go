@@ -26,6 +26,7 @@ func loadDiagnosis(t *testing.T, path string) (*diagnose.Diagnosis, string) {
 }
 
 func TestDiagnoseProbesTheLinkToAnAgent(t *testing.T) {
+	testlab.Parallel(t)
 	const token = "opensesame-opensesame"
 	bed := newTestbed(t, testlab.Shaped(t, 0.5))
 	bed.env = []string{tokenVariable + "=" + token}
@@ -51,6 +52,7 @@ kvtune diagnose --pid auto --role prefill --interval 200ms --save "$2"
 `
 
 func TestDiagnoseFindsTheWorkerItself(t *testing.T) {
+	testlab.Parallel(t)
 	ucx, path := testenv.NewestUCX(t), filepath.Join(t.TempDir(), "diagnosis.json")
 	printed, err := testlab.New(t).Host("worker").Command(t.Context(), testenv.Program(t, "unshare"), "--pid", "--fork", "--kill-child", "--mount-proc",
 		"sh", "-c", searchScript, "sh", ucx.Reference(), path).CombinedOutput()

@@ -72,6 +72,7 @@ func sendsKV(d *diagnose.Diagnosis) bool {
 }
 
 func TestDiagnoseARunningUCXWorker(t *testing.T) {
+	testlab.Parallel(t)
 	ucx := testenv.NewestUCX(t)
 	prefill, _ := startUCXWorkers(t, testlab.Shaped(t, 0.5), ucx.Reference(),
 		"UCX_TCP_TX_SEGSIZE=1m", "UCX_MAX_RNDV_LANES=2", "HF_TOKEN=opensesame")
@@ -90,6 +91,7 @@ func TestDiagnoseARunningUCXWorker(t *testing.T) {
 }
 
 func TestDiagnoseAUCXWorkerThatHangs(t *testing.T) {
+	testlab.Parallel(t)
 	program := testenv.NewestUCX(t).Reference()
 	t.Run("black hole", func(t *testing.T) {
 		prefill, _ := startUCXWorkers(t, testlab.BlackHole(t, 1500), program)
@@ -104,6 +106,7 @@ func TestDiagnoseAUCXWorkerThatHangs(t *testing.T) {
 }
 
 func TestDiagnoseDoesNotLoadAnotherUsersLibrary(t *testing.T) {
+	testlab.Parallel(t)
 	host := testlab.New(t).Host("worker")
 	// Any file of that name will do, since it must not be loaded: here it is the running program itself.
 	dir, err := os.MkdirTemp("", "kvtune-")

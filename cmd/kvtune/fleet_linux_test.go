@@ -59,9 +59,6 @@ type testJob struct {
 
 // newTestJob caps every host at usual, if that is not zero, and those in others as it says.
 func newTestJob(tb testing.TB, count int, usual unit.Rate, others map[int]unit.Rate) *testJob {
-	if testing.Short() {
-		tb.Skip("runs a whole fleet")
-	}
 	caps := map[int]unit.Rate{}
 	for rank := range count {
 		if rate, differs := others[rank]; differs {
@@ -87,11 +84,11 @@ func (j *testJob) dstackEnv(rank int) []string {
 	}
 }
 
-// start runs a shell line on one host.
+// start runs a shell line on one host, and has its kvtune fleet save the whole result, since the log holds only a part.
 func (j *testJob) start(rank int, line string, env ...string) {
 	ctx, cancel := context.WithTimeout(j.tb.Context(), 3*time.Minute)
 	j.tb.Cleanup(cancel)
-	cmd := j.hosts[rank].Command(ctx, "sh", "-c", line)
+	cmd := j.hosts[rank].Command(ctx, "sh", "-c", strings.Replace(line, " fleet ", " fleet --out whole.json ", 1))
 	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "TMPDIR=" + j.dir, ucxVariable + "=" + testenv.NewestUCX(j.tb).Library()}, env...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = j.dir, &j.logs[rank], &j.logs[rank]
 	require.NoError(j.tb, cmd.Start())
@@ -116,7 +113,7 @@ func (j *testJob) killAt(rank int, text string) {
 	j.ranks[rank] = nil
 }
 
-// finish checks that every other rank exits with 0, and reads the result from rank 0's log.
+// finish checks that every other rank exits with 0, and that rank 0's log has the env of the result that it gives.
 func (j *testJob) finish(exitCode int) *result.Result {
 	for rank, cmd := range j.ranks {
 		if cmd != nil {
@@ -127,8 +124,11 @@ func (j *testJob) finish(exitCode int) *result.Result {
 	}
 	j.tb.Log(j.logs[0].String())
 	require.NoError(j.tb, os.WriteFile(filepath.Join(j.dir, "job.log"), []byte(j.logs[0].String()), 0o600))
-	r, err := result.Load(filepath.Join(j.dir, "job.log"))
+	logged, err := result.Load(filepath.Join(j.dir, "job.log"))
 	require.NoError(j.tb, err)
+	r, err := result.Load(filepath.Join(j.dir, "whole.json"))
+	require.NoError(j.tb, err)
+	assert.Equal(j.tb, r.Env, logged.Env)
 	return r
 }
 
@@ -148,6 +148,7 @@ func slowGPU(t *testing.T) []string {
 }
 
 func TestFleetNamesTheSlowNodeAndOutlivesADeadOne(t *testing.T) {
+	testenv.Long(t)
 	const usual, slow = 0.8, 0.2
 	j := newTestJob(t, 5, usual, map[int]unit.Rate{1: slow})
 	for _, rank := range rand.Perm(5) {
@@ -174,6 +175,7 @@ func TestFleetNamesTheSlowNodeAndOutlivesADeadOne(t *testing.T) {
 }
 
 func TestFleetOutlivesTheNodeThatItTunesOn(t *testing.T) {
+	testenv.Long(t)
 	j := newTestJob(t, 3, 0.8, map[int]unit.Rate{2: 0.3})
 	for rank := range 3 {
 		j.fleet(rank, "--budget 2s --transport builtin --json"+fleetShape)
@@ -185,6 +187,7 @@ func TestFleetOutlivesTheNodeThatItTunesOn(t *testing.T) {
 }
 
 func TestFleetGivesOneEnvThatIsSafeOnUnlikeNodes(t *testing.T) {
+	testenv.Long(t)
 	if devices, _ := filepath.Glob("/dev/nvidia[0-9]*"); len(devices) > 0 {
 		t.Skip("needs a node without a GPU, and namespaces share this machine's")
 	}
@@ -210,6 +213,7 @@ func TestFleetGivesOneEnvThatIsSafeOnUnlikeNodes(t *testing.T) {
 }
 
 func TestFleetSamplesPairsAndFansInPastBlockedAndAbsentNodes(t *testing.T) {
+	testenv.Long(t)
 	const rate = 0.6
 	j := newTestJob(t, 7, rate, nil)
 	j.hosts[3].AcceptOnly("7000")
@@ -241,6 +245,8 @@ func TestFleetSamplesPairsAndFansInPastBlockedAndAbsentNodes(t *testing.T) {
 }
 
 func TestFleetChecksEveryPairWhenRanksShareAHost(t *testing.T) {
+	testlab.Parallel(t)
+	testlab.KeepInShort(t)
 	j := newTestJob(t, 2, 0, nil)
 	a, b := j.hosts[0], j.hosts[1]
 	j.hosts, j.ranks, j.logs = []*testlab.Host{a, b, a, b}, make([]*exec.Cmd, 4), make([]jobLog, 4)
@@ -256,6 +262,7 @@ func TestFleetChecksEveryPairWhenRanksShareAHost(t *testing.T) {
 }
 
 func TestFanInDoesNotCountAShapersBurst(t *testing.T) {
+	testenv.Long(t)
 	const limit unit.Rate = 0.2
 	j := newTestJob(t, 3, 0, nil)
 	// Counted, the allowances would add more than half to the senders' rate.
@@ -271,6 +278,7 @@ func TestFanInDoesNotCountAShapersBurst(t *testing.T) {
 }
 
 func TestTheWrittenTaskRunsUnderSh(t *testing.T) {
+	testenv.Long(t)
 	j := newTestJob(t, 2, 0, nil)
 	j.kvtune("fleet init dstack --image engine -o . --budget 6s" + fleetShape)
 	file, err := yamldoc.Read(filepath.Join(j.dir, "fleet.dstack.yml"))

@@ -31,7 +31,6 @@ func shellIn(t *testing.T, dir, line string, env ...string) string {
 
 // assertInstalledTunes runs the main job in an empty folder, with nothing of the checkout in the environment.
 func assertInstalledTunes(t *testing.T, program string, loadsUCX bool) {
-	testlab.Exclusive(t)
 	dir, env := t.TempDir(), []string{"K=" + program, "UCX=" + testenv.NewestUCX(t).Library()}
 	b, err := result.Decode[build](shellIn(t, dir, `"$K" version --json`, env...))
 	require.NoError(t, err)
@@ -47,9 +46,8 @@ func assertInstalledTunes(t *testing.T, program string, loadsUCX bool) {
 }
 
 func TestInstallFromAnArchive(t *testing.T) {
-	if testing.Short() {
-		t.Skip("builds the program")
-	}
+	testenv.Long(t)
+	testlab.Parallel(t)
 	dist, target := filepath.Join(t.TempDir(), "my dist"), "linux-"+runtime.GOARCH
 	shellIn(t, "../..", `scripts/release --version v9.8.7 --out "$DIST" `+target+" "+target+"-static", "DIST="+dist)
 	assert.Equal(t, 2, strings.Count(shellIn(t, dist, "LC_ALL=C sha256sum -c SHA256SUMS"), ": OK"))
@@ -77,9 +75,8 @@ func TestInstallFromAnArchive(t *testing.T) {
 
 // TestInstallFromAClone sees only what is committed, which is the point: a file that git lacks fails it.
 func TestInstallFromAClone(t *testing.T) {
-	if testing.Short() {
-		t.Skip("builds the program")
-	}
+	testenv.Long(t)
+	testlab.Parallel(t)
 	checkout, err := filepath.Abs("../..")
 	require.NoError(t, err)
 	if _, err := os.Stat(filepath.Join(checkout, ".git")); err != nil {

@@ -152,9 +152,7 @@ func (n *namespace) start(script, ready string) (cmd *exec.Cmd, rest func() stri
 }
 
 func TestOnKubernetes(t *testing.T) {
-	if testing.Short() {
-		t.Skip("starts a cluster")
-	}
+	testenv.Long(t)
 	cluster := testkube.Start(t)
 	cluster.Image(t, "pd", engineFolder(t))
 	// This one judges rates, and so runs alone.

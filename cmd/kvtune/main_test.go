@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kvtune/kvtune/internal/remote"
+	"github.com/kvtune/kvtune/internal/testlab"
 )
 
 func TestMain(m *testing.M) {
@@ -19,15 +20,18 @@ func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == remote.Command {
 		main()
 	}
+	testlab.WidenParallel()
 	testscript.Main(m, map[string]func(){"kvtune": main})
 }
 
 // TestScripts runs each file in testdata/script/COMMAND/ against the real main.
 func TestScripts(t *testing.T) {
+	testlab.Parallel(t)
 	dirs, err := filepath.Glob("testdata/script/*")
 	require.NoError(t, err)
 	for _, dir := range dirs {
 		t.Run(filepath.Base(dir), func(t *testing.T) {
+			t.Parallel()
 			testscript.Run(t, testscript.Params{
 				Dir:                 dir,
 				RequireExplicitExec: true,

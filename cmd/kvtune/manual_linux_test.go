@@ -87,7 +87,6 @@ func (r reader) types(lines, budget string) string {
 }
 
 func TestTheManualsExamplesRun(t *testing.T) {
-	tunes(t)
 	r, pages := newReader(t), manualPages(t)
 	// The job pages go first and in order, since they save the result that the other pages read.
 	for _, job := range []string{"calibrate", "deploy", "diagnose"} {
@@ -95,6 +94,7 @@ func TestTheManualsExamplesRun(t *testing.T) {
 		r.followsJob(t, pages[path])
 		delete(pages, path)
 	}
+	testlab.Parallel(t) // only the job pages need a gain to show
 	// The README has to work without anything that another page left behind.
 	const readme = projectRoot + "/README.md"
 	newcomer := reader{r.testbed, t.TempDir()}

@@ -52,7 +52,7 @@ func (b *testbed) deployMultipath(setup unit.PerRole[[]string]) {
 }
 
 func TestTuneRecommendsMultipathUnderAFlowCapAndItsLinesWork(t *testing.T) {
-	tunes(t)
+	testenv.Long(t)
 	b := newMultipathBed(t, testlab.FlowCap(t, 0.2)).serve("--multipath")
 	before := b.multipathState()
 	r := b.run(exitDone, "tune --multipath --budget 25s"+largeReads.flags())
@@ -79,7 +79,7 @@ func TestTuneRecommendsMultipathUnderAFlowCapAndItsLinesWork(t *testing.T) {
 }
 
 func TestMultipathIsNotRecommendedWhereTheLinkOrTheCPUIsTheLimit(t *testing.T) {
-	tunes(t)
+	testenv.Long(t)
 	for name, hosts := range map[string]func(testing.TB) testlab.Pair{"open": testlab.Open, "shaped": func(tb testing.TB) testlab.Pair { return testlab.Shaped(tb, 2) }} {
 		t.Run(name, func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "kv.json")
@@ -92,6 +92,7 @@ func TestMultipathIsNotRecommendedWhereTheLinkOrTheCPUIsTheLimit(t *testing.T) {
 }
 
 func TestAProbeSaysWhetherTheKernelsCanDoMultipath(t *testing.T) {
+	testlab.Parallel(t)
 	b := newMultipathBed(t, testlab.FlowCap(t, 0.2)).serve("--multipath")
 	r := b.run(exitDone, "probe --multipath")
 	assert.Equal(t, multipath.Traffic{Flows: r.MultipathTrial.Flows, Opened: multipath.MaxFlows, Counters: r.MultipathTrial.Counters}, r.MultipathTrial.Traffic)
@@ -105,6 +106,7 @@ func TestAProbeSaysWhetherTheKernelsCanDoMultipath(t *testing.T) {
 }
 
 func TestEachKindOfTransportRunsOverMultipathWithinItsPorts(t *testing.T) {
+	testlab.Parallel(t)
 	check := func(t *testing.T, flags string) {
 		hosts := testlab.Firewall(t, "7611,40000-40015")
 		for _, host := range hosts.Both() {
@@ -124,6 +126,7 @@ func TestEachKindOfTransportRunsOverMultipathWithinItsPorts(t *testing.T) {
 }
 
 func TestWhatStopsMultipathOnThePathIsNamed(t *testing.T) {
+	testlab.Parallel(t)
 	for outcome, obstacle := range map[result.MultipathOutcome]struct {
 		place func(*testlab.Host)
 		says  string
@@ -144,6 +147,7 @@ func TestWhatStopsMultipathOnThePathIsNamed(t *testing.T) {
 }
 
 func TestWhatAHostLacksForMultipathIsNamedAndNothingChanges(t *testing.T) {
+	testlab.Parallel(t)
 	b := newMultipathBed(t, testlab.Open(t)).serve()
 	before := b.multipathState()
 	refused := func(line, want string) {
@@ -181,6 +185,7 @@ func TestWhatAHostLacksForMultipathIsNamedAndNothingChanges(t *testing.T) {
 }
 
 func TestMultipathIsPutBackHoweverARunEnds(t *testing.T) {
+	testlab.Exclusive(t) // a whole bench must fit within freedWithin
 	hosts := testlab.FlowCap(t, 0.2)
 	hosts.Prefill.Run("ip mptcp endpoint add %s id 254 backup", hosts.Prefill.Address6)
 	hosts.Decode.Run("ip mptcp limits set subflows 3 add_addr_accepted 1")
@@ -211,6 +216,7 @@ func TestMultipathIsPutBackHoweverARunEnds(t *testing.T) {
 
 // As in a container that has NET_ADMIN alone, where a trial can neither become another user nor change a sysctl.
 func TestAMultipathTrialAdmitsOnlyItsPeerAndKeepsNoCapability(t *testing.T) {
+	testlab.Parallel(t)
 	lab := testlab.New(t)
 	hosts, _ := lab.Bridge(3, testlab.EthernetMTU)
 	b := newMultipathBed(t, testlab.Pair{Lab: lab, Prefill: hosts[0], Decode: hosts[1]})
@@ -219,7 +225,7 @@ func TestAMultipathTrialAdmitsOnlyItsPeerAndKeepsNoCapability(t *testing.T) {
 		testenv.Program(t, "setpriv"), "--bounding-set=-all,+net_admin", "--inh-caps=-all",
 	}
 	b.serve("--multipath", "--ports", "40000-40015")
-	_, trials, wait := b.reach(stage{strings.Replace(multipathBench, "100ms", "3s", 1) + largeReads.flags(), "trial 1", true})
+	_, trials, wait := b.reach(stage{strings.Replace(multipathBench, "100ms", "5s", 1) + largeReads.flags(), "trial 1", true})
 	// The extra ports are the first eight, and UCX takes one of the others.
 	var port uint16
 	require.Eventually(t, func() bool {
@@ -248,6 +254,7 @@ func TestAMultipathTrialAdmitsOnlyItsPeerAndKeepsNoCapability(t *testing.T) {
 }
 
 func TestAFleetIsGivenMultipathOnlyIfItWorksOnEveryNode(t *testing.T) {
+	testenv.Long(t)
 	testenv.MultipathLibrary(t)
 	j := newTestJob(t, 3, 0, nil)
 	for _, host := range j.hosts {
@@ -270,6 +277,7 @@ func TestAFleetIsGivenMultipathOnlyIfItWorksOnEveryNode(t *testing.T) {
 }
 
 func TestMultipathReachesAnAgentThatSSHStarts(t *testing.T) {
+	testlab.Parallel(t)
 	library, l := testenv.MultipathLibrary(t), newSSHLab(t, testlab.Open(t))
 	before := l.Prefill.MultipathState()
 	r := l.result(sshBench + " --ssh gpu-1 --multipath --multipath-lib " + library)
@@ -293,6 +301,7 @@ func TestAJobThatTriesMultipathHasTheRightsAndThePorts(t *testing.T) {
 }
 
 func TestDiagnoseSeesWhetherMultipathIsInUse(t *testing.T) {
+	testlab.Parallel(t)
 	b, library := newMultipathBed(t, testlab.FlowCap(t, 0.3)), testenv.MultipathLibrary(t)
 	d := multipath.Deployment{Setup: multipath.Setup{Flows: 5, Listener: unit.Prefill, ReceiveBuffer: 16 * unit.MiB}, Ports: multipath.Ports(unit.PortRange{}), Toward: b.Decode.Address}
 	b.deployMultipath(unit.PerRole[[]string]{Prefill: d.Lines(unit.Prefill), Decode: d.Lines(unit.Decode)})

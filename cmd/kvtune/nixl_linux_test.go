@@ -26,6 +26,7 @@ func (b *testbed) withNIXL(library string) *testbed {
 }
 
 func TestNIXLMovesEveryKindOfTransfer(t *testing.T) {
+	testlab.Parallel(t)
 	testenv.EachNIXL(t, func(t *testing.T, library string) {
 		b := newTestbed(t, testlab.Open(t)).withGPU().withNIXL(library).serve()
 		for memory, basis := range map[string]unit.Basis{"host": unit.NIXLHost, "cuda": unit.NIXLGPU} {
@@ -48,6 +49,7 @@ func TestNIXLMovesEveryKindOfTransfer(t *testing.T) {
 }
 
 func TestAutoTakesNIXLThenUCXAndSaysWhy(t *testing.T) {
+	testlab.Parallel(t)
 	const bench = "bench --rounds 1 --duration 20ms --memory host"
 	hosts, standIn := testlab.Open(t), testenv.NewestUCX(t).StandInNIXL()
 	b := newTestbed(t, hosts).serve("--nixl-lib", standIn)
@@ -75,8 +77,10 @@ func TestAutoTakesNIXLThenUCXAndSaysWhy(t *testing.T) {
 }
 
 func TestTuneRunsThroughNIXL(t *testing.T) {
-	tunes(t)
 	testenv.EachNIXL(t, func(t *testing.T, library string) {
+		if library == testenv.NewestUCX(t).StandInNIXL() { // to name a real NIXL is to ask for all its tests
+			testenv.Long(t)
+		}
 		r := newTestbed(t, testlab.Open(t)).withGPU().withNIXL(library).serve().run(exitDone, "tune --budget 25s"+smallReads.flags())
 		assert.Equal(t, unit.NIXLGPU, r.Basis)
 		assert.Contains(t, r.Env.Prefill, ucxenv.TXSegSize)
@@ -86,7 +90,6 @@ func TestTuneRunsThroughNIXL(t *testing.T) {
 }
 
 func TestRealNIXLIsFasterWithoutItsPoolWhereCoresAreFew(t *testing.T) {
-	tunes(t)
 	b := newTestbed(t, testlab.Open(t)).withGPU().withNIXL(testenv.RealNIXL(t))
 	b.launcher = []string{testenv.Program(t, "taskset"), "-c", "0,1"}
 	r := b.serve().run(exitDone, "tune --engine-version 0.28"+smallReads.flags())
@@ -99,6 +102,7 @@ func TestRealNIXLIsFasterWithoutItsPoolWhereCoresAreFew(t *testing.T) {
 }
 
 func TestASettingThatDelaysSmallTransfersShows(t *testing.T) {
+	testlab.Parallel(t)
 	testenv.EachNIXL(t, func(t *testing.T, library string) {
 		b := newTestbed(t, testlab.Open(t)).withNIXL(library).serve()
 		r := b.run(exitDone, "bench --rounds 3 --duration 20ms --env UCX_TCP_NODELAY=n"+hostRead.flags())
@@ -107,6 +111,7 @@ func TestASettingThatDelaysSmallTransfersShows(t *testing.T) {
 }
 
 func TestSSHTakesNIXLThere(t *testing.T) {
+	testlab.Parallel(t)
 	testenv.EachNIXL(t, func(t *testing.T, library string) {
 		l, standIn := newSSHLab(t, testlab.Open(t)), testenv.NewestUCX(t).StandInNIXL()
 		line := sshBench + " --ssh gpu-1 --transport auto --nixl-lib " + library
@@ -116,6 +121,7 @@ func TestSSHTakesNIXLThere(t *testing.T) {
 }
 
 func TestFleetRunsThroughNIXL(t *testing.T) {
+	testlab.Parallel(t)
 	testenv.EachNIXL(t, func(t *testing.T, library string) {
 		j := newTestJob(t, 3, 0.8, nil)
 		for rank := range 3 {

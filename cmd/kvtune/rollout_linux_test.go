@@ -42,6 +42,7 @@ func (b *testbed) injected(old ucxenv.Pair, size unit.Bytes, flags ...string) uc
 }
 
 func TestOldAndNewWorkersExchangeKVThroughARollingUpdate(t *testing.T) {
+	testlab.Parallel(t)
 	b := newTestbed(t, testlab.Open(t))
 	// A read sends its data from prefill to decode, so each call tests prefill's TX against decode's RX.
 	sends := func(from, to ucxenv.Pair) error {

@@ -22,12 +22,11 @@ import (
 	"github.com/kvtune/kvtune/internal/unit"
 )
 
-// useStandIns puts the stand-ins for kubectl and dstack first on PATH, with their data in dir.
-func useStandIns(tb testing.TB, dir string) {
+// withStandIns is an env that has the stand-ins for kubectl and dstack first on PATH, with their data in dir.
+func withStandIns(tb testing.TB, dir string) []string {
 	standIns, err := filepath.Abs("testdata/running")
 	require.NoError(tb, err)
-	tb.Setenv("PATH", standIns+":"+os.Getenv("PATH"))
-	tb.Setenv("LAB", dir)
+	return append(os.Environ(), "PATH="+standIns+":"+os.Getenv("PATH"), "LAB="+dir)
 }
 
 // container has pids of its own, as dstack's do, and runs its first argument beside a real sshd.
@@ -36,9 +35,10 @@ until grep -q Running "$LAB/replica-$2.log"; do sleep 0.05; done
 exec "$3" -D -e -f "$LAB/sshd_config"`
 
 func TestDstackReplicas(t *testing.T) {
+	testlab.Parallel(t)
 	pair, engine := testlab.Open(t), engineFolder(t)
 	l := newSSHHome(t, pair)
-	useStandIns(t, l.home)
+	l.env = withStandIns(t, l.home)
 	run, err := os.ReadFile("testdata/running/run.json")
 	require.NoError(t, err)
 	l.write("run.json", string(run))
@@ -96,7 +96,6 @@ func standInPod(name, image, status string) string {
 // diagnoseStandInPods runs on a host where one stand-in engine answers for every pod.
 func diagnoseStandInPods(tb testing.TB, pods []string, log, interval string) (*diagnose.Diagnosis, string) {
 	dir := tb.TempDir()
-	useStandIns(tb, dir)
 	for name, content := range map[string]string{
 		"pods.json": `{"items":[` + strings.Join(pods, ",") + `]}`, "worker.log": log,
 		"previous.log": "EngineCore encountered a fatal error: opensesame-in-env \x1b]0;title\a$(touch " + dir + "/ran)\n",
@@ -105,8 +104,10 @@ func diagnoseStandInPods(tb testing.TB, pods []string, log, interval string) (*d
 	}
 	const script = `HF_TOKEN=opensesame-in-env UCX_TLS=tcp "$1" >"$LAB/engine.log" & until grep -q Running "$LAB/engine.log"; do sleep 0.05; done
 		kvtune diagnose --kube --interval "$2" --save "$LAB/diagnosis.json"`
-	printed, err := testlab.New(tb).Host("pods").Command(tb.Context(), testenv.Program(tb, "unshare"), "--pid", "--fork", "--kill-child", "--mount-proc",
-		"sh", "-c", script, "sh", testenv.NewestUCX(tb).StandInEngine(), interval).CombinedOutput()
+	cmd := testlab.New(tb).Host("pods").Command(tb.Context(), testenv.Program(tb, "unshare"), "--pid", "--fork", "--kill-child", "--mount-proc",
+		"sh", "-c", script, "sh", testenv.NewestUCX(tb).StandInEngine(), interval)
+	cmd.Env = withStandIns(tb, dir)
+	printed, err := cmd.CombinedOutput()
 	require.NoError(tb, err, "%s", printed)
 	assert.NoFileExists(tb, dir+"/ran")
 	saved, err := os.ReadFile(dir + "/diagnosis.json")
@@ -120,6 +121,8 @@ func diagnoseStandInPods(tb testing.TB, pods []string, log, interval string) (*d
 const idleLine = "Avg prompt throughput: 0.0 tokens/s, Running: 0 reqs, Waiting: 0 reqs, GPU KV cache usage: 0.0%\n"
 
 func TestWhatAClusterSaysStaysText(t *testing.T) {
+	testlab.Parallel(t)
+	testlab.KeepInShort(t)
 	const restarted = `,"restartCount":1,"lastState":{"terminated":{"exitCode":1,"reason":"Error\u001b[2J","finishedAt":"2020-01-01T00:00:00Z"}}`
 	odd := strings.Replace(standInPod("decode-2", "IMAGE", restarted), "IMAGE", `vllm\u001b[31m\n$(reboot)`, 1)
 	d, printed := diagnoseStandInPods(t, []string{standInPod("prefill-0", "vllm", ""), standInPod("decode-0", "vllm", ""), standInPod("decode-1", "vllm", ""), odd}, idleLine, "200ms")

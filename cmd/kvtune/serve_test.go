@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/kvtune/kvtune/internal/testlab"
 )
 
 // serveOnce starts an agent on loopback, and gives the line that it says to paste, and all that it prints once it has ended.
@@ -39,6 +41,7 @@ func paste(t *testing.T, line string) string {
 }
 
 func TestThePrintedLineCanBePasted(t *testing.T) {
+	testlab.Parallel(t)
 	line, rest := serveOnce(t)
 	assert.Regexp(t, "^error: .*different tokens\nhint: .*\n$", paste(t, strings.Replace(line, "TOKEN=", "TOKEN=X", 1)))
 	assert.Contains(t, paste(t, line), "This env gives")
@@ -47,6 +50,7 @@ func TestThePrintedLineCanBePasted(t *testing.T) {
 }
 
 func TestAGivenTokenIsNeverPrinted(t *testing.T) {
+	testlab.Parallel(t)
 	const token = "a-long-lived-cluster-secret"
 	file := filepath.Join(t.TempDir(), "token")
 	require.NoError(t, os.WriteFile(file, []byte("\xef\xbb\xbf"+token+"\r\n\r\n"), 0o600))

@@ -26,7 +26,8 @@ import (
 type sshLab struct {
 	testlab.Pair
 	t    *testing.T
-	home string // of the login, with the keys and both configs
+	home string   // of the login, with the keys and both configs
+	env  []string // of the programs that it starts; nil for the test's own
 }
 
 const sshdConfig = `HostKey %[1]s/key
@@ -81,6 +82,7 @@ func (l *sshLab) write(name, content string) {
 // startOn runs a program until the test ends, and returns once it has printed ready.
 func (l *sshLab) startOn(host *testlab.Host, ready, program string, args ...string) *exec.Cmd {
 	cmd := host.Command(l.t.Context(), program, args...)
+	cmd.Env = l.env
 	output, err := cmd.StdoutPipe()
 	require.NoError(l.t, err)
 	cmd.Stderr = cmd.Stdout
@@ -104,7 +106,7 @@ func (l *sshLab) args(line string) []string {
 func (l *sshLab) kvtune(line string, more ...string) (stdout, stderr string, code int) {
 	cmd := l.Decode.Command(l.t.Context(), "kvtune", append(l.args(line), more...)...)
 	var out, errs bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &out, &errs
+	cmd.Env, cmd.Stdout, cmd.Stderr = l.env, &out, &errs
 	_ = cmd.Run()
 	assert.Empty(l.t, l.leftovers(), "after kvtune %s", line)
 	return out.String(), errs.String(), cmd.ProcessState.ExitCode()
@@ -136,6 +138,7 @@ const (
 )
 
 func TestSSHProbeKeepsToThePortsOfAFirewall(t *testing.T) {
+	testlab.Parallel(t)
 	l := newSSHLab(t, testlab.Firewall(t, "22,7611,40000-40031"))
 	r := l.result("probe --ssh gpu-1 --ports 40000-40031")
 	assert.False(t, r.Loopback)
@@ -153,9 +156,7 @@ func TestSSHProbeKeepsToThePortsOfAFirewall(t *testing.T) {
 }
 
 func TestSSHTunesThroughAJumpHost(t *testing.T) {
-	if testing.Short() {
-		t.Skip("a whole search")
-	}
+	testlab.Parallel(t)
 	l := newSSHLab(t, testlab.Decoy(t))
 	r := l.result("tune --ssh tunnelled --transport builtin --budget 5s" + sshShape)
 	assert.True(t, r.Tuned())
@@ -163,6 +164,8 @@ func TestSSHTunesThroughAJumpHost(t *testing.T) {
 }
 
 func TestAThirdHostOnlyControlsBothEnds(t *testing.T) {
+	testlab.Parallel(t)
+	testlab.KeepInShort(t)
 	lab := testlab.New(t)
 	hosts, _ := lab.Bridge(3, 1500)
 	l := newSSHLab(t, testlab.Pair{Prefill: hosts[0], Decode: hosts[2]})
@@ -175,6 +178,7 @@ func TestAThirdHostOnlyControlsBothEnds(t *testing.T) {
 }
 
 func TestSSHNamesTheLibraryThere(t *testing.T) {
+	testlab.Parallel(t)
 	here, there := testenv.NewestUCX(t), testenv.FindUCX(t, testenv.UCXVersions[1])
 	l := newSSHLab(t, testlab.Open(t))
 	line := sshBench + " --ssh gpu-1 --transport ucx --ucx-lib " + here.Library()
@@ -189,6 +193,7 @@ func TestSSHNamesTheLibraryThere(t *testing.T) {
 }
 
 func TestSSHTakesTheGivenAddressAndAFreePort(t *testing.T) {
+	testlab.Parallel(t)
 	l := newSSHLab(t, testlab.TwoNIC(t, 1))
 	l.startOn(l.Prefill, "Listening", "kvtune", "serve")
 	r := l.result("probe 10.77.1.1 --ssh gpu-1")
@@ -198,6 +203,7 @@ func TestSSHTakesTheGivenAddressAndAFreePort(t *testing.T) {
 }
 
 func TestSSHFailuresNameTheCause(t *testing.T) {
+	testlab.Parallel(t)
 	l := newSSHLab(t, testlab.Open(t))
 	fails := func(line string, want ...string) {
 		t.Helper()
@@ -218,6 +224,7 @@ func TestSSHFailuresNameTheCause(t *testing.T) {
 }
 
 func TestSSHLeavesNothingWhenTheClientDies(t *testing.T) {
+	testlab.Parallel(t)
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
 		t.Run(signal.String(), func(t *testing.T) {
 			l := newSSHLab(t, testlab.Open(t))

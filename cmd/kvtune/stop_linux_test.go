@@ -72,6 +72,7 @@ func assertGone(t *testing.T, processes []procfs.Proc) {
 const quickBench = "bench --rounds 1 --duration 1ms --transport builtin --op read --descriptors 1 --descriptor-size 4k"
 
 func TestEndingTheClientAtAnyStageFreesTheAgent(t *testing.T) {
+	testlab.Exclusive(t) // a whole bench must fit within freedWithin
 	b := newTestbed(t, testlab.Open(t)).serve()
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
 		for _, s := range stages {
@@ -88,6 +89,8 @@ func TestEndingTheClientAtAnyStageFreesTheAgent(t *testing.T) {
 }
 
 func TestLosingTheAgentAtAnyStageGivesOneClearLine(t *testing.T) {
+	testlab.Parallel(t)
+	testlab.KeepInShort(t)
 	hosts := testlab.Open(t)
 	for _, s := range stages {
 		b := newTestbed(t, hosts).serve()
@@ -101,6 +104,7 @@ func TestLosingTheAgentAtAnyStageGivesOneClearLine(t *testing.T) {
 }
 
 func TestAPeerThatVanishesWithoutAWordIsNoticedAtBothEnds(t *testing.T) {
+	testlab.Parallel(t)
 	b := newTestbed(t, testlab.Open(t)).serve()
 	_, trials, wait := b.reach(stages[3])
 	b.Decode.Run("ip link set eth0 down")

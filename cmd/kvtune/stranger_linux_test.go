@@ -31,6 +31,7 @@ func knock(ctx context.Context, from, to *testlab.Host, port uint16, opened *ato
 }
 
 func TestAThirdHostCannotConnectToATrial(t *testing.T) {
+	testlab.Parallel(t)
 	check := func(t *testing.T, library string) {
 		lab := testlab.New(t)
 		hosts, _ := lab.Bridge(3, testlab.EthernetMTU)

@@ -31,13 +31,6 @@ var (
 	cudaRead  = shape{tune.CUDA, profiles.Read, 2 * unit.MiB, 64}
 )
 
-// tunes skips the tests that run a whole search, when time is short or the race detector distorts rates.
-func tunes(t *testing.T) {
-	if testing.Short() {
-		t.Skip("runs a whole tune")
-	}
-}
-
 func hasFinding(r *result.Result, id finding.ID) bool {
 	return slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.ID == id })
 }
@@ -61,6 +54,7 @@ func (b *testbed) connects(env ucxenv.Pair) error {
 }
 
 func TestEveryUCXReleaseMovesEveryKindOfTransfer(t *testing.T) {
+	testlab.Parallel(t)
 	hosts := testlab.Open(t)
 	for _, version := range testenv.UCXVersions {
 		t.Run(version, func(t *testing.T) {
@@ -80,7 +74,6 @@ func TestEveryUCXReleaseMovesEveryKindOfTransfer(t *testing.T) {
 }
 
 func TestTuneRaisesSegmentsOnAnOpenLink(t *testing.T) {
-	tunes(t)
 	b := newTestbed(t, testlab.Open(t)).withGPU().serve()
 	base := filepath.Join(t.TempDir(), "worker.env")
 	require.NoError(t, os.WriteFile(base, []byte("\xef\xbb\xbfHF_TOKEN=hf_secret\r\nUCX_TCP_MAX_POLL=-1\r\n"), 0o600))
@@ -107,7 +100,7 @@ func TestTuneRaisesSegmentsOnAnOpenLink(t *testing.T) {
 }
 
 func TestThePipelineIsRuledOutForAnAgedServer(t *testing.T) {
-	tunes(t)
+	testlab.Parallel(t)
 	base := filepath.Join(t.TempDir(), "worker.env")
 	require.NoError(t, os.WriteFile(base, []byte("UCX_RMA_PPLN_ENABLE=y\n"), 0o600))
 	r := newTestbed(t, testlab.Open(t)).withGPU().serve().run(exitDone, "tune --budget 1s --base-env "+base)
@@ -119,7 +112,7 @@ func TestThePipelineIsRuledOutForAnAgedServer(t *testing.T) {
 }
 
 func TestTuneClaimsNoGainWhereTheLinkIsTheLimit(t *testing.T) {
-	tunes(t)
+	testenv.Long(t)
 	r := newTestbed(t, testlab.Shaped(t, 0.4)).serve().run(exitDone, "tune --budget 30s --op read --descriptors 512 --descriptor-size 256k")
 	assert.Equal(t, unit.Modelled, r.Basis)
 	assert.Empty(t, r.Env.Prefill)
@@ -128,7 +121,7 @@ func TestTuneClaimsNoGainWhereTheLinkIsTheLimit(t *testing.T) {
 }
 
 func TestTuneAsksForConnectionsWhereEachFlowIsCapped(t *testing.T) {
-	tunes(t)
+	testenv.Long(t)
 	b := newTestbed(t, testlab.FlowCap(t, 0.2)).serve()
 	r := b.run(exitDone, "tune --budget 25s --engine sglang --memory host --op write --descriptors 512 --descriptor-size 128k")
 	require.NotNil(t, r.NIXL)
@@ -140,7 +133,7 @@ func TestTuneAsksForConnectionsWhereEachFlowIsCapped(t *testing.T) {
 }
 
 func TestTuneSteersUCXOffADecoyDevice(t *testing.T) {
-	tunes(t)
+	testlab.Parallel(t)
 	b := newTestbed(t, testlab.Decoy(t)).serve()
 	r := b.run(exitDone, "tune --budget 2s"+hostRead.flags())
 	assert.True(t, hasFinding(r, finding.WrongDevice))
@@ -150,7 +143,7 @@ func TestTuneSteersUCXOffADecoyDevice(t *testing.T) {
 }
 
 func TestTuneEnablesABridgeThatCarriesTheRoute(t *testing.T) {
-	tunes(t)
+	testlab.Parallel(t)
 	b := newTestbed(t, testlab.Open(t))
 	for _, line := range []string{
 		"link add br0 up type bridge", "addr flush dev eth0", "link set eth0 master br0", "addr add 10.77.0.1/24 dev br0",
@@ -165,7 +158,7 @@ func TestTuneEnablesABridgeThatCarriesTheRoute(t *testing.T) {
 }
 
 func TestTuneWorksThroughAFirewallOnlyWithPorts(t *testing.T) {
-	tunes(t)
+	testlab.Parallel(t)
 	b := newTestbed(t, testlab.Firewall(t, "7611,"+referencePort+",40000-40009")).serve()
 	blocked := b.run(exitVerdict, "tune"+hostRead.flags())
 	assert.True(t, hasFinding(blocked, finding.PortsBlocked))
@@ -182,12 +175,13 @@ func TestTuneWorksThroughAFirewallOnlyWithPorts(t *testing.T) {
 }
 
 func TestOnlyTheDirectionThatTheTransferUsesMustBeOpen(t *testing.T) {
-	tunes(t)
+	testlab.Parallel(t)
 	for _, c := range []struct {
 		closed         unit.Role
 		works, blocked shape
 	}{{unit.Decode, hostRead, hostWrite}, {unit.Prefill, hostWrite, hostRead}} {
 		t.Run(string(c.closed), func(t *testing.T) {
+			t.Parallel()
 			b := newTestbed(t, testlab.Open(t))
 			map[unit.Role]*testlab.Host{unit.Prefill: b.Prefill, unit.Decode: b.Decode}[c.closed].AcceptOnly("7611")
 			saved := filepath.Join(t.TempDir(), "kv.json")
@@ -207,7 +201,7 @@ func TestOnlyTheDirectionThatTheTransferUsesMustBeOpen(t *testing.T) {
 }
 
 func TestBehindANATTheFixIsNotToOpenPorts(t *testing.T) {
-	tunes(t)
+	testlab.Parallel(t)
 	b := newTestbed(t, testlab.BehindNAT(t)).serve()
 	blocked := b.run(exitVerdict, "tune"+hostWrite.flags()).Findings[0]
 	assert.Contains(t, blocked.Summary, "A NAT or proxy hides decode from prefill")
@@ -216,13 +210,13 @@ func TestBehindANATTheFixIsNotToOpenPorts(t *testing.T) {
 }
 
 func TestALongPathGetsThreadsTried(t *testing.T) {
-	tunes(t)
+	testlab.Parallel(t)
 	r := newTestbed(t, testlab.Distant(t, 20*time.Millisecond)).serve().run(exitDone, "tune --budget 30s"+hostRead.flags())
 	assert.Regexp(t, `8 threads, split 8: [^;]*\d\.\d\dx`, outcomeOf(r, "send concurrency"))
 }
 
 func TestTuneAdvisesLargerPages(t *testing.T) {
-	tunes(t)
+	testenv.Long(t)
 	r := newTestbed(t, testlab.Open(t)).withGPU().serve().run(exitDone, "tune --budget 25s --engine sglang")
 	require.NotNil(t, r.BlockSize, outcomeOf(r, "block size"))
 	assert.Equal(t, result.BlockSize{Tokens: 64, Flag: "--page-size", Ratio: r.BlockSize.Ratio}, *r.BlockSize)
@@ -230,6 +224,7 @@ func TestTuneAdvisesLargerPages(t *testing.T) {
 }
 
 func TestTuneStopsAtABlackHole(t *testing.T) {
+	testlab.Parallel(t)
 	r := newTestbed(t, testlab.BlackHole(t, 1377)).serve().run(exitVerdict, "tune")
 	assert.EqualValues(t, 1377, r.Link.PathMTU)
 	assert.True(t, hasFinding(r, finding.MTUBlackHole))
@@ -237,7 +232,7 @@ func TestTuneStopsAtABlackHole(t *testing.T) {
 }
 
 func TestOnlyAHostWriteUsesBothLinks(t *testing.T) {
-	tunes(t)
+	testenv.Long(t)
 	const oneLink = 0.3
 	b := newTestbed(t, testlab.TwoNIC(t, oneLink)).serve()
 	write, read := b.run(exitDone, "tune --budget 2s"+hostWrite.flags()), b.run(exitDone, "tune --budget 2s"+hostRead.flags())
@@ -248,6 +243,7 @@ func TestOnlyAHostWriteUsesBothLinks(t *testing.T) {
 }
 
 func TestAutoFallsBackAndSaysWhy(t *testing.T) {
+	testlab.Parallel(t)
 	b := newTestbed(t, testlab.Open(t))
 	b.serve("--ucx-lib", filepath.Join(b.ucx.Dir, "lib", "libucs.so.0"))
 	r := b.run(exitDone, "bench --rounds 1 --duration 20ms --role prefill"+hostWrite.flags())
@@ -259,6 +255,7 @@ func TestAutoFallsBackAndSaysWhy(t *testing.T) {
 }
 
 func TestABlockedTuneLeavesAGoodResult(t *testing.T) {
+	testlab.Parallel(t)
 	b, dir := newTestbed(t, testlab.Firewall(t, "7611")).serve(), t.TempDir()
 	good, err := os.ReadFile(projectRoot + "/testdata/schema1/tune.json")
 	require.NoError(t, err)

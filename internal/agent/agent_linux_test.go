@@ -103,7 +103,7 @@ func TestAnotherProtocolVersionIsNamed(t *testing.T) {
 }
 
 func TestTheAgentEndsARunByItsOwnDeadline(t *testing.T) {
-	testlab.Exclusive(t)
+	testlab.Shared(t)
 	address := startAgent(t, testConfig, 2*time.Second)
 	client := dialAgent(t, address)
 	_, err := client.Trial(trialOf(30 * time.Second))
@@ -153,7 +153,7 @@ func TestAHundredRunsLeakNothing(t *testing.T) {
 	if testing.Short() {
 		t.Skip("starts 200 processes")
 	}
-	testlab.Exclusive(t)
+	testlab.Shared(t)
 	address := startAgent(t, testConfig, time.Minute)
 	run := func(i int) {
 		ctx, cancel := context.WithCancel(t.Context())

@@ -117,6 +117,7 @@ func listen(held bool, address string, admitted netip.Addr) {
 }
 
 func TestOnlyTheAdmittedAddressConnects(t *testing.T) {
+	testlab.Parallel(t)
 	hosts, _ := testlab.New(t).Bridge(3, testlab.EthernetMTU)
 	port := uint16(40000)
 	for _, mode := range []string{"listen", "listen-then-sweep"} {

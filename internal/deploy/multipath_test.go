@@ -168,6 +168,7 @@ groups:
 `
 
 func TestADstackWorkerGetsThePreloadOnlyAfterItsWholeSetUp(t *testing.T) {
+	testlab.Parallel(t)
 	library, pair := testenv.MultipathLibrary(t), testlab.Open(t)
 	path := save(t, t.TempDir(), "service.dstack.yml", multipathService)
 	assert.Contains(t, inject(t, usualMultipath, path), "privileged")

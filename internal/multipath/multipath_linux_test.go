@@ -37,6 +37,7 @@ func withoutIDs(state string) (lines []string) {
 }
 
 func TestATrialAndTheLinesSetUpTheSameAndOnlyTheTrialIsUndone(t *testing.T) {
+	testlab.Parallel(t)
 	testenv.MultipathLibrary(t)
 	for _, six := range []bool{false, true} {
 		t.Run(fmt.Sprint("IPv6 ", six), func(t *testing.T) {
@@ -71,6 +72,7 @@ func TestATrialAndTheLinesSetUpTheSameAndOnlyTheTrialIsUndone(t *testing.T) {
 }
 
 func TestASetUpPassesOverBusyPortsAndOneThatFailsLeavesNoEndpoint(t *testing.T) {
+	testlab.Parallel(t)
 	testenv.MultipathLibrary(t)
 	pair := testlab.Open(t)
 	host, narrow, wide := pair.Prefill, unit.PortRange{Low: 40000, High: 40007}, unit.PortRange{Low: 40000, High: 40008}
@@ -121,6 +123,7 @@ assert request.recv() == data
 )
 
 func TestHTTPAndZeroMQWorkUnderThePreloadWithEitherKindOfPeer(t *testing.T) {
+	testlab.Parallel(t)
 	library, python, pair := testenv.MultipathLibrary(t), testenv.PythonWithZeroMQ(t), testlab.Open(t)
 	require.NoError(t, pair.Prefill.Script(script(pair.Decode.Address, unit.PortRange{}, unit.Prefill)))
 	require.NoError(t, pair.Decode.Script(script(pair.Prefill.Address, unit.PortRange{}, unit.Decode)))

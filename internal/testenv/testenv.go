@@ -21,6 +21,15 @@ func Missing(tb testing.TB, what string) {
 	tb.Skipf("needs %s", what)
 }
 
+// Long skips a test that needs the machine to itself for a whole search, a cluster or a release build,
+// unless KVTUNE_TEST_LONG is set, as it is by .ci/run.
+func Long(tb testing.TB) {
+	tb.Helper()
+	if os.Getenv("KVTUNE_TEST_LONG") == "" || testing.Short() {
+		tb.Skip("takes long; run it with KVTUNE_TEST_LONG=1 go test -timeout 30m, and without -short")
+	}
+}
+
 // Root ends the test unless it runs as root.
 func Root(tb testing.TB) {
 	tb.Helper()

@@ -23,15 +23,24 @@ type Lab struct {
 	prefix string
 }
 
-// New starts an empty lab, and holds Exclusive for the rest of the test.
+var keptInShort byTest[bool]
+
+// KeepInShort lets a test have a lab under -short, which is how the race detector runs. It is for the few tests
+// that drive concurrent code which no test on loopback reaches, in a process whose exit code they check.
+func KeepInShort(tb testing.TB) { keptInShort.set(tb, true) }
+
+// New starts an empty lab. The test is Exclusive from here on, unless it is already Shared or Parallel.
 func New(tb testing.TB) *Lab {
 	tb.Helper()
+	if kept, _ := keptInShort.get(tb); testing.Short() && !kept {
+		tb.Skip("builds test hosts, which -short leaves out")
+	}
 	if runtime.GOOS != "linux" {
 		testenv.Missing(tb, "Linux")
 	}
 	testenv.Root(tb)
 	lab := &Lab{tb: tb, ip: testenv.Program(tb, "ip"), prefix: "kvtune-" + strings.ToLower(rand.Text()[:8])}
-	Exclusive(tb)
+	takeTurn(tb, true)
 	return lab
 }
 

@@ -33,6 +33,7 @@ func connects(t *testing.T, from, to *Host, address netip.Addr, port uint16, wai
 }
 
 func TestHostsReachEachOtherOverBothFamilies(t *testing.T) {
+	Parallel(t)
 	hosts := New(t).Cluster(3, map[int]unit.Rate{2: 0.5})
 	assert.True(t, connects(t, hosts[0], hosts[2], hosts[2].Address, 7611, 5*time.Second))
 	assert.True(t, connects(t, hosts[1], hosts[0], hosts[0].Address6, 7611, 5*time.Second))
@@ -40,12 +41,14 @@ func TestHostsReachEachOtherOverBothFamilies(t *testing.T) {
 }
 
 func TestFirewallPassesOnlyItsPorts(t *testing.T) {
+	Parallel(t)
 	p := Firewall(t, "7611")
 	assert.True(t, connects(t, p.Decode, p.Prefill, p.Prefill.Address, 7611, 5*time.Second))
 	assert.False(t, connects(t, p.Decode, p.Prefill, p.Prefill.Address, 7612, 100*time.Millisecond))
 }
 
 func TestHostsAreRemoved(t *testing.T) {
+	Parallel(t)
 	var namespace string
 	t.Run("lab", func(t *testing.T) {
 		namespace = "/run/netns/" + New(t).Host("a").namespace
@@ -54,11 +57,22 @@ func TestHostsAreRemoved(t *testing.T) {
 	assert.NoFileExists(t, namespace)
 }
 
-func TestExclusiveKeepsOthersOutAndLetsSubtestsIn(t *testing.T) {
-	Exclusive(t)
-	t.Run("again", func(t *testing.T) { Exclusive(t) })
+// tryLock takes the machine's lock as another process would, and lets it go again.
+func tryLock(t *testing.T, how int) error {
 	other, err := os.Open(lockedPath)
 	require.NoError(t, err)
 	defer func() { _ = other.Close() }()
-	assert.ErrorIs(t, syscall.Flock(int(other.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+	return syscall.Flock(int(other.Fd()), how)
+}
+
+func TestExclusiveKeepsOthersOutAndLetsSubtestsIn(t *testing.T) {
+	Exclusive(t)
+	t.Run("again", func(t *testing.T) { Exclusive(t) })
+	t.Run("shared", func(t *testing.T) { Shared(t) })
+	assert.ErrorIs(t, tryLock(t, syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+	assert.ErrorIs(t, tryLock(t, syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+
+	Parallel(t)
+	assert.NoError(t, tryLock(t, syscall.LOCK_SH|syscall.LOCK_NB), "from here on it shares the machine")
+	assert.ErrorIs(t, tryLock(t, syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK)
 }

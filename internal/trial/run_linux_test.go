@@ -39,7 +39,7 @@ func loopbackEnd(role unit.Role, library string) End {
 
 // runBoth runs a trial on loopback, and gives the error that both ends agree on.
 func runBoth(ctx context.Context, t *testing.T, library string, r Request) error {
-	testlab.Exclusive(t)
+	testlab.Shared(t)
 	a, b := net.Pipe()
 	var (
 		running sync.WaitGroup
