@@ -99,7 +99,7 @@ func TestAnotherProtocolVersionIsNamed(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, testConfig.Key.authenticateAgent(t.Context(), conn))
 	_, err = exchangeHello(wire.NewConn(t.Context(), conn), hello{Protocol: 99, Version: "v9"})
-	assert.EqualError(t, err, "the agent (kvtune test) speaks protocol 4, and this kvtune (v9) speaks 99")
+	assert.EqualError(t, err, "the agent (kvtune test) speaks protocol 5, and this kvtune (v9) speaks 99")
 }
 
 func TestTheAgentEndsARunByItsOwnDeadline(t *testing.T) {

@@ -19,7 +19,7 @@ const DefaultPort = 7611
 
 // protocolVersion changes with any message after the hello, those of probe and trial included.
 // The authentication and the first two fields of hello and welcome never change.
-const protocolVersion = 4
+const protocolVersion = 5
 
 type hello struct {
 	Protocol int            `json:"protocol"`

@@ -28,7 +28,7 @@ func (c *Change) Diff() string {
 	for _, edit := range c.edits(mark) {
 		line, at = line+strings.Count(before[at:edit.Start], "\n"), edit.Start
 		removed, added := slices.Collect(strings.Lines(before[edit.Start:edit.End])), slices.Collect(strings.Lines(edit.New))
-		hideSecrets(removed, added)
+		hideSecrets(removed, added, c.prompt)
 		fmt.Fprintf(&out, "@@ -%s +%s @@\n", lineRange(line, len(removed)), lineRange(line+grown, len(added)))
 		grown += len(added) - len(removed)
 		for i, text := range slices.Concat(removed, added) {

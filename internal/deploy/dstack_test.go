@@ -146,6 +146,16 @@ func TestPresetPrompts(t *testing.T) {
 	}
 }
 
+func TestTheDiffOfAPromptMasksTheOldTextAndNotTheNew(t *testing.T) {
+	path := save(t, t.TempDir(), "p.yml", "type: preset\nprompt: |\n  [kvtune]\n  For the workers in every trial, MY_KEY=hunter2\n  [/kvtune]\n")
+	plan, err := Inject([]string{path}, request(tuned, Rolling))
+	require.NoError(t, err)
+	diff := plan.Changes[0].Diff()
+	assert.NotContains(t, diff, "hunter2")
+	assert.NotRegexp(t, `(?m)^\+.*redacted`, diff)
+	assert.Contains(t, diff, "+  Prefill workers:")
+}
+
 func TestThePromptLimitCountsCharacters(t *testing.T) {
 	part, err := Block{Tuning: Tuning{Env: tuned}, Format: DstackPrompt}.Text()
 	require.NoError(t, err)

@@ -43,6 +43,7 @@ type Change struct {
 	source  source
 	after   string
 	offsets []workerOffset
+	prompt  string // the text that kvtune wrote into a preset's prompt, which holds no secret
 }
 
 // An Outcome is what became of one worker.

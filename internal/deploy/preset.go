@@ -121,6 +121,7 @@ func (p *Plan) changePreset(in *input, request Request) (*Change, error) {
 	if len(request.Env.Prefill)+len(request.Env.Decode)+len(request.Evidence) == 0 {
 		part = "" // empty env files ask for kvtune's text to be removed
 	}
+	change.prompt = part
 	for _, role := range roles {
 		change.Workers = append(change.Workers, Outcome{Name: "prompt", Line: in.preset.Line(), Role: role, Env: request.Env.Of(role)})
 	}

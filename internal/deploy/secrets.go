@@ -54,7 +54,8 @@ var (
 )
 
 // hideSecrets masks a hunk's lines that may hold a secret. What stays is the settings, and the words that kvtune adds.
-func hideSecrets(removed, added []string) {
+// The lines of ownText are kvtune's, and stay whole.
+func hideSecrets(removed, added []string, ownText string) {
 	if len(removed) == 0 {
 		return
 	}
@@ -75,6 +76,9 @@ func hideSecrets(removed, added []string) {
 	}
 	for _, lines := range [][]string{removed, added} {
 		for i, line := range lines {
+			if strings.Contains("\n"+ownText+"\n", "\n"+strings.TrimSpace(line)+"\n") {
+				continue
+			}
 			if suspect[strings.TrimSpace(line)] || (len(suspect) > 0 && !markLine.MatchString(line)) {
 				lines[i] = masked(line, theirs)
 			}

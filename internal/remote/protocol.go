@@ -17,7 +17,7 @@ import (
 const Command = "attend"
 
 // protocolVersion must change with any request or reply, and with any type that those hold.
-const protocolVersion = 2
+const protocolVersion = 3
 
 // sshd and a kubelet can take hours to notice that a network is gone, so neither end waits for them to close the stream.
 var limits = wire.Limits{Frame: int(result.MaxFileSize), Silence: time.Minute, Unread: 4096}

@@ -87,7 +87,7 @@ func colourOf(c *result.Candidate) colour {
 
 // candidates prints what was tried. In any window, each rate keeps its spread and its bar.
 func (p *Printer) candidates(r *result.Result) {
-	p.heading(fmt.Sprintf("Gbit/s as median (quartiles), %s", describeBasis(r.Basis)))
+	p.heading(fmt.Sprintf("Gbit/s as median (quartiles), %s", r.Basis.Describe()))
 	all := compare(r.Candidates)
 	names, fewest := all.header()
 	barRoom := shortestBar

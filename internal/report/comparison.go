@@ -61,7 +61,7 @@ func predictionNote(c *diagnose.Comparison) string {
 	if c.Predicted == nil {
 		return ""
 	}
-	return fmt.Sprintf("The prediction is from %s (%s), with all that it recommends and nothing else on the link.", c.Predicted.Source, describeBasis(c.Predicted.Basis))
+	return fmt.Sprintf("The prediction is from %s (%s), with all that it recommends and nothing else on the link.", c.Predicted.Source, c.Predicted.Basis.Describe())
 }
 
 // incomparableNote is "" if the speeds can be compared.

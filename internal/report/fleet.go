@@ -127,7 +127,7 @@ func fleetCell(r *result.Result, prefill, decode result.Node) string {
 }
 
 func fleetLegend(r *result.Result) string {
-	legend := fmt.Sprintf("Pairs that share no node ran at the same time. Each rate is %s.", describeBasis(r.Basis))
+	legend := fmt.Sprintf("Pairs that share no node ran at the same time. Each rate is %s.", r.Basis.Describe())
 	var spread float64
 	var untuned []unit.Rate
 	for _, pair := range r.Pairs {
@@ -157,7 +157,7 @@ func (p *Printer) fleetFanIn(r *result.Result) {
 	if f == nil {
 		return
 	}
-	p.heading(fmt.Sprintf("%d senders into rank %d at once: %s in all (%s)", len(f.Senders), f.Decode, f.Rate, describeBasis(f.Basis)))
+	p.heading(fmt.Sprintf("%d senders into rank %d at once: %s in all (%s)", len(f.Senders), f.Decode, f.Rate, f.Basis.Describe()))
 	rows := [][]string{{"sender", "at once", "alone"}}
 	for _, sender := range f.Senders {
 		alone := "-"

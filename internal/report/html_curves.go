@@ -92,7 +92,7 @@ func segmentChart(r *result.Result, sweep segmentSweep) lineChart {
 	c := lineChart{
 		Title: "KV rate against segment size", Subtitle: "with nothing else set", XName: "segment size",
 		Caption: fmt.Sprintf("Medians, with quartiles where there were several runs (%s). UCX's default TX segment is %s.",
-			describeBasis(r.Basis), ucxenv.FormatSize(ucxenv.DefaultTXSegment)),
+			r.Basis.Describe(), ucxenv.FormatSize(ucxenv.DefaultTXSegment)),
 		Series: []series{fresh, aged},
 	}
 	if besides := sweep.besides(r.Transfer.Threads); besides != "" {

@@ -52,7 +52,7 @@ func (p *Printer) kvBudget(doc *Plan) {
 	if link.DeployedRate > 0 {
 		p.wrap(plain, "  present env    ", fmt.Sprintf("%s at %s", describeTime(plan.TransferTime(doc.Transfer, link.DeployedRate)), link.DeployedRate))
 	}
-	origin := describeBasis(link.DefaultBasis)
+	origin := link.DefaultBasis.Describe()
 	if link.DefaultAssumed {
 		origin = "assumed; see --default-gbps"
 	}

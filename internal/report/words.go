@@ -1,7 +1,5 @@
 package report
 
-import "github.com/kvtune/kvtune/internal/unit"
-
 // A server that has just started keeps each request's KV in few large pieces. After many requests its KV cache is
 // fragmented, and the same KV is many small ones. JSON calls the two "fresh" and "aged".
 const (
@@ -9,8 +7,3 @@ const (
 	freshServer             = "a server that has just started"
 	agedServer              = "a server whose KV cache has become fragmented"
 )
-
-// describeBasis says what a figure rests on. It follows a figure, after a comma or in brackets.
-func describeBasis(basis unit.Basis) string {
-	return basis.Describe()
-}
