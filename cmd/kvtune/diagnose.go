@@ -94,7 +94,7 @@ func (f *diagnoseFlags) run(cmd *cobra.Command, args []string) error {
 	if err := errors.Join(f.saveFacts(diagnosis, facts), f.savePage(diagnosis), emit(cmd, diagnosis, (*report.Printer).Diagnosis)); err != nil {
 		return err
 	}
-	return cmp.Or(gate(diagnosis.Rate, f.minRate), verdictOf(diagnosis.Findings))
+	return cmp.Or(gate(diagnosis.Rate, f.minRate, ""), verdictOf(diagnosis.Findings))
 }
 
 func (f *diagnoseFlags) request(cmd *cobra.Command, args []string, progress *report.Progress) (r collect.Request, err error) {

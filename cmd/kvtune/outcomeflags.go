@@ -75,18 +75,22 @@ func (f *outcomeFlags) deliver(cmd *cobra.Command, r *result.Result, rate unit.R
 	if err := errors.Join(saveErr, savePage(html, r, asText), emit(cmd, r, asText)); err != nil {
 		return err
 	}
-	return cmp.Or(gate(rate, f.minRate), verdictOf(r.Findings))
+	where := ""
+	if r.AgedRate > 0 {
+		where = " on a server that has just started"
+	}
+	return cmp.Or(gate(rate, f.minRate, where), verdictOf(r.Findings))
 }
 
-// gate is errVerdict if rate is below that of --min-gbps.
-func gate(rate, least unit.Rate) error {
+// gate is errVerdict if rate is below that of --min-gbps. where follows the rate in the message.
+func gate(rate, least unit.Rate, where string) error {
 	switch {
 	case rate >= least:
 		return nil
 	case rate == 0:
 		logrus.Errorf("no rate was measured, so --min-gbps %s is not met", least.Number())
 	default:
-		logrus.Errorf("%s is below --min-gbps %s", rate, least.Number())
+		logrus.Errorf("%s%s is below --min-gbps %s", rate, where, least.Number())
 	}
 	return errVerdict
 }

@@ -26,6 +26,7 @@ func namesJSON(args []string) bool {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	flags.SetOutput(io.Discard)
+	flags.BoolP("help", "h", false, "") // or the parser would stop there
 	wanted := flags.Bool("json", false, "")
 	_ = flags.Parse(args) // the command's own parser has named the mistake
 	return *wanted

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kvtune/kvtune/internal/deploy"
+	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/profiles"
 )
@@ -84,4 +85,17 @@ func TestAnUncertainResultWithNoVariablesStillGivesTheSplit(t *testing.T) {
 	require.NoError(t, err)
 	assert.Regexp(t, `(?s)Keep any that you were given.*crosses in 963 ms.*start with 2P\+2D.*round_robin`, document.Text)
 	assert.NotContains(t, document.Text, "slower case", "this file does not show on which server its KV time was taken")
+}
+
+func TestMultipathMayHaveANIXLSettingWherePlainTCPHasNone(t *testing.T) {
+	r, err := result.Load("../../testdata/schema1/tune.json")
+	require.NoError(t, err)
+	r.NIXL, r.Multipath = nil, &result.Multipath{
+		Env: r.Env, NIXL: &result.NIXL{Role: unit.Decode, Setting: `{"num_threads":0}`, Rates: result.Rates{Rate: 3}, RateWithout: 2},
+	}
+	path := filepath.Join(t.TempDir(), "kv.json")
+	require.NoError(t, result.Save(path, r))
+	loaded, err := Source{Result: path, Multipath: true}.load("")
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"num_threads":0}`, loaded.Connector.Value)
 }

@@ -64,7 +64,9 @@ func (s Source) load(role unit.Role) (settings, error) {
 		tuning, leftOut = tuning.WithoutDevices()
 		warnings = append(warnings, leftOut...)
 	}
-	tuning.Evidence = report.PresetAdvice(tuned, tuning, role)
+	if !s.Multipath { // which no preset takes
+		tuning.Evidence = report.PresetAdvice(tuned, tuning, role)
+	}
 	if s.GPUs > 0 {
 		planned, err := s.plan(tuned)
 		if err != nil {

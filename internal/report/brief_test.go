@@ -76,7 +76,8 @@ NIXL setting for decode, in kv_connector_extra_config (needs vLLM 0.11.1 or late
 Beside running workers raise RX everywhere before TX, or they crash; kvtune inject does that.
 
 Measured with your NIXL on the GPU L40S, for Llama-3.2-3B on vLLM with 10000 input tokens. Times are
-for the slower case, a server whose KV cache has become fragmented. --details has the rest.
+for the slower of two cases, a server whose KV cache has become fragmented. A ratio is the rate with
+a setting over that without it, averaged over both cases. --details has the rest.
 Next: kvtune inject 'my deploy/' --from kv.json --write
 `, briefOf(tunedForVLLM(1500*time.Millisecond), widest))
 }
@@ -101,7 +102,7 @@ func TestAMissedCapIsAWarning(t *testing.T) {
 
 func TestTheHeadlineClaimsNoGainThatWasNotShown(t *testing.T) {
 	for want, change := range map[string]func(r *result.Result){
-		"No gain over your present env was shown. With these UCX settings one request's KV (953.67 MiB) crosses in 1 s, against 2 s now.": func(r *result.Result) {
+		"crosses in 1 s, against 2 s now, though the runs did not confirm a gain.": func(r *result.Result) {
 			r.Candidates[1].Marks, r.Search.AgainstBase = []result.Mark{result.Base}, result.TiesBase
 		},
 		"against 1 s now. That leaves 1 s of the 2 s TTFT cap for queueing and prefill. On a server that has just started it takes 400 ms, against 800 ms now.": func(r *result.Result) {
@@ -119,6 +120,22 @@ func TestTheHeadlineClaimsNoGainThatWasNotShown(t *testing.T) {
 		assert.Contains(t, unwrapped(briefOf(r, widest)), want)
 		assert.Contains(t, r.Verdict, want)
 	}
+}
+
+func TestThePresentEnvIsKeptIfItIsBestAndRemovedIfItHarms(t *testing.T) {
+	best := tunedForVLLM(0)
+	best.NIXL, best.MemoryCost, best.Candidates = nil, unit.GiB, best.Candidates[:3]
+	best.Candidates[2].Marks, best.Candidates[2].Env = []result.Mark{result.Pick, result.Assured, result.Base}, best.Env
+	text := unwrapped(briefOf(best, widest))
+	assert.Regexp(t, `^No UCX setting was shown to beat your present env\..* Keep on prefill and decode .* Next: there is nothing to change`, text)
+	assert.NotRegexp(t, "crash|more host memory|inject", text)
+
+	harmed := tunedForVLLM(0)
+	harmed.NIXL, harmed.Reasons, harmed.Env, harmed.Search.AgainstBase = nil, nil, ucxenv.Both(nil), result.BeatsBase
+	harmed.Candidates = []result.Candidate{harmed.Candidates[0], harmed.Candidates[2]}
+	harmed.Candidates[0].Marks, harmed.Candidates[0].Env = []result.Mark{result.Base}, ucxenv.Both(ucxenv.Set{ucxenv.TXSegSize: "2k"})
+	harmed.Candidates[1].Marks = append(harmed.Candidates[1].Marks, result.Defaults)
+	assert.Regexp(t, `down from 8 s\..* Remove by hand UCX_TCP_TX_SEG_SIZE=2k .* Next: take those variables out`, unwrapped(briefOf(harmed, widest)))
 }
 
 func TestASettingThatIsAVariableIsListedOnceAndCanBePasted(t *testing.T) {

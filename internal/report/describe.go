@@ -77,20 +77,14 @@ func inconclusive(r *result.Result) []finding.Finding {
 		return nil
 	}
 	f := finding.Finding{ID: finding.TuneInconclusive, Severity: finding.Warning, Fix: "Tune again on quieter hosts, or with a longer --budget."}
-	var names []string
 	for _, e := range r.Search.Undecided {
 		text := "there was no time to measure it"
 		if e.Rounds > 0 {
 			text = fmt.Sprintf("%s in %d of the rounds", describeRatio(e), e.Rounds)
 		}
-		names, f.Evidence = append(names, e.Setting), append(f.Evidence, finding.Evidence{Source: e.Setting, Text: text})
+		f.Evidence = append(f.Evidence, finding.Evidence{Source: e.Setting, Text: text})
 	}
-	const mostNamed = 3
-	subject := strings.Join(names, "; ") // a name can hold a comma
-	if len(names) > mostNamed {
-		subject = fmt.Sprintf("%d settings", len(names))
-	}
-	f.Summary = fmt.Sprintf("The runs were too few or too noisy to decide on %s.", subject)
+	f.Summary = fmt.Sprintf("The runs were too few or too noisy to decide on %d of the settings.", len(f.Evidence))
 	return []finding.Finding{f}
 }
 
@@ -112,7 +106,7 @@ func replayNotes(r *result.Result) []string {
 	replay := r.Replay
 	add(r.KV != nil, "The time of one request's KV is its size over the rate, with %d in flight.", r.Transfer.Inflight)
 	add(r.Tuned(), "UCX's defaults and the marked rows ran in the same rounds. The others ran at other moments, so their rates compare less well.")
-	add(r.Tuned() && r.AgedRate > 0, "A setting's ratio is the mean for %s and %s.", freshServer, agedServer)
+	add(r.Tuned() && r.AgedRate > 0, "A setting's ratio is the geometric mean for %s and %s.", freshServer, agedServer)
 	add(replay.CopyCost > 0, "No GPU was used: the trials sent host memory as UCX sends GPU memory, and added %d microseconds for each fragment's copy.",
 		replay.CopyCost.Std().Microseconds())
 	if replay.Share > 0 {
@@ -140,6 +134,7 @@ func nextStep(r *result.Result, how Invocation) result.Next {
 	} else if how.Saved == "" {
 		saved, advice = "kv.json", "set these by hand, or tune with --out kv.json and run"
 	}
+	nothingToAdd := (isEmpty(r.Env) || isDeployed(r)) && r.NIXL == nil && r.Multipath == nil
 	switch {
 	case finding.HasError(r.Findings):
 		return result.Next{Command: "kvtune explain " + string(r.Findings[0].ID)}
@@ -147,8 +142,10 @@ func nextStep(r *result.Result, how Invocation) result.Next {
 		return result.Next{Advice: "run kvtune serve on a prefill node. It prints the line to run on a decode node."}
 	case !r.Tuned():
 		return result.Next{Advice: "kvtune tune looks for faster settings, with the same host and workload."}
-	case len(r.Env.Prefill)+len(r.Env.Decode) == 0 && r.NIXL == nil && r.Multipath == nil:
-		return result.Next{Advice: "there is nothing to set. kvtune plan shows what load this link can carry."}
+	case nothingToAdd && len(harmful(r)) > 0:
+		return result.Next{Advice: "take those variables out of your deployment."}
+	case nothingToAdd:
+		return result.Next{Advice: "there is nothing to change. kvtune plan shows what load this link can carry."}
 	}
 	command := fmt.Sprintf("kvtune inject %s --from %s --write", files, saved)
 	if r.Multipath != nil {

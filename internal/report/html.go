@@ -43,7 +43,7 @@ func (frame[Body]) Policy() string {
 // render fills page.html, with the body that bodyFile defines.
 func render[Body resultPage | diagnosisPage](bodyFile string, page frame[Body]) ([]byte, error) {
 	functions := template.FuncMap{
-		"join": strings.Join, "fields": strings.Fields, "describeBasis": describeBasis,
+		"join": strings.Join, "fields": strings.Fields,
 		"agedColumn":  func() string { return agedColumn },
 		"freshServer": func() string { return freshServer }, "agedServer": func() string { return agedServer },
 	}

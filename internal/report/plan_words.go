@@ -217,9 +217,9 @@ func describeOrigin(n plan.Network) string {
 func describeMeasured(n plan.Network) string {
 	server, differs := map[plan.ServerState]string{plan.JustStarted: freshServer, plan.Fragmented: agedServer}[n.Server]
 	if !differs {
-		return describeBasis(n.Basis)
+		return n.Basis.Describe()
 	}
-	return describeBasis(n.Basis) + ", for the slower case: " + server
+	return n.Basis.Describe() + ", for the slower case: " + server
 }
 
 func describeThreadedRate(n plan.Network) string {

@@ -9,6 +9,7 @@ import (
 	"github.com/kvtune/kvtune/internal/result"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/probe"
+	"github.com/kvtune/kvtune/ucxenv"
 )
 
 // A summary is the answer of a tune, a bench or a fleet, as the short report and the top of the page both give it.
@@ -31,7 +32,7 @@ func summarise(r *result.Result) summary {
 		return s
 	}
 	s.Bars, s.Cap = barsOf(r), r.KV.Cap
-	s.Headline = withoutEmpty(slices.Concat(headline(r), []string{describeCap(r.Transfer, *r.KV), gainOnOtherServer(r)}, furtherGains(r), []string{describeLimit(r), describePairs(r)})...)
+	s.Headline = withoutEmpty(slices.Concat([]string{headline(r), describeCap(r.Transfer, *r.KV), gainOnOtherServer(r)}, furtherGains(r), []string{describeLimit(r), describePairs(r)})...)
 	s.Settings, s.Remarks, s.Caveats, s.Measured = settingsOf(r), remarksOf(r), caveatsOf(r), describeMeasurement(r)
 	return s
 }
@@ -52,41 +53,43 @@ func withNIXLSetting(r *result.Result) *result.Candidate {
 	return nil
 }
 
-func headline(r *result.Result) []string {
-	assured, now := r.Assured(), present(r)
+func headline(r *result.Result) string {
+	assured, now, search := r.Assured(), present(r), cmp.Or(r.Search, &result.Search{})
 	subject, before := "With these settings", ""
 	switch {
+	case !r.Tuned() && isEmpty(r.Env):
+		subject = "With UCX's defaults"
 	case !r.Tuned():
 		subject = "With this env"
+	case assured.Has(result.Defaults) && search.Replaced:
+		subject, before = "With them", "UCX's defaults are recommended, since what was faster on one pair of nodes harms another."
 	case assured.Has(result.Defaults):
 		subject, before = "With them", "No UCX setting was shown to beat the defaults."
+	case assured.Has(result.Base):
+		subject, before = "With it", "No UCX setting was shown to beat your present env."
 	case withNIXLSetting(r) != nil:
 		subject = "With these UCX settings"
-	}
-	if r.Search != nil && r.Search.Replaced && assured.Has(result.Defaults) {
-		before = "UCX's defaults are recommended, since what was faster on one pair of nodes harms another."
 	}
 	time := describeTime(r.KV.Tuned)
 	if r.Basis == unit.Modelled {
 		time = "an estimated " + time
 	}
 	answer := fmt.Sprintf("%s one request's KV (%s) crosses in %s", subject, r.Transfer.Bytes, time)
-	if now == nil || !now.Fresh.Known() {
-		return []string{joinSentences(before, answer+".")}
+	if now != nil && now != assured && now.Fresh.Known() {
+		then, ahead := describeTime(timeAt(r, now.Slowest())), now.Slowest() < assured.Slowest()
+		switch unconfirmed := now.Has(result.Base) && search.AgainstBase == result.TiesBase; {
+		case ahead && unconfirmed:
+			answer += ", against " + then + " now, though the runs did not confirm a gain"
+		case ahead:
+			answer += ", down from " + then
+		default:
+			answer += ", against " + then + " now"
+		}
 	}
-	tied := now.Has(result.Base) && r.Search != nil && r.Search.AgainstBase == result.TiesBase
-	if tied {
-		before = joinSentences(before, "No gain over your present env was shown.")
-	}
-	switch then := describeTime(timeAt(r, now.Slowest())); {
-	case now == assured:
-	case !tied && now.Slowest() < assured.Slowest():
-		answer += ", down from " + then
-	default:
-		answer += ", against " + then + " now"
-	}
-	return []string{joinSentences(before, answer+".")}
+	return joinSentences(before, answer+".")
 }
+
+func isEmpty(env ucxenv.Pair) bool { return len(env.Prefill)+len(env.Decode) == 0 }
 
 // gainOnOtherServer says why settings are recommended although the time that the report leads with is no shorter. It is "" otherwise.
 func gainOnOtherServer(r *result.Result) string {
@@ -172,7 +175,7 @@ func caveatsOf(r *result.Result) []string {
 		"Both hosts have working RDMA, so tuning TCP may be beside the point: see first why UCX does not use that.")
 	add(search.AgainstBase == result.BaseFailed, "The trials of your present env failed.")
 	add(search.AgainstBase == result.BasePinsTooMuch, "Your present env is faster, but with a fragmented KV cache it could pin more memory than --max-pinned.")
-	add(search.PastedBeatsEnv, "If you cannot apply the NIXL setting, use 1m segments alone, which are then faster.")
+	add(search.PastedBeatsEnv, "If you cannot apply the NIXL setting, set only the TX and RX segment sizes, to 1m, which is then faster.")
 	add(len(r.Replay.Unmeasured) > 0, "These had no part in the figure, as they need real NIXL or UCX on the workers' own memory: "+strings.Join(r.Replay.Unmeasured, ", ")+".")
 	add(r.Replay.ImitatedThreads, "Real NIXL did not run, and its threads may bring less than these did.")
 	add(slices.ContainsFunc(r.Pairs, func(p result.Pair) bool { return p.Basis != r.Basis }), "The pairs were not all measured with the same software and memory.")
@@ -207,7 +210,14 @@ func describeMeasurement(r *result.Result) string {
 	if w := r.Workload; w != nil {
 		how += fmt.Sprintf(", for %s on %s with %d input tokens", w.Model.Name, w.Engine.Traits().Title, w.InputTokens)
 	}
-	return joinSentences(how+".", describeServer(r))
+	if !slices.ContainsFunc(r.Reasons, func(reason result.Reason) bool { return reason.Effect != nil }) && r.NIXL == nil {
+		return joinSentences(how+".", describeServer(r))
+	}
+	ratios := "A ratio is the rate with a setting over that without it"
+	if r.AgedRate > 0 {
+		ratios += ", averaged over both cases"
+	}
+	return joinSentences(how+".", describeServer(r), ratios+".")
 }
 
 // describeServer says which of a fresh and an aged server the bars show. It is "" where they are alike.
@@ -224,7 +234,7 @@ func describeServer(r *result.Result) string {
 	case 0:
 		return ""
 	case 1:
-		return "Times are for the slower case, " + servers[0] + "."
+		return "Times are for the slower of two cases, " + servers[0] + "."
 	}
 	return "Each time is for the slower of " + freshServer + " and one with a fragmented KV cache."
 }

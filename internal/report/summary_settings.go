@@ -28,6 +28,8 @@ func settingsOf(r *result.Result) []settingGroup {
 	lead := "Set on "
 	if !r.Tuned() {
 		lead = "The env of "
+	} else if isDeployed(r) {
+		lead = "Keep on "
 	}
 	byPlace := map[string][]setting{}
 	left := unit.PerRole[ucxenv.Set]{Prefill: r.Env.Prefill, Decode: r.Env.Decode}
@@ -71,7 +73,26 @@ func settingsOf(r *result.Result) []settingGroup {
 	if n := r.NIXL; n != nil {
 		groups = append(groups, nixlGroup(r, n))
 	}
+	if env := harmful(r); len(env) > 0 {
+		groups = append(groups, settingGroup{"Remove by hand", []setting{{shellAssignments(env), "the faster time is without them"}}})
+	}
 	return groups
+}
+
+// isDeployed reports whether the recommended variables are just those of the user's present env.
+func isDeployed(r *result.Result) bool {
+	base := r.Candidate(result.Base)
+	return base != nil && maps.Equal(base.Env.Prefill, r.Env.Prefill) && maps.Equal(base.Env.Decode, r.Env.Decode)
+}
+
+// harmful is the variables of a present env that was beaten, as far as the recommendation does not replace them.
+// kvtune inject takes no value of the user's away.
+func harmful(r *result.Result) ucxenv.Set {
+	base := r.Candidate(result.Base)
+	if base == nil || r.Search == nil || r.Search.AgainstBase != result.BeatsBase {
+		return nil
+	}
+	return base.Env.Prefill.Without(r.Env.Prefill.Names()...)
 }
 
 func nixlGroup(r *result.Result, n *result.NIXL) settingGroup {
@@ -115,10 +136,10 @@ func remarksOf(r *result.Result) []string {
 		remarks = append(remarks, "Also set "+strings.Join(own, ", and ")+".")
 	}
 	segments, err := r.Env.Prefill.Segments()
-	if running := cmp.Or(r.Running, &result.Running{}); err == nil && segments.TX > cmp.Or(running.SmallestRX, ucxenv.DefaultRXSegment) {
+	if running := cmp.Or(r.Running, &result.Running{}); err == nil && !isDeployed(r) && segments.TX > cmp.Or(running.SmallestRX, ucxenv.DefaultRXSegment) {
 		remarks = append(remarks, "Beside running workers raise RX everywhere before TX, or they crash; kvtune inject does that.")
 	}
-	if r.MemoryCost > 0 {
+	if r.MemoryCost > 0 && !isDeployed(r) {
 		remarks = append(remarks, describeMemoryCost(r))
 	}
 	if b := r.BlockSize; b != nil {

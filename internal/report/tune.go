@@ -193,6 +193,9 @@ func (p *Printer) advice(r *result.Result) {
 		p.wrap(plain, "", strings.Join(reason.Names, " and "))
 		p.wrap(plain, tableIndent, reason.Why)
 	}
+	if env := harmful(r); len(env) > 0 {
+		p.paragraph("Remove " + shellAssignments(env) + " by hand: the faster time is without them.")
+	}
 	if r.MemoryCost > 0 {
 		p.wrap(plain, "", describeMemoryCost(r))
 	}

@@ -28,14 +28,15 @@ func (r *Result) Essentials() *Result {
 		Env: r.Env, Reasons: r.Reasons, NIXL: r.NIXL, BlockSize: r.BlockSize, MemoryCost: r.MemoryCost, Multipath: r.Multipath,
 		Findings: []finding.Finding{},
 	}
-	if !r.Tuned() {
-		e.Verdict = r.Verdict
+	if t := r.MultipathTrial; t != nil && r.Multipath == nil {
+		e.MultipathTrial = new(*t) // it says why multipath is not recommended
+		e.MultipathTrial.Candidates = nil
 	}
 	if r.KV != nil {
 		e.KV = &KV{Default: r.KV.Default, Tuned: r.KV.Tuned, Cap: r.KV.Cap}
 	}
 	for _, c := range r.Candidates {
-		if c.Has(Defaults) || c.Has(Pick) || c.Has(Assured) || c.Has(Recommended) {
+		if c.Has(Defaults) || c.Has(Base) || c.Has(Pick) || c.Has(Assured) || c.Has(Recommended) {
 			e.Candidates = append(e.Candidates, Candidate{Label: c.Label, Marks: c.Marks, Threads: c.Threads, Fresh: c.Fresh, Aged: c.Aged})
 		}
 	}
@@ -45,8 +46,9 @@ func (r *Result) Essentials() *Result {
 		}
 	}
 	for _, f := range r.Findings {
-		if f.Severity == finding.Error {
-			e.Findings = append(e.Findings, finding.Finding{ID: f.ID, Severity: f.Severity, Summary: f.Summary})
+		// A link's fault that spares this engine's transfer may stop that of another, for which the user then plans.
+		if f.Severity == finding.Error || f.ID == finding.PortsBlocked || f.ID == finding.MTUBlackHole {
+			e.Findings = append(e.Findings, finding.Finding{ID: f.ID, Severity: f.Severity, Summary: f.Summary, Fix: f.Fix})
 		}
 	}
 	return e

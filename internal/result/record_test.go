@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kvtune/kvtune/internal/finding"
 	"github.com/kvtune/kvtune/internal/unit"
 	"github.com/kvtune/kvtune/ucxenv"
 )
@@ -41,4 +42,18 @@ func TestTheRecordOfAFleetIsSmallWhateverItsSize(t *testing.T) {
 	assert.Equal(t, r.Workload, got.Workload)
 	assert.Equal(t, r.Link.Prefill.Devices, got.Link.Prefill.Devices)
 	assert.InEpsilon(t, float64(r.Candidate(Defaults).Slowest()), float64(got.Candidate(Defaults).Slowest()), 1e-3)
+}
+
+func TestTheEssentialsKeepWhatPlanAndInjectJudgeAgain(t *testing.T) {
+	blocked := finding.Finding{ID: finding.PortsBlocked, Severity: finding.Warning, Summary: "Blocked one way.", Fix: "Open them."}
+	r := &Result{
+		Findings:       []finding.Finding{blocked, {ID: finding.SlowNode, Severity: finding.Warning}},
+		Candidates:     []Candidate{{Label: "tried"}, {Label: "yours", Marks: []Mark{Base}}},
+		MultipathTrial: &MultipathTrial{Outcome: MultipathNoGain, Candidates: []Candidate{{}}},
+	}
+	e := r.Essentials()
+	assert.Equal(t, []finding.Finding{blocked}, e.Findings)
+	assert.Equal(t, r.Candidates[1:], e.Candidates)
+	assert.Equal(t, &MultipathTrial{Outcome: MultipathNoGain}, e.MultipathTrial)
+	assert.Len(t, r.MultipathTrial.Candidates, 1)
 }

@@ -56,7 +56,7 @@ const nearLimit = 0.9
 
 // networkLimit is nil unless the network holds the rate down.
 func (t *tuning) networkLimit() *result.NetworkLimit {
-	link, rate := t.link, t.candidate(t.assured()).Fresh.Median
+	link, rate := t.link, t.candidate(t.assured()).Slowest()
 	switch {
 	case link.Loopback:
 	case len(link.Paths) > 1 && stripes(t.harness) && link.AllPaths > 0 && rate >= nearLimit*link.AllPaths:
