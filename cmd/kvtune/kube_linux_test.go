@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -157,6 +158,8 @@ func TestOnKubernetes(t *testing.T) {
 	cluster.Image(t, "pd", engineFolder(t))
 	// This one judges rates, and so runs alone.
 	t.Run("four-commands", func(t *testing.T) { testFourCommands(t, newNamespace(t, cluster, "four-commands")) })
+	// kubectl and the nodes fill the cores, so more at once only starves the workers.
+	places := make(chan struct{}, runtime.GOMAXPROCS(0))
 	for _, test := range []struct {
 		namespace string
 		run       func(*testing.T, *namespace)
@@ -172,6 +175,8 @@ func TestOnKubernetes(t *testing.T) {
 	} {
 		t.Run(test.namespace, func(t *testing.T) {
 			t.Parallel()
+			places <- struct{}{}
+			defer func() { <-places }()
 			test.run(t, newNamespace(t, cluster, test.namespace))
 		})
 	}
@@ -363,6 +368,6 @@ func testFleetJob(t *testing.T, n *namespace) {
 	steps := regexp.MustCompile(`(?m)^\s*(?:kubectl|kvtune) .*`).FindAllString(string(output), -1)
 	require.NotEmpty(t, steps, "%s", output)
 	assert.Contains(t, steps[0], "-n fleet ")
-	n.sh(strings.Join(steps, "\n"))
+	n.sh("trap 'cat fleet.log' ERR\n" + strings.Join(steps, "\n"))
 	assert.True(t, n.result("fleet.log").Tuned())
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kvtune/kvtune/internal/testenv"
 	"github.com/kvtune/kvtune/internal/testlab"
 )
 
@@ -87,6 +88,7 @@ func (r reader) types(lines, budget string) string {
 }
 
 func TestTheManualsExamplesRun(t *testing.T) {
+	testenv.Long(t)
 	r, pages := newReader(t), manualPages(t)
 	// The job pages go first and in order, since they save the result that the other pages read.
 	for _, job := range []string{"calibrate", "deploy", "diagnose"} {

@@ -210,7 +210,7 @@ func TestBehindANATTheFixIsNotToOpenPorts(t *testing.T) {
 }
 
 func TestALongPathGetsThreadsTried(t *testing.T) {
-	testlab.Parallel(t)
+	testenv.Long(t)
 	r := newTestbed(t, testlab.Distant(t, 20*time.Millisecond)).serve().run(exitDone, "tune --budget 30s"+hostRead.flags())
 	assert.Regexp(t, `8 threads, split 8: [^;]*\d\.\d\dx`, outcomeOf(r, "send concurrency"))
 }
