@@ -153,7 +153,7 @@ func TestFleetNamesTheSlowNodeAndOutlivesADeadOne(t *testing.T) {
 	j := newTestJob(t, 5, usual, map[int]unit.Rate{1: slow})
 	for _, rank := range rand.Perm(5) {
 		// The budget has room for three samples of each pair, so that one stall does not decide its rate.
-		j.fleet(rank, "--prefill 1,2 --decode 3-4 --budget 20s --memory host"+fleetShape)
+		j.fleet(rank, "--prefill 1,2 --decode 3-4 --budget 20s --details --memory host"+fleetShape)
 		time.Sleep(300 * time.Millisecond)
 	}
 	j.killAt(3, "round 1 of")
@@ -171,7 +171,7 @@ func TestFleetNamesTheSlowNodeAndOutlivesADeadOne(t *testing.T) {
 	assert.Len(t, r.FanIn.Senders, 2)
 	assert.Regexp(t, `rank 1 .* 0\.\d+ SLOW\n +rank 2 +dead`, j.logs[0].String())
 	assert.Contains(t, j.logs[4].String(), "no real secret")
-	assert.Contains(t, j.kvtune("plan --gpu H100 --gpus 4 --from job.log"), "ucx-host")
+	assert.Contains(t, j.kvtune("plan --gpu H100 --gpus 4 --from job.log --json"), `"basis": "ucx-host"`)
 }
 
 func TestFleetOutlivesTheNodeThatItTunesOn(t *testing.T) {

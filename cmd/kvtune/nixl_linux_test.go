@@ -84,7 +84,7 @@ func TestTuneRunsThroughNIXL(t *testing.T) {
 		r := newTestbed(t, testlab.Open(t)).withGPU().withNIXL(library).serve().run(exitDone, "tune --budget 25s"+smallReads.flags())
 		assert.Equal(t, unit.NIXLGPU, r.Basis)
 		assert.Contains(t, r.Env.Prefill, ucxenv.TXSegSize)
-		assert.Regexp(t, `USE_MT_MUTEX=y: .*\d\.\d\dx.*; 0 threads: .*\d\.\d\dx`, outcomeOf(r, "send concurrency"))
+		assert.Regexp(t, `USE_MT_MUTEX=y: .*\d\.\d+x.*; 0 threads: .*\d\.\d+x`, outcomeOf(r, "send concurrency"))
 		assertFiguresAgree(t, r)
 	})
 }
@@ -98,7 +98,7 @@ func TestRealNIXLIsFasterWithoutItsPoolWhereCoresAreFew(t *testing.T) {
 	assert.Zero(t, r.NIXL.SplitBatchSize)
 	assert.False(t, r.NIXL.UpperBound)
 	assert.Equal(t, r.NIXL.Rates, *r.Recommended)
-	assert.Contains(t, r.Verdict, "The tuned env and the NIXL setting give "+r.Recommended.Rate.String())
+	assertLeadsWith(t, r, r.Recommended.Rate)
 }
 
 func TestASettingThatDelaysSmallTransfersShows(t *testing.T) {

@@ -44,7 +44,7 @@ func TestThePrintedLineCanBePasted(t *testing.T) {
 	testlab.Parallel(t)
 	line, rest := serveOnce(t)
 	assert.Regexp(t, "^error: .*different tokens\nhint: .*\n$", paste(t, strings.Replace(line, "TOKEN=", "TOKEN=X", 1)))
-	assert.Contains(t, paste(t, line), "This env gives")
+	assert.Contains(t, paste(t, line), "With UCX's defaults one request's KV")
 	assert.Regexp(t, `read\s+and\s+write\s+the\s+memory`, rest())
 	assert.Regexp(t, "^error: .*connection refused\nhint: start kvtune serve", paste(t, line), "--once has ended the agent")
 }
@@ -55,6 +55,6 @@ func TestAGivenTokenIsNeverPrinted(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "token")
 	require.NoError(t, os.WriteFile(file, []byte("\xef\xbb\xbf"+token+"\r\n\r\n"), 0o600))
 	line, rest := serveOnce(t, "--token-file", file)
-	assert.Contains(t, paste(t, "KVTUNE_TOKEN="+token+" "+line), "This env gives")
+	assert.Contains(t, paste(t, "KVTUNE_TOKEN="+token+" "+line), "With UCX's defaults one request's KV")
 	assert.NotContains(t, rest(), token)
 }

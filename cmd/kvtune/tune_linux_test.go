@@ -3,9 +3,9 @@
 package main
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -39,12 +39,22 @@ func outcomeOf(r *result.Result, family string) string {
 	return r.Families[slices.IndexFunc(r.Families, func(f result.Family) bool { return f.Name == family })].Outcome
 }
 
-// assertFiguresAgree holds the verdict against the closing line, and both against the rows that they come from.
+// assertLeadsWith checks that the verdict's first time is that of one request's KV at rate.
+func assertLeadsWith(t *testing.T, r *result.Result, rate unit.Rate) {
+	said := regexp.MustCompile(`crosses in (?:an estimated )?([\d.]+) (m?s)`).FindStringSubmatch(r.Verdict)
+	require.NotNil(t, said, r.Verdict)
+	took, err := time.ParseDuration(said[1] + said[2])
+	require.NoError(t, err)
+	assert.InEpsilon(t, rate.TimeFor(r.Transfer.Bytes).Seconds(), took.Seconds(), 0.006, r.Verdict)
+}
+
+// assertFiguresAgree holds the times in the verdict against those in kv, and both against the rows that they come from.
 func assertFiguresAgree(t *testing.T, r *result.Result) {
 	defaults, pick := r.Candidate(result.Defaults), r.Candidate(result.Pick)
 	assert.Len(t, pick.Fresh.Samples, len(defaults.Fresh.Samples))
-	assert.Contains(t, r.Verdict, fmt.Sprintf("%.2fx UCX's defaults", r.KV.Default.Milliseconds()/r.KV.Tuned.Milliseconds()))
-	assert.InEpsilon(t, float64(r.Rate), float64(unit.RateOf(r.Transfer.Bytes, r.KV.Tuned.Std())), 1e-6)
+	assert.InEpsilon(t, float64(defaults.Slowest()), float64(unit.RateOf(r.Transfer.Bytes, r.KV.Default.Std())), 1e-6)
+	assertLeadsWith(t, r, r.Assured().Slowest())
+	assert.InEpsilon(t, float64(r.Assured().Slowest()), float64(unit.RateOf(r.Transfer.Bytes, r.KV.Tuned.Std())), 1e-6)
 	assert.Equal(t, r.Inconclusive, hasFinding(r, finding.TuneInconclusive))
 }
 
@@ -104,10 +114,10 @@ func TestThePipelineIsRuledOutForAnAgedServer(t *testing.T) {
 	base := filepath.Join(t.TempDir(), "worker.env")
 	require.NoError(t, os.WriteFile(base, []byte("UCX_RMA_PPLN_ENABLE=y\n"), 0o600))
 	r := newTestbed(t, testlab.Open(t)).withGPU().serve().run(exitDone, "tune --budget 1s --base-env "+base)
-	assert.Contains(t, outcomeOf(r, "your env"), "not measured, as the trial would take")
+	assert.Contains(t, outcomeOf(r, "your env"), "not tried, as the trial would take")
 	// 17,500 descriptors pin 512 KiB each, for 16 clients, in pools of 64 MiB.
-	assert.Contains(t, outcomeOf(r, "direct copy"), "would pin 136.75 GiB")
-	assert.Contains(t, outcomeOf(r, "direct copy"), "was not raced")
+	assert.Contains(t, outcomeOf(r, "direct copy"), "could pin 136.75 GiB")
+	assert.Contains(t, outcomeOf(r, "direct copy"), "pipeline: not tried")
 	assert.NotContains(t, r.Env.Decode, ucxenv.RMAPipeline)
 }
 
@@ -127,7 +137,9 @@ func TestTuneAsksForConnectionsWhereEachFlowIsCapped(t *testing.T) {
 	require.NotNil(t, r.NIXL)
 	assert.Greater(t, r.NIXL.Rate, r.NIXL.RateWithout)
 	assert.True(t, r.NIXL.UpperBound)
-	assert.Contains(t, r.Verdict, "which needs SGLang 0.5.12 or later, it is at most "+r.NIXL.Rate.String())
+	assert.Equal(t, "SGLang 0.5.12 or later", r.NIXL.Needs)
+	assert.Contains(t, r.Verdict, "With the NIXL setting too it may take as little as")
+	assertLeadsWith(t, r, r.NIXL.RateWithout)
 	assert.Contains(t, r.Env.Prefill["SGLANG_DISAGGREGATION_NIXL_BACKEND_PARAMS"], `"split_batch_size"`)
 	assert.NotContains(t, r.Env.Decode, "SGLANG_DISAGGREGATION_NIXL_BACKEND_PARAMS")
 }
@@ -212,7 +224,7 @@ func TestBehindANATTheFixIsNotToOpenPorts(t *testing.T) {
 func TestALongPathGetsThreadsTried(t *testing.T) {
 	testenv.Long(t)
 	r := newTestbed(t, testlab.Distant(t, 20*time.Millisecond)).serve().run(exitDone, "tune --budget 30s"+hostRead.flags())
-	assert.Regexp(t, `8 threads, split 8: [^;]*\d\.\d\dx`, outcomeOf(r, "send concurrency"))
+	assert.Regexp(t, `8 threads, split 8: [^;]*\d\.\d+x`, outcomeOf(r, "send concurrency"))
 }
 
 func TestTuneAdvisesLargerPages(t *testing.T) {
@@ -239,7 +251,7 @@ func TestOnlyAHostWriteUsesBothLinks(t *testing.T) {
 	assert.Len(t, write.Link.Paths, 2)
 	assert.Greater(t, write.Rate, unit.Rate(1.2*oneLink), "more than one link can carry")
 	assert.Less(t, read.Rate, unit.Rate(1.2*oneLink))
-	assert.Contains(t, outcomeOf(read, "send concurrency"), "uses one of the 2 links")
+	assert.Contains(t, outcomeOf(read, "send concurrency"), "uses one of the links")
 }
 
 func TestAutoFallsBackAndSaysWhy(t *testing.T) {

@@ -80,6 +80,7 @@ func describeSkip(s result.Skip) string {
 		result.NeedsOwnMemory:  "it needs real NIXL or UCX on the kind of memory that the workers use",
 		result.NeedsHostWrite:  "it applies only to writes from host memory",
 		result.NeedsSecondLink: "it needs a second link between the hosts",
+		result.UsesOneLink:     "UCX spreads only writes from host memory, so this transfer uses one of the links",
 		result.NeedsMorePorts:  "it needs more ports than --ports allows",
 		result.EngineLacksIt:   "this engine has no setting for it",
 		result.PinsTooMuch:     fmt.Sprintf("with all clients at once it could pin %s for each rank, which is more than --max-pinned", s.Size),

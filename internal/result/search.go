@@ -132,6 +132,7 @@ const (
 	NeedsOwnMemory  SkipCause = "needs-own-memory"
 	NeedsHostWrite  SkipCause = "needs-host-write"
 	NeedsSecondLink SkipCause = "needs-second-link"
+	UsesOneLink     SkipCause = "uses-one-link"
 	NeedsMorePorts  SkipCause = "needs-more-ports"
 	EngineLacksIt   SkipCause = "engine-lacks-it"
 	PinsTooMuch     SkipCause = "pins-too-much"

@@ -156,7 +156,7 @@ func (p *proposals) concurrency() {
 	case paths <= 1:
 		p.skip(familyConcurrency, result.Skip{Setting: ucxenv.MaxRMARails, Cause: result.NeedsSecondLink})
 	case !stripes(p.harness):
-		p.skip(familyConcurrency, result.Skip{Setting: ucxenv.MaxRMARails, Cause: result.NeedsHostWrite})
+		p.skip(familyConcurrency, result.Skip{Setting: ucxenv.MaxRMARails, Cause: result.UsesOneLink})
 	case paths > nixlRails:
 		p.first = append(p.first, variableKnob(familyConcurrency, ucxenv.MaxRMARails, strconv.Itoa(paths)))
 	}
