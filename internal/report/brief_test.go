@@ -98,6 +98,8 @@ func TestAMissedCapIsAWarning(t *testing.T) {
 	for _, want := range []string{"2 of 2 pairs of nodes, and the slowest misses the cap", "slowest pair (0 to 2) 4 s", "The slowest pair, rank 0 to rank 2, misses the cap", "not all measured with the same"} {
 		assert.Contains(t, text, want)
 	}
+	fleet.Pairs[1].AgedRate, fleet.Findings = 0, nil
+	assert.NotContains(t, briefOf(fleet, widest), "slowest", "no pair is slower than the search's figure")
 }
 
 func TestTheHeadlineClaimsNoGainThatWasNotShown(t *testing.T) {

@@ -83,8 +83,8 @@ func barsOf(r *result.Result) []timeBar {
 	if m := r.Multipath; m != nil {
 		add("with Multipath TCP", optionalBar, unit.Estimate{Median: result.Slower(m.Rate, m.AgedRate)})
 	}
-	if len(r.Pairs) > 1 {
-		pair := r.SlowestPair()
+	// The pairs ran later than the search, so even the slowest may have been faster.
+	if pair := r.SlowestPair(); len(r.Pairs) > 1 && pair.Slowest() < r.Assured().Slowest() {
 		add(fmt.Sprintf("slowest pair (%d to %d)", pair.Prefill, pair.Decode), pairBar, unit.Estimate{Median: pair.Slowest()})
 	}
 	return bars
