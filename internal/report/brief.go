@@ -31,10 +31,13 @@ func (p *Printer) fitScreen(mostCut int, draw func(p *Printer, cut int)) {
 func (p *Printer) brief(r *result.Result) {
 	s := summarise(r)
 	findings := slices.DeleteFunc(slices.Clone(r.Findings), func(f finding.Finding) bool { return f.Severity == finding.Note })
-	// What does not fit goes in this order: the findings' fixes, their summaries, blank lines, and the reasons for settings.
-	noBlanks, noReasons := 2*len(findings)+1, 2*len(findings)+2
+	// What does not fit goes in this order: the findings' fixes, their summaries, blank lines, the bars, and the reasons for settings.
+	noBlanks, noBars, noReasons := 2*len(findings)+1, 2*len(findings)+2, 2*len(findings)+3
 	p.fitScreen(noReasons, func(p *Printer, cut int) {
 		p.dense = cut >= noBlanks
+		if cut >= noBars {
+			s.Bars = nil
+		}
 		p.answer(s)
 		p.settings(s.Settings, cut < noReasons)
 		p.paragraph(s.Remarks...)

@@ -50,6 +50,10 @@ func tunedForVLLM(maxTTFT time.Duration) *result.Result {
 	return r
 }
 
+func withLargerBlocks(r *result.Result) {
+	r.BlockSize = &result.BlockSize{Flag: "--block-size", Tokens: 64, Ratio: 2}
+}
+
 func briefOf(r *result.Result, columns int) string {
 	Describe(r, Invocation{Saved: "kv.json", Configs: []string{"my deploy/"}})
 	return inWindow(columns, func(p *Printer) { Tune(p, r) })
@@ -91,6 +95,10 @@ func TestAMissedCapIsAWarning(t *testing.T) {
 		assert.Contains(t, text, fix)
 		assert.False(t, finding.HasError(r.Findings))
 	}
+	blocks := tunedForVLLM(400 * time.Millisecond)
+	withLargerBlocks(blocks)
+	assert.Contains(t, unwrapped(briefOf(blocks, widest)), "Try --block-size 64 first.")
+
 	fleet := tunedForVLLM(2 * time.Second)
 	fleet.Nodes, fleet.Coverage.Pairs = make([]result.Node, 3), 2
 	fleet.Pairs = []result.Pair{{Ranks: result.Ranks{Decode: 1}, Rate: 9, Basis: fleet.Basis}, {Ranks: result.Ranks{Decode: 2}, Rate: 10, AgedRate: 2, Basis: unit.Modelled}}
@@ -107,8 +115,8 @@ func TestTheHeadlineClaimsNoGainThatWasNotShown(t *testing.T) {
 		"crosses in 1 s, against 2 s now, though the runs did not confirm a gain.": func(r *result.Result) {
 			r.Candidates[1].Marks, r.Search.AgainstBase = []result.Mark{result.Base}, result.TiesBase
 		},
-		"against 1 s now. That leaves 1 s of the 2 s TTFT cap for queueing and prefill. On a server that has just started it takes 400 ms, against 800 ms now.": func(r *result.Result) {
-			r.Candidates[0].Fresh.Median, r.Candidates[0].Aged.Median = 10, 8
+		"against 1 s now. That leaves 1 s of the 2 s TTFT cap for queueing and prefill. The gain is on a server that has just started: 400 ms, against 800 ms now.": func(r *result.Result) {
+			r.Candidates[0].Fresh.Median, r.Candidates[0].Aged.Median = 10, 7.999
 		},
 		"crosses in an estimated 1 s":            func(r *result.Result) { r.Basis = unit.Modelled },
 		"too it may take as little as 500 ms":    func(r *result.Result) { r.NIXL.UpperBound = true },
@@ -160,7 +168,7 @@ func TestTheShortReportFitsAScreenAndNamesEverySettingAndFinding(t *testing.T) {
 			r.Multipath = &result.Multipath{Rates: result.Rates{Rate: 30}}
 		}
 		if sometimes() {
-			r.BlockSize = &result.BlockSize{Flag: "--block-size", Tokens: 64, Ratio: 1.7}
+			withLargerBlocks(r)
 		}
 		for _, role := range []unit.Role{unit.Prefill, unit.Decode}[:random.IntN(3)] {
 			r.Env.Of(role)[ucxenv.NetDevices] = "eth0"

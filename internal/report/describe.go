@@ -64,6 +64,9 @@ func missedCap(r *result.Result) []finding.Finding {
 		return []finding.Finding{f}
 	}
 	f := capFinding(r.Transfer, *r.KV)
+	if b := r.BlockSize; b != nil {
+		f.Fix = fmt.Sprintf("Try %s %d first. If that is not enough: %s", b.Flag, b.Tokens, f.Fix)
+	}
 	for _, b := range slices.Backward(barsOf(r)) {
 		if b.Kind == optionalBar && !b.OverCap && !b.AtBest {
 			f.Fix = fmt.Sprintf("KV is within the cap %s.", b.Label)

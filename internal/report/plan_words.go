@@ -52,7 +52,7 @@ func rateGain(a, b plan.Outcome) string {
 func describePlanned(p *plan.Plan) string {
 	load := p.Workload
 	return fmt.Sprintf("%s on %s and %d x %s, with %d tokens in, %d out and a concurrency of %d",
-		shortName(load.Model.Name), load.Engine, p.GPUs, shortName(p.GPU.Name), load.InputTokens, load.OutputTokens, load.Concurrency)
+		shortName(load.Model.Name), load.Engine.Traits().Title, p.GPUs, shortName(p.GPU.Name), load.InputTokens, load.OutputTokens, load.Concurrency)
 }
 
 func planVerdict(p *plan.Plan) string {

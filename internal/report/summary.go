@@ -76,7 +76,7 @@ func headline(r *result.Result) string {
 	}
 	answer := fmt.Sprintf("%s one request's KV (%s) crosses in %s", subject, r.Transfer.Bytes, time)
 	if now != nil && now != assured && now.Fresh.Known() {
-		then, ahead := describeTime(timeAt(r, now.Slowest())), now.Slowest() < assured.Slowest()
+		then, ahead := describeTime(timeAt(r, now.Slowest())), isAhead(assured.Slowest(), now.Slowest())
 		switch unconfirmed := now.Has(result.Base) && search.AgainstBase == result.TiesBase; {
 		case ahead && unconfirmed:
 			answer += ", against " + then + " now, though the runs did not confirm a gain"
@@ -89,22 +89,25 @@ func headline(r *result.Result) string {
 	return joinSentences(before, answer+".")
 }
 
+// isAhead takes a difference of under 5% for none, as the search does.
+func isAhead(rate, other unit.Rate) bool { return rate >= 1.05*other }
+
 func isEmpty(env ucxenv.Pair) bool { return len(env.Prefill)+len(env.Decode) == 0 }
 
 // gainOnOtherServer says why settings are recommended although the time that the report leads with is no shorter. It is "" otherwise.
 func gainOnOtherServer(r *result.Result) string {
 	assured, now := r.Assured(), present(r)
-	if now == nil || !now.Aged.Known() || now.Slowest() < assured.Slowest() {
+	if now == nil || !now.Aged.Known() || isAhead(assured.Slowest(), now.Slowest()) {
 		return ""
 	}
 	server, with, without := freshServer, assured.Fresh.Median, now.Fresh.Median
 	if assured.Aged.Median > with {
 		server, with, without = agedServer, assured.Aged.Median, now.Aged.Median
 	}
-	if with <= without {
+	if !isAhead(with, without) {
 		return ""
 	}
-	return fmt.Sprintf("On %s it takes %s, against %s now.", server, describeTime(timeAt(r, with)), describeTime(timeAt(r, without)))
+	return fmt.Sprintf("The gain is on %s: %s, against %s now.", server, describeTime(timeAt(r, with)), describeTime(timeAt(r, without)))
 }
 
 // furtherGains are those that not every user can have.

@@ -103,7 +103,7 @@ func (b timeBar) Figure() string {
 
 // Spread is the middle half of the runs, or "".
 func (b timeBar) Spread() string {
-	if b.Longest == 0 {
+	if describeTime(b.Shortest) == describeTime(b.Longest) {
 		return ""
 	}
 	return describeTime(b.Shortest) + " to " + describeTime(b.Longest)

@@ -148,7 +148,7 @@ func describeTransfer(r *result.Result) string {
 	}
 	text += fmt.Sprintf(", %d in flight", t.Inflight)
 	if w := r.Workload; w != nil {
-		text = fmt.Sprintf("%s on %s, %d tokens: %s", w.Model.Name, w.Engine, w.InputTokens, text)
+		text = fmt.Sprintf("%s on %s, %d tokens: %s", w.Model.Name, w.Engine.Traits().Title, w.InputTokens, text)
 	}
 	return text
 }

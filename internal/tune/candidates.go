@@ -20,9 +20,7 @@ func (t *tuning) reported(r race.Config) []sample {
 
 func (t *tuning) candidate(r race.Config) *result.Candidate {
 	c := candidateOf(label(r), t.settingsOf(r), t.reported(r))
-	if len(r) > 0 {
-		c.Family = t.knobs.find(r[len(r)-1].Name).family
-	}
+	c.Family = t.knobs.familyOf(r)
 	if failure := t.outcome.Candidate(r).Failure; failure != "" {
 		c = result.Candidate{Label: c.Label, Family: c.Family, Env: c.Env, Threads: c.Threads, Failure: failure}
 	}

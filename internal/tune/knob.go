@@ -102,6 +102,16 @@ func (c *catalog) find(name string) knob {
 	return knob{}
 }
 
+// familyOf is that of a config's last knob. One with another block size always has that family, as it replays another transfer.
+func (c *catalog) familyOf(r race.Config) string {
+	if _, resized := r.Find(familyBlocks); resized {
+		return familyBlocks
+	} else if len(r) == 0 {
+		return ""
+	}
+	return c.find(r[len(r)-1].Name).family
+}
+
 func (c *catalog) settings(untuned settings, r race.Config) settings {
 	for _, k := range r {
 		untuned = untuned.with(c.find(k.Name))

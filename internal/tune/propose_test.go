@@ -81,3 +81,12 @@ func TestLargerBlocksAreTriedUnderTheEnginesOwnFlag(t *testing.T) {
 		assert.Less(t, p.extras[0].transfer.Aged.Count(), p.Transfer.Aged.Count()/3)
 	}
 }
+
+func TestAConfigWithLargerBlocksHasThatFamilyWhateverElseItHas(t *testing.T) {
+	p := proposalsFor(t, trial.NIXL, profiles.SGLang, "", probe.LimitCPU)
+	var knobs catalog
+	for _, other := range slices.Concat(p.start, p.first, p.second) {
+		assert.Equal(t, result.BlockSizeFamily, knobs.familyOf(knobs.config(p.extras[0], other)), other.Name)
+		assert.Equal(t, other.family, knobs.familyOf(knobs.config(other)))
+	}
+}
