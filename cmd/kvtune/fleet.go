@@ -44,7 +44,7 @@ func newFleetCommand() *cobra.Command {
 		Use:   "fleet",
 		Short: "Calibrate all nodes of a multi-node job",
 		Long: `Run this same command on every node. The nodes find each other from dstack's variables, or from --hosts
-and --rank. kvtune tunes on one fast pair, checks the pick on every prefill-decode pair, and sends from all
+and --rank. kvtune tunes on one fast pair, checks the result on every prefill-decode pair, and sends from all
 prefill nodes into one decode node. Rank 0 prints the result, and --from reads it back from that rank's log.`,
 		Example: `  kvtune fleet init dstack service.dstack.yml    # writes a task that runs the next line
   kvtune fleet --prefill 1,2 --decode 3-4 --model Qwen3-8B
