@@ -24,7 +24,8 @@ const configUsage = "read the workload and the present env from deployment files
 // configFlags fill in the flags that were left out from what deployment files say.
 type configFlags struct {
 	fileFlags
-	paths []string // once read, also the files in the folders among them
+	paths []string // as the user named them
+	files []string // those, and the workers' files in the folders among them
 	read  worker.Workload
 }
 
@@ -45,11 +46,11 @@ func (f *configFlags) resolve(cmd *cobra.Command, args []string, most int, load 
 	for _, gap := range found.Unchecked {
 		logrus.Warnf("%s was not read, as %s", gap.What, gap.Why)
 	}
-	named := strings.Join(f.paths, ", ")
+	f.files = slices.Clone(f.paths)
 	for _, w := range slices.Concat(found.Workers.Prefill, found.Workers.Decode, found.Routers) {
-		f.paths = append(f.paths, w.Source)
+		f.files = append(f.files, w.Source)
 	}
-	return args, f.take(cmd, named, found.Workers, load, tunes)
+	return args, f.take(cmd, strings.Join(f.paths, ", "), found.Workers, load, tunes)
 }
 
 // takeRunning takes the workload from the running workers that are being measured, unless --config was given.

@@ -121,7 +121,7 @@ func (c *fleetCommand) run(cmd *cobra.Command, args []string) error {
 		return usageError{err}
 	}
 	if config.Roster.Rank == 0 {
-		if err := c.outcome.check(cmd, c.job.config.paths...); err != nil {
+		if err := c.outcome.check(cmd, c.job.config.files...); err != nil {
 			return err
 		}
 	}

@@ -67,7 +67,7 @@ func (f *trialFlags) run(cmd *cobra.Command, args []string, plan func(tune.Job) 
 	if err != nil {
 		return err
 	}
-	if err := f.outcome.check(cmd, f.job.config.paths...); err != nil {
+	if err := f.outcome.check(cmd, f.job.config.files...); err != nil {
 		return err
 	}
 	m, err := f.peer.prepare(cmd, optionalHost(args))

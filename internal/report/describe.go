@@ -65,7 +65,7 @@ func missedCap(r *result.Result) []finding.Finding {
 	}
 	f := capFinding(r.Transfer, *r.KV)
 	if b := r.BlockSize; b != nil {
-		f.Fix = fmt.Sprintf("Try %s %d first. If that is not enough: %s", b.Flag, b.Tokens, f.Fix)
+		f.Fix = fmt.Sprintf("Try %s %d first.", b.Flag, b.Tokens)
 	}
 	for _, b := range slices.Backward(barsOf(r)) {
 		if b.Kind == optionalBar && !b.OverCap && !b.AtBest {
