@@ -128,7 +128,7 @@ func replayNotes(r *result.Result) []string {
 func nextStep(r *result.Result, how Invocation) result.Next {
 	files := "FILES"
 	const mostShown = 60 // characters
-	if named := shellWords(how.Configs); named != "" && len(named) <= mostShown && !slices.Contains(how.Configs, "-") {
+	if named := shell.Join(how.Configs...); named != "" && len(named) <= mostShown && !slices.Contains(how.Configs, "-") {
 		files = named
 	}
 	saved, advice := shell.Quote(how.Saved), ""
@@ -155,12 +155,4 @@ func nextStep(r *result.Result, how Invocation) result.Next {
 		command += " --multipath"
 	}
 	return result.Next{Advice: advice, Command: command}
-}
-
-func shellWords(words []string) string {
-	quoted := make([]string, len(words))
-	for i, word := range words {
-		quoted[i] = shell.Quote(word)
-	}
-	return strings.Join(quoted, " ")
 }

@@ -132,7 +132,7 @@ func runFactsOf(r *result.Result) []fact {
 		{"Transfer", describeTransfer(r)}, {"Transport", r.Setup.Transport},
 		{"Prefill", describeEnd(r.Setup.Prefill)}, {"Decode", describeEnd(r.Setup.Decode)}, {"Fallback", r.Setup.Fallback},
 	}
-	if !r.Tuned() && len(r.Env.Prefill)+len(r.Env.Decode) == 0 {
+	if !r.Tuned() && isEmpty(r.Env) {
 		facts = append(facts, fact{"Env", "UCX's defaults"})
 	}
 	for _, note := range r.Notes {

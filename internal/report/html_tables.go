@@ -90,7 +90,7 @@ func envBlocksOf(r *result.Result) []envBlock {
 		{"Shell", deploy.Shell}, {"dstack service", deploy.Dstack}, {"dstack preset prompt", deploy.DstackPrompt},
 		{"Kubernetes container", deploy.Kubernetes}, {"Compose override", deploy.Compose}, {"Env file", deploy.Dotenv},
 	}
-	if len(r.Env.Prefill)+len(r.Env.Decode) == 0 {
+	if isEmpty(r.Env) {
 		formats = formats[:1] // which says that there is nothing to set
 	}
 	var blocks []envBlock

@@ -106,13 +106,7 @@ func nixlGroup(r *result.Result, n *result.NIXL) settingGroup {
 }
 
 // shellAssignments can be pasted before a command.
-func shellAssignments(env ucxenv.Set) string {
-	var words []string
-	for _, name := range env.Names() {
-		words = append(words, name+"="+shell.Quote(env[name]))
-	}
-	return strings.Join(words, " ")
-}
+func shellAssignments(env ucxenv.Set) string { return strings.Join(shell.Assignments(env), " ") }
 
 // remarksOf says what applying the settings takes, and what else would pay.
 func remarksOf(r *result.Result) []string {
